@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LEFT_OUT := large$(if $(filter 1,$(STRIPE_INBOX_TEST_FULL)),, or slow)
 
 .PHONY: demo test prove lint test-deploy test-install test-large bench
 
@@ -8,7 +9,7 @@ demo: $(VENV)/.demo-installed
 	@$(BIN)/stripe-inbox demo
 
 test: $(VENV)/.dev-installed
-	$(BIN)/pytest -q -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist loadfile -m 'not ($(LEFT_OUT))' $(ARGS)
 
 prove: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.proof $(if $(SEEDS),--seeds $(SEEDS)) $(if $(SEED),--seed $(SEED))

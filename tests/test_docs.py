@@ -72,10 +72,11 @@ def offline(monkeypatch, tmp_path):
     assert not refused, "a handler's error is only recorded, so this is checked at the end"
 
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = filter(python_blocks, sorted((ROOT / "docs").rglob("*.md")))
+PAGES = [ROOT / "README.md", *(pytest.param(page, marks=pytest.mark.slow) for page in MANUAL)]
 
 
-@pytest.mark.parametrize("page", [*filter(python_blocks, PAGES)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, request):
     if "aws_cdk" in "".join(python_blocks(page)) and shutil.which("node") is None:
         pytest.skip("the AWS CDK needs Node.js")

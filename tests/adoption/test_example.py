@@ -6,10 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.postgres import shared_server
-from tests.support.sizes import slow
+import pytest
 
-pytestmark = slow
+from tests.support.postgres import shared_server
+
+pytestmark = pytest.mark.slow
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "saas"
 

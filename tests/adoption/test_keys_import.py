@@ -14,6 +14,8 @@ from tests.support.postgres import PASSWORD, Database
 from tests.support.rig import Killed
 from tests.support.shop import Shop, balances, event
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def load(cli, tmp_path):

@@ -9,12 +9,11 @@ from tests.audit.chromium import EXECUTABLE, chromium
 from tests.audit.served import CREDENTIALS, served
 from tests.local.dev_process import dev_process
 from tests.support.shop import Shop, event
-from tests.support.sizes import slow
 
 needs_chromium = pytest.mark.skipif(
     not EXECUTABLE and os.environ.get("CI") != "true", reason="needs chromium on the PATH"
 )
-pytestmark = [slow, needs_chromium]
+pytestmark = [pytest.mark.slow, needs_chromium]
 
 MARKUP = {
     "id": 'evt_"><b id=x>/../?#&amp;',

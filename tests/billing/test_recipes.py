@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from stripe_inbox import testing as t
-from tests.support.sizes import slow
 
 PAGE = Path(__file__).parents[2] / "docs/billing.md"
 
@@ -101,7 +100,7 @@ STORIES = {
 
 
 @pytest.mark.parametrize("story", STORIES)
-@slow
+@pytest.mark.slow
 def test_a_claw_back_ends_right_in_every_order(shop, story):
     taken, steps = STORIES[story]
     for number, order in enumerate(permutations(steps)):

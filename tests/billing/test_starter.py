@@ -44,6 +44,7 @@ def test_one_invoice_is_one_grant_and_one_receipt_that_logs_no_personal_data(
     assert "example.com" not in caplog.text + json.dumps(harness.logs)
 
 
+@pytest.mark.slow
 def test_the_starter_passes_the_exactly_once_check():
     events = [
         t.event("customer.subscription.deleted", t.subscription(status="canceled")),

@@ -14,6 +14,8 @@ from aws_cdk.aws_secretsmanager import Secret
 from stripe_inbox.values.errors import ConfigurationError
 from tests.infra.stacks import HANDLERS, add_inbox, new_stack, synthesize
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),

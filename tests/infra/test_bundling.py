@@ -15,9 +15,8 @@ from stripe_inbox_cdk.bundling.bytecode import find_compiler
 from stripe_inbox_cdk.bundling.files import source_files
 from stripe_inbox_cdk.bundling.requirements import PINNED, Requirements
 from tests.infra.stacks import HANDLERS, add_inbox, short
-from tests.support.sizes import slow
 
-pytestmark = slow
+pytestmark = pytest.mark.slow
 
 SHOP = {"shop.py": f"import native\n{HANDLERS}", "needs.txt": "native\n"}
 ON_POSTGRES = """

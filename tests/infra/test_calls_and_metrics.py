@@ -11,9 +11,8 @@ from stripe_inbox.testing import FakeStripe
 from stripe_inbox.values.metrics import NAMESPACE, Metric
 from tests.infra.stacks import new_stack, short, synthesize, text
 from tests.infra.tour import Tour
-from tests.support.sizes import slow
 
-pytestmark = slow
+pytestmark = pytest.mark.slow
 
 LAMBDAS = ["Ingest", "Relay", "Consumer", "Sweeper", "Reconciler", "Audit"]
 PARAMETERS = "arn:<AWS::Partition>:ssm:<AWS::Region>:<AWS::AccountId>:parameter"

@@ -4,14 +4,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
 from aws_cdk import App, Stack, aws_dynamodb, aws_ec2, aws_rds
 from aws_cdk.assertions import Template
 
 from stripe_inbox.starter import handlers
-from tests.support.sizes import slow
 from tests.test_docs import python_blocks
 
-pytestmark = slow
+pytestmark = pytest.mark.slow
 
 PAGE = Path(__file__).parents[2] / "docs" / "deploying.md"
 

@@ -12,9 +12,8 @@ from cdk_nag import AwsSolutionsChecks
 from cfnlint.api import ManualArgs, lint
 
 from tests.infra.stacks import Template, add_inbox, new_stack
-from tests.support.sizes import slow
 
-pytestmark = slow
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

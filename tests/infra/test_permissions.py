@@ -1,5 +1,6 @@
 """Each role in full, so that a wider grant fails as surely as a missing one."""
 
+import pytest
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_kms as kms
@@ -8,6 +9,8 @@ from aws_cdk import aws_sns as sns
 
 from stripe_inbox.starter.handlers import app
 from tests.infra.stacks import Template, add_inbox, new_stack, synthesize, text
+
+pytestmark = pytest.mark.slow
 
 LOGS = {"logs:CreateLogStream", "logs:PutLogEvents"}
 READ_SECRET = {"secretsmanager:GetSecretValue"}

@@ -6,6 +6,8 @@ from stripe_inbox.values.errors import ConfigurationError
 from tests.infra.stacks import add_inbox, short, synthesize, text
 from tests.infra.test_permissions import LOGS, READ_SECRET, table
 
+pytestmark = pytest.mark.slow
+
 
 def test_it_runs_hourly_and_not_before_the_parameters_exist(starter):
     [rule] = [

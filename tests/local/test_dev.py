@@ -13,6 +13,8 @@ from stripe_inbox.local.samples import sample
 from stripe_inbox.stores.stripe_sdk import sign
 from tests.local.dev_process import COMMAND, dev_process, eventually
 
+pytestmark = pytest.mark.slow
+
 HANDLERS = """
 import os
 import boto3

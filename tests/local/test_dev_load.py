@@ -12,7 +12,7 @@ import pytest
 from stripe_inbox.local.ministack import ministack
 from stripe_inbox.local.samples import new_id, sample
 from tests.local.dev_process import dev_process
-from tests.support.sizes import sized, slow
+from tests.support.sizes import sized
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def test_invoices_under_two_ids_delivered_three_times_leave_exact_balances(dev, 
     not os.environ.get("STRIPE_INBOX_EVENTS"),
     reason="set STRIPE_INBOX_EVENTS to a folder of Stripe events, as JSON files",
 )
-@slow
+@pytest.mark.slow
 def test_every_public_event_is_accepted_and_finishes(dev):
     files = sorted(Path(os.environ["STRIPE_INBOX_EVENTS"]).rglob("*.json"))
     assert files
@@ -82,7 +82,7 @@ def test_every_public_event_is_accepted_and_finishes(dev):
     assert {f: state for f, state in states.items() if state not in ("processed", "ignored")} == {}
 
 
-@slow
+@pytest.mark.slow
 def test_a_killed_run_is_taken_up_by_the_next(tmp_path):
     events, balances = twins(100)
     with ministack() as endpoint:

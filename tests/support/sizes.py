@@ -1,13 +1,16 @@
-"""What `make test` leaves to `.ci/run` and to `make test-large`, to stay under three minutes."""
+"""How much a test does in `make test`, in `.ci/run` and in `make test-large`."""
 
 import os
 
 import pytest
 
 FULL = os.environ.get("STRIPE_INBOX_TEST_FULL") == "1"
-slow = pytest.mark.skipif(not FULL, reason="slow: set STRIPE_INBOX_TEST_FULL=1, as .ci/run does")
 
 
-def sized(name, quick, large):
-    """Runs a test at one size in `make test`, and at the other in `make test-large`."""
-    return pytest.mark.parametrize(name, [quick, pytest.param(large, marks=pytest.mark.large)])
+def sized(name, small, large):
+    """Runs a test at one size among the slow tests, and at the other in `make test-large`."""
+    sizes = [
+        pytest.param(small, marks=pytest.mark.slow),
+        pytest.param(large, marks=pytest.mark.large),
+    ]
+    return pytest.mark.parametrize(name, sizes)

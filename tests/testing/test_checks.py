@@ -29,6 +29,7 @@ def counter(key=lambda event: event.object["id"], also=lambda event, op: None):
     return app
 
 
+@pytest.mark.slow
 def test_a_sound_handler_passes_and_its_state_is_returned():
     app = counter(also=lambda event, op: op.send("note", event.object["id"]))
     assert testing.check_exactly_once(app, EVENTS, ignore=["last_event_id"]) == {
@@ -51,6 +52,7 @@ def test_last_write_wins_is_caught_by_another_order():
         testing.check_exactly_once(counter(), EVENTS, twins=False)
 
 
+@pytest.mark.slow
 def test_a_snapshot_sees_what_is_outside_dynamodb_and_setup_resets_it():
     outside = []
     state = testing.check_exactly_once(

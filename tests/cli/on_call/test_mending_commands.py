@@ -12,6 +12,8 @@ from stripe_inbox.values.deployment import parameter_path
 from tests.cli.on_call.looks import message_ids, refusal, stored
 from tests.support.shop import Shop, balances, event
 
+pytestmark = pytest.mark.slow
+
 
 def kill(rig, *events):
     rig.shop.during = [Reject("no plan for ann@example.com") for _ in events]

@@ -23,9 +23,8 @@ from stripe_inbox.testing import FakeStripe
 from stripe_inbox.values.deployment import parameter_path
 from tests.local.dev_process import dev_process, eventually
 from tests.support.shop import event
-from tests.support.sizes import slow
 
-pytestmark = slow
+pytestmark = pytest.mark.slow
 
 HANDLERS = """
 import time

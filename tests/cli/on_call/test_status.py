@@ -10,6 +10,8 @@ from stripe_inbox.values.deployment import parameter_path
 from stripe_inbox.values.reconciliation import Gap, Run, RunState
 from tests.support.shop import balances, event
 
+pytestmark = pytest.mark.slow
+
 
 def problems(run):
     return {each["alarm"]: each["commands"] for each in run("status", exits=1)["problems"]}
