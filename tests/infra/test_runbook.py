@@ -3,8 +3,12 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from stripe_inbox.cli import problems
 from stripe_inbox.values.timing import AWS_TIMING
+
+pytestmark = pytest.mark.slow
 
 RUNBOOK = Path(__file__).parents[2] / "docs" / "runbook.md"
 
