@@ -1,23 +1,14 @@
 import json
-import os
 from itertools import permutations
-from pathlib import Path
 
 import pytest
 
 from stripe_inbox import testing as t
 from stripe_inbox.starter.handlers import CREDITS_PER_INVOICE, app
 from stripe_inbox.values.patterns import matches
+from tests.support.recorded import public_events
 from tests.support.sizes import sized
 from tests.support.subscriptions import decide
-
-
-def public_events(pattern):
-    if not (folder := os.environ.get("STRIPE_INBOX_EVENTS")):
-        pytest.skip("STRIPE_INBOX_EVENTS does not name a folder of public Stripe events")
-    paths = sorted(Path(folder).glob(pattern))
-    assert paths, f"no {pattern} in {folder}"
-    return [json.loads(path.read_bytes()) for path in paths]
 
 
 @pytest.fixture
@@ -34,14 +25,30 @@ def test_one_invoice_is_one_grant_and_one_receipt_that_logs_no_personal_data(
     paid = t.event("invoice.paid", t.invoice())
     for event in (paid, paid, t.twin(paid), t.event("invoice.payment_succeeded", t.invoice())):
         assert harness.deliver(event).state == "processed"
-    manual = t.event("invoice.paid", t.invoice("in_2", subscription=None))
-    assert harness.deliver(manual).state == "ignored"
+    trial = t.event("invoice.paid", t.invoice("in_2", lines=[t.line(amount=0)]))
+    assert harness.deliver(trial).state == "ignored"
 
     assert harness.items("credits") == [{"customer": "cus_1", "balance": CREDITS_PER_INVOICE}]
     [receipt] = harness.sent("receipt")
     assert harness.row(receipt.key).state == "processed"
     assert receipt.key in caplog.text
     assert "example.com" not in caplog.text + json.dumps(harness.logs)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"billing_reason": "subscription_update"},
+        {"subscription": None},
+        {"amount_paid": 0, "amount_paid_off_stripe": 1000},
+        {"amount_paid": 0, "paid_out_of_band": True},
+    ],
+    ids=["an upgrade", "a manual invoice", "paid off Stripe", "paid out of band"],
+)
+def test_every_invoice_that_brought_money_grants(stripe_harness, fields):
+    harness = stripe_harness(app)
+    assert harness.deliver(t.event("invoice.paid", t.invoice(**fields))).state == "processed"
+    assert harness.items("credits") == [{"customer": "cus_1", "balance": CREDITS_PER_INVOICE}]
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Customers buy rendering minutes, by subscription or as a top-up. The quota service is told."""
 
 import os
+from fractions import Fraction
 
 from stripe_inbox import App, Event, Operation, Postgres, Reject, RetryLater, billing, senders
 
@@ -10,16 +11,22 @@ app = App(store=Postgres(secret="database"))
 senders.http(app, "quota", url=os.environ["QUOTA_URL"], secret="quota-signing")
 
 
-@app.operation(
-    "grant-plan-minutes",
-    on=billing.invoice_paid(reasons=["subscription_create", "subscription_cycle"]),
-)
+def brought_money(event: Event) -> bool:
+    """Stripe also calls an invoice of zero paid, such as a trial's first."""
+    return bool(event.object["amount_paid"] or event.object.get("amount_paid_off_stripe"))
+
+
+@app.operation("grant-plan-minutes", on=billing.invoice_paid(), when=brought_money)
 def grant_plan_minutes(event: Event, op: Operation) -> dict[str, int]:
     return grant(event, op)
 
 
-# A subscription's Checkout session is left out: its first invoice already grants the minutes.
-@app.operation("grant-top-up", on=billing.checkout_paid(mode="payment"))
+# A session that has an invoice is left out, since the invoice grants the minutes.
+@app.operation(
+    "grant-top-up",
+    on=billing.checkout_paid(mode="payment"),
+    when=lambda event: not event.object.get("invoice"),
+)
 def grant_top_up(event: Event, op: Operation) -> dict[str, int]:
     return grant(event, op)
 
@@ -46,22 +53,18 @@ def grant(event: Event, op: Operation) -> dict[str, int]:
 
 
 def minutes_in(event: Event) -> int:
-    minutes = 0
+    minutes = Fraction()
     for line in billing.lines(event):
-        if is_proration(line):
-            continue  # a change of plan takes effect with the next full period
-        price = price_of(line)
+        price = billing.price_of(line)
         if price not in MINUTES_BY_PRICE:
             raise Reject(f"Add {price} to MINUTES_BY_PRICE, then replay this event.")
-        minutes += MINUTES_BY_PRICE[price] * line["quantity"]
-    return minutes
+        minutes += MINUTES_BY_PRICE[price] * units_in(event, line, price)
+    return round(minutes)
 
 
-def price_of(line: dict) -> str:
-    """An invoice's line and a Checkout session's have different shapes."""
-    return line["pricing"]["price_details"]["price"] if "pricing" in line else line["price"]["id"]
-
-
-def is_proration(line: dict) -> bool:
-    parent = line.get("parent") or {}
-    return bool(parent and parent[parent["type"]].get("proration"))
+def units_in(event: Event, line: dict, price: str) -> Fraction:
+    """A change of plan bills a share of the new price, and gives back a share of the old."""
+    if not billing.is_proration(line):
+        return Fraction(line["quantity"])
+    unit_amount = event.api.get(f"/v1/prices/{price}")["unit_amount"]
+    return Fraction(line["amount"], unit_amount) if unit_amount else Fraction()

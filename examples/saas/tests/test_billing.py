@@ -20,15 +20,34 @@ def test_each_invoice_is_granted_once_in_both_services(inbox, db, quota):
     assert quota.grants() == [(1, 600), (1, 6000)]
 
 
-def test_a_proration_grants_nothing(inbox, db):
+def test_an_upgrade_half_way_grants_half_of_the_difference(inbox, db):
+    inbox.stripe.add({"id": "price_starter", "object": "price", "unit_amount": 1000})
+    inbox.stripe.add({"id": "price_studio", "object": "price", "unit_amount": 8000})
     parent = {"type": "invoice_item_details", "invoice_item_details": {"proration": True}}
     lines = [
-        testing.line("price_starter", amount=-400, parent=parent),
-        testing.line("price_studio"),
+        testing.line("price_starter", amount=-500, parent=parent),
+        testing.line("price_studio", amount=4000, parent=parent),
     ]
-    inbox.deliver(testing.event("invoice.paid", testing.invoice(lines=lines)))
+    upgrade = testing.invoice(lines=lines, billing_reason="subscription_update")
+    inbox.deliver(testing.event("invoice.paid", upgrade))
 
-    assert purchases(db) == [("in_1", 6000)]
+    assert purchases(db) == [("in_1", 2700)]
+
+
+def test_a_trial_grants_nothing(inbox, db):
+    trial = testing.invoice(lines=[testing.line("price_starter", amount=0)])
+
+    assert inbox.deliver(testing.event("invoice.paid", trial)).state == "ignored"
+    assert purchases(db) == []
+
+
+def test_a_top_up_that_has_an_invoice_is_granted_once(inbox, db):
+    lines = [testing.line("price_top_up")]
+    session = inbox.stripe.add(testing.checkout_session(lines=lines, invoice="in_1"))
+    inbox.deliver(testing.event("checkout.session.completed", session))
+    inbox.deliver(testing.event("invoice.paid", testing.invoice(lines=lines, subscription=None)))
+
+    assert purchases(db) == [("in_1", 100)]
 
 
 def test_a_top_up_by_bank_debit_counts_once_it_has_cleared(inbox, db, quota):

@@ -14,10 +14,14 @@ credits = app.table("credits", partition_key="customer")
 subscriptions = billing.track_subscriptions(app)
 
 
-@app.operation(
-    "grant-credits",
-    on=billing.invoice_paid(reasons=["subscription_create", "subscription_cycle"]),
-)
+def brought_money(event: Event) -> bool:
+    """Stripe also calls an invoice of zero paid, such as a trial's first."""
+    invoice = event.object
+    paid_elsewhere = invoice.get("paid_out_of_band") or invoice.get("amount_paid_off_stripe")
+    return invoice.get("amount_paid") != 0 or bool(paid_elsewhere)
+
+
+@app.operation("grant-credits", on=billing.invoice_paid(), when=brought_money)
 def grant_credits(event: Event, op: Operation) -> dict[str, int]:
     """Commits once for each invoice, however many events report it."""
     op.update(
