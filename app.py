@@ -1,4 +1,4 @@
-"""What `cdk deploy` deploys. docs/deploying.md lists the construct's arguments."""
+"""What `cdk deploy` deploys. docs/reference/deploying.md lists the construct's arguments."""
 
 from stripe_inbox import StripeInboxError
 from stripe_inbox_cdk import StripeInbox  # before aws_cdk, so that a missing Node is explained

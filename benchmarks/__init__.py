@@ -1,1 +1,1 @@
-"""stripe-inbox beside the textbook stack. See docs/performance.md."""
+"""stripe-inbox beside the textbook stack. See docs/design/performance.md."""

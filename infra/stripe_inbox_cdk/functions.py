@@ -24,8 +24,8 @@ from stripe_inbox_cdk.queues import Queues
 from stripe_inbox_cdk.secrets import Secrets
 from stripe_inbox_cdk.tables import Tables
 
-# Each peaks under 70 MB (see docs/performance.md), so these are bought for the CPU that comes with
-# them. Most wait for AWS more than they compute, and waiting is billed by the size.
+# Each peaks under 70 MB (see docs/design/performance.md), so these are bought for the CPU that comes
+# with them. Most wait for AWS more than they compute, and waiting is billed by the size.
 _MEMORY_MB = 512
 _MORE_MEMORY_MB = {"Sweeper": 1769, "Reconciler": 1024}  # 1,769 MB is one whole CPU
 

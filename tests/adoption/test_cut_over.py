@@ -1,4 +1,4 @@
-"""The steps of docs/cut-over.md, with payments on every side of the switch."""
+"""The steps of docs/guides/cut-over.md, with payments on every side of the switch."""
 
 import json
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The recipes of docs/billing.md, run as they are written there."""
+"""The recipes of docs/guides/billing.md, run as they are written there."""
 
 import re
 from itertools import permutations
@@ -8,7 +8,7 @@ import pytest
 
 from stripe_inbox import testing as t
 
-PAGE = Path(__file__).parents[2] / "docs/billing.md"
+PAGE = Path(__file__).parents[2] / "docs/guides/billing.md"
 
 
 @pytest.fixture

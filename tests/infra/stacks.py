@@ -84,4 +84,7 @@ class Template:
     def alarms(self):
         """By runbook section."""
         found = self.all("CloudWatch::Alarm")
-        return {each["AlarmDescription"].partition("docs/runbook.md#")[2]: each for each in found}
+        return {
+            each["AlarmDescription"].partition("docs/operating/runbook.md#")[2]: each
+            for each in found
+        }

@@ -1,4 +1,4 @@
-"""The function in docs/deploying.md, called as its reader would call it."""
+"""The function in docs/reference/deploying.md, called as its reader would call it."""
 
 import shutil
 import sys
@@ -13,7 +13,7 @@ from tests.test_docs import python_blocks
 
 pytestmark = pytest.mark.slow
 
-PAGE = Path(__file__).parents[2] / "docs" / "deploying.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "deploying.md"
 
 
 def test_the_example_lets_the_consumer_reach_the_database(tmp_path, monkeypatch):

@@ -64,7 +64,7 @@ def test_each_acknowledged_rule_has_its_reason_in_the_manual(stack, pytestconfig
         if "AwsSolutions-" in rule
     }
     assert set(reasons) == {"APIG4", "SMG4", "L1", "IAM5"}
-    manual = (pytestconfig.rootpath / "docs" / "deploying.md").read_text()
+    manual = (pytestconfig.rootpath / "docs" / "reference" / "deploying.md").read_text()
     assert [rule for rule in reasons if not reasons[rule] or f"`{rule}`" not in manual] == []
 
 

@@ -10,7 +10,7 @@ from stripe_inbox.values.timing import AWS_TIMING
 
 pytestmark = pytest.mark.slow
 
-RUNBOOK = Path(__file__).parents[2] / "docs" / "runbook.md"
+RUNBOOK = Path(__file__).parents[2] / "docs" / "operating" / "runbook.md"
 
 
 def test_every_alarm_links_to_a_section_with_commands_and_an_end(starter):

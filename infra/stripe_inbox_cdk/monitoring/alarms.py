@@ -129,7 +129,7 @@ class Alarms(Construct):
         alarm = cloudwatch.Alarm(
             self,
             slug.title().replace("-", ""),
-            alarm_description=f"{meaning} See docs/runbook.md#{slug}",
+            alarm_description=f"{meaning} See docs/operating/runbook.md#{slug}",
             metric=metric,
             threshold=threshold,
             comparison_operator=comparison,

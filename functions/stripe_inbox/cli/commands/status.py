@@ -147,7 +147,7 @@ def _print_groups(health: Health) -> None:
 def _print_problems(problems: list[Problem], health: Health) -> None:
     for problem in problems:
         say()
-        say(f"Needs a person: docs/runbook.md#{problem.alarm}", "bold red")
+        say(f"Needs a person: docs/operating/runbook.md#{problem.alarm}", "bold red")
         paragraph(problem.message, "  ")
         for command in problem.commands:
             say(f"    {command}")
