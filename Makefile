@@ -20,6 +20,7 @@ bench: $(VENV)/.dev-installed
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 test-deploy: $(VENV)/.dev-installed
@@ -29,7 +30,7 @@ test-large: $(VENV)/.dev-installed
 	$(BIN)/pytest -q -n 2 -m large
 
 test-install: $(VENV)/.dev-installed
-	STRIPE_INBOX_TEST_INSTALL=1 $(BIN)/pytest -q -n 2 tests/adoption/test_install.py
+	STRIPE_INBOX_TEST_INSTALL=1 $(BIN)/pytest -q -n 2 tests/install/test_install.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \

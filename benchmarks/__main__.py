@@ -18,8 +18,8 @@ from benchmarks import acknowledging, background, bundles, cost, growth, load, u
 from benchmarks.emulator import Emulator
 from benchmarks.events import LARGEST, SMALLEST, Event, Events
 from benchmarks.stacks import Stacks
-from stripe_inbox.local.ministack import ministack
-from stripe_inbox.values import payload
+from stripe_inbox._dev.emulator import ministack
+from stripe_inbox._inbox import payload
 
 Figures = dict[str, Any]
 

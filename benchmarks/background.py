@@ -8,19 +8,19 @@ from typing import Any
 from benchmarks.bundles import HANDLERS, SOURCE
 from benchmarks.events import Events
 from benchmarks.stacks import Stacks, acknowledge
-from stripe_inbox.handlers.loading import load_app
-from stripe_inbox.lambdas.audit import USER
-from stripe_inbox.local.resources import UNSET
-from stripe_inbox.local.session import emulator_session
-from stripe_inbox.stores.inbox.items import Lane, lane_of
-from stripe_inbox.testing.fake_stripe import FakeStripe
-from stripe_inbox.values.deployment import (
+from stripe_inbox._app.loading import load_app
+from stripe_inbox._core.clock import SCHEDULED_PARTS
+from stripe_inbox._core.settings import (
     DEPLOYMENT_PARAMETER,
     MANIFEST_PARAMETER,
     Deployment,
     parameter_path,
 )
-from stripe_inbox.values.parts import SCHEDULED_PARTS
+from stripe_inbox._dev.emulator import emulator_session
+from stripe_inbox._dev.resources import UNSET
+from stripe_inbox._inbox.items import StateIndex, state_shard
+from stripe_inbox.lambdas.audit import USER
+from stripe_inbox.testing._fake_stripe import FakeStripe
 
 
 def backlog(stacks: Stacks, events: Events, rows: int) -> dict[str, Any]:
@@ -31,7 +31,9 @@ def backlog(stacks: Stacks, events: Events, rows: int) -> dict[str, Any]:
     [row] = emulator.scan(stack.inbox)
     overdue = row | {"due": row["received_at"]}
     ids = (f"evt_{number}" for number in range(rows))
-    places = ({"id": {"S": each}, "lane": {"S": lane_of(Lane.OPEN, each)}} for each in ids)
+    places = (
+        {"id": {"S": each}, "lane": {"S": state_shard(StateIndex.OPEN, each)}} for each in ids
+    )
     stack.put_copies(stack.inbox, (overdue | place for place in places))
     with stack.start("sweeper") as sweeper:
         parts = [sweeper({"part": part}) for part in SCHEDULED_PARTS]

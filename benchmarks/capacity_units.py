@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from math import ceil
 from typing import Any
 
-from stripe_inbox.values.tables import Index, Table
+from stripe_inbox._core.tables import Index, Table
 
 Item = Mapping[str, Any]  # in wire format; empty when there is none
 

@@ -6,9 +6,9 @@ from math import ceil
 from benchmarks.bundles import Bundles
 from benchmarks.stacks import STEPS
 from benchmarks.usage import Usage
-from stripe_inbox.values.metrics import Metric
-from stripe_inbox.values.parts import SCHEDULED_PARTS
-from stripe_inbox.values.settings import DEFAULT_RETENTION_DAYS
+from stripe_inbox._core.clock import SCHEDULED_PARTS
+from stripe_inbox._core.monitoring import Metric
+from stripe_inbox._core.settings import DEFAULT_RETENTION_DAYS
 
 MILLION, GB = 1_000_000, 2**30
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import urllib3
 
-from stripe_inbox.local.session import REGION
+from stripe_inbox._dev.emulator import REGION
 
 _TARGETS = {
     "dynamodb": "DynamoDB_20120810",

@@ -13,8 +13,8 @@ from benchmarks.events import Events
 from benchmarks.instance import Invocation
 from benchmarks.meter import metered
 from benchmarks.stacks import Stack, Stacks, pipeline
-from stripe_inbox.stores.inbox.items import TIME_SHARDS, shards
-from stripe_inbox.values.clock import to_millis
+from stripe_inbox._core.clock import to_millis
+from stripe_inbox._inbox.items import TIME_SHARDS, shards
 
 
 def growth(stacks: Stacks, events: Events, rows: int, count: int, sweeps: int) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.capacity_units import Item
 from benchmarks.stacks import Stack
-from stripe_inbox.values.tables import Table
+from stripe_inbox._core.tables import Table
 
 _PLAIN_WRITES = ("PutItem", "UpdateItem", "DeleteItem")
 

@@ -12,12 +12,12 @@ from benchmarks.bundles import HANDLERS, SOURCE, Bundles
 from benchmarks.emulator import Emulator, Stream
 from benchmarks.events import Event
 from benchmarks.instance import Function, Instance, Invocation
-from stripe_inbox.handlers.loading import load_app
-from stripe_inbox.local.resources import provision, table_definition
-from stripe_inbox.local.session import emulator_environment, emulator_session
-from stripe_inbox.stores.stripe_sdk import sign
-from stripe_inbox.values.settings import SETTINGS_VARIABLE, Settings
-from stripe_inbox.values.tables import CONTROL, INBOX, KEYS, Table
+from stripe_inbox._app.loading import load_app
+from stripe_inbox._clients.stripe import sign
+from stripe_inbox._core.settings import SETTINGS_VARIABLE, Settings
+from stripe_inbox._core.tables import CONTROL, INBOX, KEYS, Table
+from stripe_inbox._dev.emulator import emulator_environment, emulator_session
+from stripe_inbox._dev.resources import provision, table_definition
 
 STEPS = ("ingest", "relay", "consumer")
 LAMBDAS = (*STEPS, "sweeper", "reconciler", "audit")

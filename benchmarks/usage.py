@@ -15,7 +15,7 @@ from benchmarks.events import Event
 from benchmarks.instance import Invocation
 from benchmarks.meter import Call, Write, metered
 from benchmarks.stacks import Stack, acknowledge, pipeline
-from stripe_inbox.values.parts import SCHEDULED_PARTS
+from stripe_inbox._core.clock import SCHEDULED_PARTS
 
 # These fill a cache, so their number follows the clock and not the events.
 _CACHED = ("GetSecretValue", "GetItem")

@@ -35,7 +35,7 @@ def on_moto():
 
 @pytest.fixture(scope="session")
 def ministack_url():
-    from stripe_inbox.local.ministack import ministack
+    from stripe_inbox._dev.emulator import ministack
 
     with ministack() as url:
         yield url
@@ -44,6 +44,6 @@ def ministack_url():
 @pytest.fixture
 def on_ministack(ministack_url):
     """Builds a `Rig` on MiniStack, for threads that race: moto lets several of them win."""
-    from stripe_inbox.local.session import emulator_session
+    from stripe_inbox._dev.emulator import emulator_session
 
     return lambda app, **settings: Rig(emulator_session(ministack_url), app, **settings)

@@ -3,12 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from stripe_inbox.values.errors import (
+from stripe_inbox.errors import (
+    ConditionFailedError,
+    ConfigurationError,
     NoApiKeyError,
     ObjectDeletedError,
     Reject,
     RetryLater,
     Skip,
+    StagingError,
     StripeInboxError,
     StripeRequestError,
     StripeUnavailableError,
@@ -16,25 +19,32 @@ from stripe_inbox.values.errors import (
 
 if TYPE_CHECKING:
     from stripe_inbox import billing
-    from stripe_inbox.handlers.app import App, DynamoDB
-    from stripe_inbox.handlers.event import Event
-    from stripe_inbox.handlers.message import Message
-    from stripe_inbox.handlers.operation import Operation
-    from stripe_inbox.stores.keys.postgres import Postgres
-    from stripe_inbox.values.tables import Table
+    from stripe_inbox._app.app import App, DynamoDB
+    from stripe_inbox._app.event import Event
+    from stripe_inbox._app.operation import Message, Operation
+    from stripe_inbox._core.tables import Table
+    from stripe_inbox._inbox.row import Outcome, Row, State
+    from stripe_inbox._keys.postgres import SCHEMA, Postgres
 
 __all__ = [
+    "SCHEMA",
     "App",
+    "ConditionFailedError",
+    "ConfigurationError",
     "DynamoDB",
     "Event",
     "Message",
     "NoApiKeyError",
     "ObjectDeletedError",
     "Operation",
+    "Outcome",
     "Postgres",
     "Reject",
     "RetryLater",
+    "Row",
     "Skip",
+    "StagingError",
+    "State",
     "StripeInboxError",
     "StripeRequestError",
     "StripeUnavailableError",
@@ -44,13 +54,17 @@ __all__ = [
 
 # Loaded on first use, so that ingest's cold start pays for none of them.
 _HOMES = {
-    "App": "handlers.app",
-    "DynamoDB": "handlers.app",
-    "Event": "handlers.event",
-    "Message": "handlers.message",
-    "Operation": "handlers.operation",
-    "Postgres": "stores.keys.postgres",
-    "Table": "values.tables",
+    "App": "_app.app",
+    "DynamoDB": "_app.app",
+    "Event": "_app.event",
+    "Message": "_app.operation",
+    "Operation": "_app.operation",
+    "Outcome": "_inbox.row",
+    "Postgres": "_keys.postgres",
+    "Row": "_inbox.row",
+    "SCHEMA": "_keys.postgres",
+    "State": "_inbox.row",
+    "Table": "_core.tables",
 }
 
 if not TYPE_CHECKING:

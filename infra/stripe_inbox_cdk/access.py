@@ -11,7 +11,7 @@ from aws_cdk import aws_secretsmanager as secretsmanager
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
-from stripe_inbox.values.tables import Index
+from stripe_inbox._core.tables import Index
 from stripe_inbox_cdk import findings
 
 

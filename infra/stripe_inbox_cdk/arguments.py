@@ -11,9 +11,9 @@ from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_secretsmanager as secretsmanager
 
-from stripe_inbox.values.errors import ConfigurationError
-from stripe_inbox.values.settings import MIN_RETENTION_DAYS, SETTINGS_VARIABLE
-from stripe_inbox.values.tables import Table
+from stripe_inbox._core.settings import MIN_RETENTION_DAYS, SETTINGS_VARIABLE
+from stripe_inbox._core.tables import Table
+from stripe_inbox.errors import ConfigurationError
 
 _TIMEOUT_SECONDS = range(5, 901)
 _CONCURRENCY = range(2, 1001)  # what an SQS event source accepts

@@ -16,13 +16,14 @@ from aws_cdk import aws_sns as sns
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
-from stripe_inbox.values.deployment import (
+from stripe_inbox._core.settings import (
+    DEFAULT_RETENTION_DAYS,
     DEPLOYMENT_PARAMETER,
     MANIFEST_PARAMETER,
     Deployment,
+    Settings,
     parameter_path,
 )
-from stripe_inbox.values.settings import DEFAULT_RETENTION_DAYS, Settings
 from stripe_inbox_cdk import arguments
 from stripe_inbox_cdk.api import Api
 from stripe_inbox_cdk.bundling.assets import lambda_code
@@ -116,7 +117,7 @@ class StripeInbox(Construct):
         stack, name = _address(self)
         storage = Tables(self, "Tables", project.app.tables, tables, encryption_key)
         queues = Queues(self, "Queues", timeout, encryption_key)
-        vault = Secrets(self, "Secrets", encryption_key, audit=audit_endpoint)
+        stripe_secrets = Secrets(self, "Secrets", encryption_key, audit=audit_endpoint)
         settings = Settings(
             name=f"{stack}/{name}",
             handlers=handlers,
@@ -125,9 +126,9 @@ class StripeInbox(Construct):
             keys_table=storage.keys.table_name,
             control_table=storage.control.table_name,
             queue_url=queues.work.queue_url,
-            signing_secret_id=secret_id(vault.signing),
-            api_key_secret_id=secret_id(vault.api_key),
-            audit_secret_id=secret_id(vault.audit) if vault.audit else None,
+            signing_secret_id=secret_id(stripe_secrets.signing),
+            api_key_secret_id=secret_id(stripe_secrets.api_key),
+            audit_secret_id=secret_id(stripe_secrets.audit) if stripe_secrets.audit else None,
             tables={name: table.table_name for name, table in storage.of_app.items()},
             secrets={name: secret_id(secret) for name, secret in secrets.items()},
             retention_days=int(retention.to_days()),
@@ -136,7 +137,9 @@ class StripeInbox(Construct):
         )
 
         core_code, consumer_code = lambda_code(self, project)
-        functions = Functions(self, "Functions", settings, core_code, storage, queues, vault)
+        functions = Functions(
+            self, "Functions", settings, core_code, storage, queues, stripe_secrets
+        )
         ingest = functions.add_ingest()
         functions.add_relay()
         functions.add_sweeper()
@@ -149,7 +152,7 @@ class StripeInbox(Construct):
             secrets=secrets.values(),
             vpc=vpc,
         )
-        audit = functions.add_audit(vault.audit) if vault.audit else None
+        audit = functions.add_audit(stripe_secrets.audit) if stripe_secrets.audit else None
         api = Api(self, "Api", settings.name, ingest, audit)
 
         signals = Signals(settings.name, api.http, queues, functions.by_name)
@@ -182,10 +185,10 @@ class StripeInbox(Construct):
         )
         self._output("AlarmTopic", alarms.topic.topic_arn)
         self._output("Dashboard", dashboard.dashboard_name)
-        self._output("ApiKeySecret", secret_id(vault.api_key))
-        if api.audit_url and vault.audit:
+        self._output("ApiKeySecret", secret_id(stripe_secrets.api_key))
+        if api.audit_url and stripe_secrets.audit:
             self._output("AuditUrl", api.audit_url)
-            self._output("AuditPasswordSecret", secret_id(vault.audit))
+            self._output("AuditPasswordSecret", secret_id(stripe_secrets.audit))
 
     def _record(self, parameter: str, value: Mapping[str, object]) -> ssm.StringParameter:
         return ssm.StringParameter(

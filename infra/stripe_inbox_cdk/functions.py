@@ -11,11 +11,16 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_secretsmanager as secretsmanager
 from constructs import Construct
 
-from stripe_inbox.values.deployment import DEPLOYMENT_PARAMETER, MANIFEST_PARAMETER, parameter_path
-from stripe_inbox.values.parts import SCHEDULED_PARTS
-from stripe_inbox.values.reconciliation import RECONCILE_EVERY, RECONCILE_TIMEOUT
-from stripe_inbox.values.settings import SETTINGS_VARIABLE, Settings
-from stripe_inbox.values.tables import BY_LANE, BY_TIME, INBOX
+from stripe_inbox._core.clock import SCHEDULED_PARTS
+from stripe_inbox._core.settings import (
+    DEPLOYMENT_PARAMETER,
+    MANIFEST_PARAMETER,
+    SETTINGS_VARIABLE,
+    Settings,
+    parameter_path,
+)
+from stripe_inbox._core.tables import BY_STATE, BY_TIME, INBOX
+from stripe_inbox._reconciler.progress import RECONCILE_EVERY, RECONCILE_TIMEOUT
 from stripe_inbox_cdk import findings
 from stripe_inbox_cdk.access import Access
 from stripe_inbox_cdk.bundling import target
@@ -24,8 +29,8 @@ from stripe_inbox_cdk.queues import Queues
 from stripe_inbox_cdk.secrets import Secrets
 from stripe_inbox_cdk.tables import Tables
 
-# Each peaks under 70 MB (see docs/design/performance.md), so these are bought for the CPU that comes
-# with them. Most wait for AWS more than they compute, and waiting is billed by the size.
+# Each peaks under 70 MB (see docs/design/performance.md), so these are bought for the CPU that
+# comes with them. Most wait for AWS more than they compute, and waiting is billed by the size.
 _MEMORY_MB = 512
 _MORE_MEMORY_MB = {"Sweeper": 1769, "Reconciler": 1024}  # 1,769 MB is one whole CPU
 
@@ -115,7 +120,7 @@ class Functions(Construct):
         # It ends before the next sweep begins, and that sweep is its retry.
         function, may = self._add("Sweeper", every.minus(Duration.seconds(5)))
         function.configure_async_invoke(retry_attempts=0, max_event_age=every)
-        may.query(self._tables.inbox, BY_LANE, BY_TIME)
+        may.query(self._tables.inbox, BY_STATE, BY_TIME)
         may.table(self._tables.inbox, "BatchGetItem", "UpdateItem")
         may.table(self._tables.control, "GetItem", "PutItem")
         may.send(self._queue)
@@ -137,7 +142,7 @@ class Functions(Construct):
         function, may = self._add("Reconciler", Duration.seconds(RECONCILE_TIMEOUT.total_seconds()))
         function.configure_async_invoke(retry_attempts=0, max_event_age=every)
         may.table(self._tables.inbox, "DescribeTable", "BatchGetItem", "PutItem", "UpdateItem")
-        may.query(self._tables.inbox, BY_LANE)
+        may.query(self._tables.inbox, BY_STATE)
         may.table(self._tables.control, "GetItem", "PutItem")
         may.read_secret(self._secrets.api_key)
         may.read_parameters(

@@ -7,7 +7,7 @@ from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_kms as kms
 from constructs import Construct
 
-from stripe_inbox.values.tables import CONTROL, INBOX, KEYS, Table
+from stripe_inbox._core.tables import CONTROL, INBOX, KEYS, Table
 
 
 class Tables(Construct):

@@ -8,11 +8,10 @@ from pathlib import Path
 from random import Random
 
 from stripe_inbox import App, Reject
-from stripe_inbox.local.ministack import ministack
-from stripe_inbox.local.session import emulator_session
-from stripe_inbox.stores.dynamo import present, to_wire
-from stripe_inbox.stores.inbox import items
-from stripe_inbox.values.row import Row
+from stripe_inbox._clients.dynamodb import present, to_wire
+from stripe_inbox._dev.emulator import emulator_session, ministack
+from stripe_inbox._inbox import items
+from stripe_inbox._inbox.row import Row
 from tests.audit.chromium import chromium
 from tests.audit.served import CREDENTIALS, served
 from tests.support.rig import Rig

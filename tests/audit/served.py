@@ -4,8 +4,8 @@ import base64
 import threading
 from contextlib import contextmanager
 
+from stripe_inbox._dev.gateway import Gateway
 from stripe_inbox.lambdas import audit
-from stripe_inbox.local.gateway import Gateway
 
 CREDENTIALS = {"username": "audit", "password": "sesame"}
 BROWSER = {

@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from stripe_inbox.local.samples import sample
+from stripe_inbox.cli._samples import sample
 from tests.audit.chromium import EXECUTABLE, chromium
 from tests.audit.served import CREDENTIALS, served
-from tests.local.dev_process import dev_process
+from tests.dev.dev_process import dev_process
 from tests.support.shop import Shop, event
 
 needs_chromium = pytest.mark.skipif(

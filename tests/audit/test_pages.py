@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 import pytest
 
 from stripe_inbox import Reject, Skip
-from stripe_inbox.local.session import emulator_session
-from stripe_inbox.pages import site
-from stripe_inbox.pages.chart import HEIGHT, chart_of
-from stripe_inbox.pipeline.health import read_health
-from stripe_inbox.pipeline.hours import Hour, recent_hours
-from stripe_inbox.pipeline.mend import Mender
-from stripe_inbox.values.pauses import Pauses
+from stripe_inbox._audit import site
+from stripe_inbox._audit.chart import HEIGHT, chart_of
+from stripe_inbox._dev.emulator import emulator_session
+from stripe_inbox._inbox.control import Pauses
+from stripe_inbox._inbox.overview import Hour, recent_hours
+from stripe_inbox._oncall.repair import Repairer
+from stripe_inbox._oncall.status import read_health
 from tests.audit.served import BROWSER, audit_of
 from tests.support.rig import Rig
 from tests.support.shop import Shop, event
@@ -65,8 +65,8 @@ def rig(ministack_url):
         deliver(event_id, "in_done", customer="cus_2")
     deliver("evt_skip", "in_skip", Skip("hush"))
     deliver("evt_closed", "in_closed", Reject("hush"))
-    mender = Mender(rig.runtime.inbox, rig.runtime.dispatcher, rig.clock, by="hush")
-    mender.close(rig.row("evt_closed"), "hush")
+    repairer = Repairer(rig.runtime.inbox, rig.runtime.dispatcher, rig.clock, by="hush")
+    repairer.close(rig.row("evt_closed"), "hush")
     deliver("evt_fail", "in_fail", ValueError("hush"))
     rig.post(event("evt_new", "charge.failed", id="ch_1", customer=None))
     return rig
@@ -217,6 +217,6 @@ def test_an_empty_inbox_a_pause_and_a_dead_message_are_all_said(on_ministack):
 def test_ingest_imports_none_of_it():
     script = "import sys, stripe_inbox.lambdas.ingest; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert modules & {"jinja2", "stripe_inbox.pages", "stripe_inbox.lambdas.ingest"} == {
+    assert modules & {"jinja2", "stripe_inbox._audit", "stripe_inbox.lambdas.ingest"} == {
         "stripe_inbox.lambdas.ingest"
     }

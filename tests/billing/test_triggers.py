@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from stripe_inbox import Event, billing
+from stripe_inbox._core.envelope import Envelope
+from stripe_inbox.errors import ConfigurationError
 from stripe_inbox.testing import checkout_session, dispute, event, invoice, line, refund
-from stripe_inbox.values.envelope import Envelope
-from stripe_inbox.values.errors import ConfigurationError
 
 COMPLETED = "checkout.session.completed"
 CLEARED = "checkout.session.async_payment_succeeded"

@@ -6,15 +6,20 @@ import botocore.loaders
 import pytest
 from typer.testing import CliRunner
 
+from stripe_inbox._core.settings import Deployment, parameter_path
+from stripe_inbox._dev.emulator import emulator_environment, emulator_session
+from stripe_inbox._dev.gateway import Gateway
 from stripe_inbox.cli import app
-from stripe_inbox.local.gateway import Gateway
-from stripe_inbox.local.session import emulator_environment, emulator_session
 from stripe_inbox.testing import FakeStripe
-from stripe_inbox.values.deployment import Deployment, parameter_path
 from tests.support.shop import Shop
 from tests.support.stripe_account import Installation
 
 _MODELS = botocore.loaders.create_loader()  # parsing these anew is most of a command's time
+
+
+@pytest.fixture(autouse=True)
+def shared_models(monkeypatch):
+    monkeypatch.setattr("botocore.session.create_loader", lambda *_: _MODELS)
 
 
 @pytest.fixture
@@ -59,9 +64,8 @@ def deploy(on_ministack, ministack_url, stack):
 
 
 @pytest.fixture
-def install(cli, deploy, stack, monkeypatch):
+def install(cli, deploy, stack):
     """Deploys an inbox that has an API key for a fake Stripe."""
-    monkeypatch.setattr("botocore.session.create_loader", lambda *_: _MODELS)
     with FakeStripe() as stripe:
         yield lambda **settings: Installation(
             cli, stack, deploy(stripe_api_base=stripe.url, **settings), stripe

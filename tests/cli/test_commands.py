@@ -4,8 +4,8 @@ import pytest
 from botocore import exceptions as aws
 
 from stripe_inbox import Reject
-from stripe_inbox.cli.boundary import describe
-from stripe_inbox.local import demo
+from stripe_inbox.cli import _demo as demo
+from stripe_inbox.cli._errors import describe
 from tests.support.rig import SECRET
 from tests.support.shop import balances, event
 
@@ -134,7 +134,7 @@ def test_secret_stores_only_what_can_work(cli, deploy):
 
 def test_dev_refuses_what_is_not_local_or_not_test_mode(cli, monkeypatch):
     # Should a guard fail, this ends the test before anything starts or connects.
-    monkeypatch.setattr("stripe_inbox.cli.commands.dev._stdout_reserved", pytest.fail)
+    monkeypatch.setattr("stripe_inbox.cli._dev._stdout_reserved", pytest.fail)
     assert "not on this machine" in failure(cli("dev", "--aws-endpoint", "https://aws.invalid"))
     assert "is an API key" in failure(cli("dev", "--secret", "sk_test_1"))
     monkeypatch.setenv("STRIPE_API_KEY", "sk_live_1")

@@ -1,6 +1,6 @@
 import pytest
 
-from stripe_inbox.values.pauses import Pauses
+from stripe_inbox._inbox.control import Pauses
 from tests.support.rig import FakeClock
 from tests.support.shop import Shop, balances
 
@@ -19,7 +19,7 @@ def inbox(install, monkeypatch):
             if inbox.consuming:
                 inbox.rig.drain()
 
-    monkeypatch.setattr("stripe_inbox.cli.target.SystemClock", Working)
+    monkeypatch.setattr("stripe_inbox.cli._target.SystemClock", Working)
     return inbox
 
 
@@ -64,7 +64,7 @@ def test_the_endpoints_faults_are_found_and_setup_mends_them(inbox):
 
 def test_keys_in_the_wrong_place_are_named_and_not_shown(inbox):
     inbox.rig.set_secret("sk_test_hush")
-    inbox.vault.save_api_key("sk_live_hush")
+    inbox.stripe_secrets.save_api_key("sk_live_hush")
     found = failures(inbox)
     assert set(found) == {"secret", "mode"}
     assert "An API key is stored as a signing secret" in found["secret"]
@@ -73,7 +73,7 @@ def test_keys_in_the_wrong_place_are_named_and_not_shown(inbox):
 
 
 def test_without_an_api_key_it_warns_and_checks_the_rest(inbox):
-    inbox.vault.save_api_key("unset")
+    inbox.stripe_secrets.save_api_key("unset")
     found = levels(inbox.json("doctor"))
     assert (found["reconciler"], found["endpoint"]) == ("warning", "skipped")
     assert found["round-trip"] == "ok"

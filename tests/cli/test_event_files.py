@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from stripe_inbox.cli.event_files import read_events
-from stripe_inbox.values.errors import StripeInboxError
+from stripe_inbox.cli._event_files import read_events
+from stripe_inbox.errors import StripeInboxError
 from tests.support.shop import event
 
 FIRST, SECOND = event("evt_1", name='Zoë\u00a0Ng \\" \u2028'), event("evt_2")

@@ -38,7 +38,7 @@ def test_it_recovers_up_to_now_and_counts_that_on_the_dashboard(install):
 
 def test_a_live_inbox_asks_first(install):
     inbox = install(livemode=True)
-    inbox.vault.save_api_key("rk_live_1")
+    inbox.stripe_secrets.save_api_key("rk_live_1")
     missed(inbox, livemode=True)
     assert (inbox.cli("reconcile").exit_code, inbox.rig.rows()) == (1, {})
     assert inbox.json("reconcile", "--yes")["recovered"] == 1
@@ -48,6 +48,6 @@ def test_a_gap_and_a_missing_key_each_need_a_person(install):
     inbox = install(reconcile_since="2020-01-01T00:00:00+00:00")
     result = inbox.cli("reconcile")
     assert (result.exit_code, "from 2020-01-01 00:00Z" in result.stderr) == (1, True)
-    inbox.vault.save_api_key("unset")
+    inbox.stripe_secrets.save_api_key("unset")
     assert inbox.json("reconcile", exit_code=1)["state"] == "off"
     assert "stripe-inbox secret --api-key" in inbox.cli("reconcile").stderr

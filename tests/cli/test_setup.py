@@ -2,8 +2,8 @@ import pytest
 import stripe
 from botocore.exceptions import ClientError
 
-from stripe_inbox.cli.vault import Vault
-from stripe_inbox.values.event_types import enabled_events
+from stripe_inbox._core.event_types import enabled_events
+from stripe_inbox.cli._secret import StripeSecrets
 from tests.support.rig import SECRET
 from tests.support.shop import event
 
@@ -20,7 +20,7 @@ def test_it_creates_an_endpoint_whose_deliveries_verify_and_then_changes_nothing
 
     assert inbox.json("setup")["action"] == "none"
     assert len(inbox.changes_at_stripe()) == 1
-    assert inbox.vault.signing_secrets() == {"default": "whsec_fake1"}
+    assert inbox.stripe_secrets.signing_secrets() == {"default": "whsec_fake1"}
 
 
 def test_nothing_changes_in_a_dry_run_or_without_consent(install):
@@ -28,7 +28,10 @@ def test_nothing_changes_in_a_dry_run_or_without_consent(install):
     assert inbox.json("setup", "--dry-run")["action"] == "create"
     refused = inbox.cli("setup")
     assert (refused.exit_code, "--yes" in refused.stderr) == (1, True)
-    assert (inbox.changes_at_stripe(), inbox.vault.signing_secrets()) == ([], {"default": SECRET})
+    assert (inbox.changes_at_stripe(), inbox.stripe_secrets.signing_secrets()) == (
+        [],
+        {"default": SECRET},
+    )
 
 
 def test_it_updates_its_own_endpoint_and_no_other(install):
@@ -50,7 +53,7 @@ def test_connect_is_a_second_endpoint_with_a_secret_of_its_own(install):
     for arguments in ([], ["--connect"], ["--connect"], []):
         inbox.json("setup", "--yes", *arguments)
     assert [bool(each["application"]) for each in inbox.endpoints()] == [True, False]
-    assert inbox.vault.signing_secrets() == {
+    assert inbox.stripe_secrets.signing_secrets() == {
         "default": "whsec_fake1",
         "default.previous": SECRET,
         "connect": "whsec_fake2",
@@ -63,7 +66,7 @@ def test_an_endpoint_whose_secret_cannot_be_stored_is_taken_back(install, monkey
     def denied(*_):
         raise ClientError({"Error": {"Code": "AccessDeniedException"}}, "PutSecretValue")
 
-    monkeypatch.setattr(Vault, "save_signing_secrets", denied)
+    monkeypatch.setattr(StripeSecrets, "save_signing_secrets", denied)
     result = inbox.cli("setup", "--yes")
     assert (result.exit_code, inbox.endpoints()) == (1, [])
     assert "AWS denied PutSecretValue" in result.stderr
@@ -92,11 +95,11 @@ def test_each_mistake_names_its_remedy(install):
     assert "stripe-inbox secret --name default" in error()
     assert "takes a version such as" in error("--api-version", "latest")
     assert "Stripe cannot change that" in error("--api-version", "2025-03-31.basil")
-    inbox.vault.save_api_key("sk_live_1")
+    inbox.stripe_secrets.save_api_key("sk_live_1")
     assert "Store a test key" in error()
     inbox.handles("v2.core.account.closed")
     assert "event destination of their own" in error()
-    inbox.vault.save_api_key("unset")
+    inbox.stripe_secrets.save_api_key("unset")
     assert "Set STRIPE_API_KEY" in error()
     assert inbox.changes_at_stripe() == []
 

@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 import pytest
 import urllib3
 
-from stripe_inbox.stores.dynamo import from_wire
-from stripe_inbox.values.deployment import Deployment
-from stripe_inbox.values.keys import OperationKey
-from stripe_inbox.values.parts import SCHEDULED_PARTS
-from tests.local.dev_process import eventually
+from stripe_inbox._clients.dynamodb import from_wire
+from stripe_inbox._core.clock import SCHEDULED_PARTS
+from stripe_inbox._core.settings import Deployment
+from stripe_inbox._keys.encoding import OperationKey
+from tests.dev.dev_process import eventually
 
 pytestmark = pytest.mark.skipif(
     os.environ.get("STRIPE_INBOX_TEST_DEPLOY") != "1",

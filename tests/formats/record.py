@@ -12,15 +12,14 @@ from moto import mock_aws
 
 import tests.conftest  # noqa: F401  (it keeps real credentials out of reach)
 from stripe_inbox import Postgres, Reject, RetryLater, Skip
+from stripe_inbox._core.settings import Deployment, parameter_path
+from stripe_inbox._keys.encoding import OperationKey
+from stripe_inbox._keys.postgres import SCHEMA
+from stripe_inbox._oncall.pause import PauseSwitch
+from stripe_inbox._oncall.repair import Repairer
+from stripe_inbox._reconciler.progress import Lap, Reconciliations
 from stripe_inbox.lambdas.reconciler import reconciler_of
-from stripe_inbox.pipeline.mend import Mender
-from stripe_inbox.pipeline.pause import Switch
-from stripe_inbox.stores.keys.postgres import SCHEMA
-from stripe_inbox.stores.reconciliations import Reconciliations
 from stripe_inbox.testing import FakeStripe
-from stripe_inbox.values.deployment import Deployment, parameter_path
-from stripe_inbox.values.keys import OperationKey
-from stripe_inbox.values.reconciliation import Lap
 from tests.formats.shop import GRANTS_TABLE, START, Shop, paid, subscription_changed
 from tests.support.postgres import Database
 from tests.support.rig import Killed, Rig
@@ -52,7 +51,7 @@ def on_dynamodb(build_rig):
     with FakeStripe() as stripe:
         shop = Shop(build_rig, START, stripe_api_base=stripe.url)
         rig, runtime = shop.rig, shop.rig.runtime
-        switch = Switch(
+        switch = PauseSwitch(
             runtime.inbox, runtime.reader, runtime.control, runtime.dispatcher, rig.clock
         )
         switch.pause("on-call")
@@ -60,10 +59,10 @@ def on_dynamodb(build_rig):
         switch.resume("on-call")
 
         _deliver_one_of_each(shop)
-        mender = Mender(runtime.inbox, runtime.dispatcher, rig.clock, "on-call")
-        mender.erase(rig.row("evt_erased"))
-        mender.close(rig.row("evt_closed"), "granted by hand")
-        mender.replay(rig.row("evt_replayed"))
+        repairer = Repairer(runtime.inbox, runtime.dispatcher, rig.clock, "on-call")
+        repairer.erase(rig.row("evt_erased"))
+        repairer.close(rig.row("evt_closed"), "granted by hand")
+        repairer.replay(rig.row("evt_replayed"))
         rig.post(paid("mail_received"))
         rig.consume("evt_mail_received")
         rig.post(paid("received"))

@@ -9,18 +9,16 @@ from datetime import datetime, timedelta
 import pytest
 
 from stripe_inbox import Postgres
+from stripe_inbox._core.settings import Deployment, Manifest
+from stripe_inbox._inbox.overview import ArrivalCounts
+from stripe_inbox._inbox.payload import decompress
+from stripe_inbox._inbox.row import Kind, State
+from stripe_inbox._inbox.search import InboxSearch, Query
+from stripe_inbox._oncall.pause import PauseSwitch
+from stripe_inbox._oncall.repair import Repairer
+from stripe_inbox._reconciler.progress import Lap, Reconciliations
 from stripe_inbox.lambdas import reconciler
-from stripe_inbox.pipeline.mend import Mender
-from stripe_inbox.pipeline.pause import Switch
-from stripe_inbox.stores.inbox.search import InboxSearch
-from stripe_inbox.stores.reconciliations import Reconciliations
-from stripe_inbox.stores.tally import Tally
 from stripe_inbox.testing import FakeStripe
-from stripe_inbox.values.deployment import Deployment, Manifest
-from stripe_inbox.values.payload import decompress
-from stripe_inbox.values.query import Query
-from stripe_inbox.values.reconciliation import Lap
-from stripe_inbox.values.row import Kind, State
 from tests.formats import record
 from tests.formats.shop import GRANTS_TABLE, START, Shop, paid, subscription_changed
 from tests.support.postgres import Database
@@ -50,7 +48,9 @@ def restore(build_rig, snapshot, **options):
 
 def resume(rig):
     runtime = rig.runtime
-    switch = Switch(runtime.inbox, runtime.reader, runtime.control, runtime.dispatcher, rig.clock)
+    switch = PauseSwitch(
+        runtime.inbox, runtime.reader, runtime.control, runtime.dispatcher, rig.clock
+    )
     assert switch.resume("a test")
     rig.clock.sleep(10)
 
@@ -91,9 +91,9 @@ def test_stored_rows_still_tell_their_story(on_ministack, pinned):
     ):
         expected = {row.id for row in events if query.matches(row)}
         assert {row.id for row in search.rows(query)} == expected != set()
-    assert sum(Tally(rig.runtime.control, rig.runtime.reader).by_hour(START).values()) == len(
-        events
-    )
+    assert sum(
+        ArrivalCounts(rig.runtime.control, rig.runtime.reader).by_hour(START).values()
+    ) == len(events)
 
 
 def test_open_work_finishes_once_and_finished_work_is_not_repeated(on_ministack, pinned):
@@ -109,10 +109,10 @@ def test_open_work_finishes_once_and_finished_work_is_not_repeated(on_ministack,
     assert rig.consumer(batch, rig.context()) == {"batchItemFailures": []}
     assert rig.row("evt_received").state == "processed"
 
-    mender = Mender(rig.runtime.inbox, rig.runtime.dispatcher, rig.clock, "a test")
+    repairer = Repairer(rig.runtime.inbox, rig.runtime.dispatcher, rig.clock, "a test")
     for row_id, state in before.items():
         if state == "dead" or row_id == "evt_processed":
-            mender.replay(rig.row(row_id))
+            repairer.replay(rig.row(row_id))
     rig.wait(hours=1)
     assert rig.post(paid("erased"))[1]["duplicate"]
     rig.deliver(paid("late_twin", "erased"))

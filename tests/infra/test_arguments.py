@@ -11,7 +11,7 @@ from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_kms as kms
 from aws_cdk.aws_secretsmanager import Secret
 
-from stripe_inbox.values.errors import ConfigurationError
+from stripe_inbox.errors import ConfigurationError
 from tests.infra.stacks import HANDLERS, add_inbox, new_stack, synthesize
 
 pytestmark = pytest.mark.slow

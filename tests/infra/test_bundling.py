@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from aws_cdk import App, Stack
 
-from stripe_inbox.values.errors import ConfigurationError
+from stripe_inbox.errors import ConfigurationError
 from stripe_inbox_cdk.bundling import packages, requirements, target
 from stripe_inbox_cdk.bundling.bytecode import find_compiler
 from stripe_inbox_cdk.bundling.files import source_files

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from moto import mock_aws
 
+from stripe_inbox._core.monitoring import NAMESPACE, Metric
 from stripe_inbox.testing import FakeStripe
-from stripe_inbox.values.metrics import NAMESPACE, Metric
 from tests.infra.stacks import new_stack, short, synthesize, text
 from tests.infra.tour import Tour
 

@@ -9,7 +9,7 @@ from aws_cdk import App, Stack, aws_dynamodb, aws_ec2, aws_rds
 from aws_cdk.assertions import Template
 
 from stripe_inbox.starter import handlers
-from tests.test_docs import python_blocks
+from tests.docs.test_examples import python_blocks
 
 pytestmark = pytest.mark.slow
 

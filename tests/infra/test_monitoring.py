@@ -4,8 +4,8 @@ import pytest
 from aws_cdk import aws_sns as sns
 
 from benchmarks import cost
+from stripe_inbox._core.monitoring import NAMESPACE, Metric
 from stripe_inbox.starter.handlers import app
-from stripe_inbox.values.metrics import NAMESPACE, Metric
 from tests.infra.stacks import new_stack, synthesize, text
 
 pytestmark = pytest.mark.slow

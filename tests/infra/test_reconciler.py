@@ -2,7 +2,7 @@ from datetime import date, datetime, timedelta, timezone
 
 import pytest
 
-from stripe_inbox.values.errors import ConfigurationError
+from stripe_inbox.errors import ConfigurationError
 from tests.infra.stacks import add_inbox, short, synthesize, text
 from tests.infra.test_permissions import LOGS, READ_SECRET, table
 

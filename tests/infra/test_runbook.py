@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from stripe_inbox.cli import problems
-from stripe_inbox.values.timing import AWS_TIMING
+from stripe_inbox._core.clock import AWS_TIMING
+from stripe_inbox.cli import _status as problems
 
 pytestmark = pytest.mark.slow
 

@@ -3,11 +3,10 @@ import json
 import pytest
 from aws_cdk import Duration, NestedStack
 
-from stripe_inbox.local.resources import table_definition
+from stripe_inbox._core import tables
+from stripe_inbox._core.settings import Deployment, Manifest, Settings
+from stripe_inbox._dev.resources import table_definition
 from stripe_inbox.starter.handlers import app
-from stripe_inbox.values import tables
-from stripe_inbox.values.deployment import Deployment, Manifest
-from stripe_inbox.values.settings import Settings
 from tests.infra.stacks import Template, add_inbox, new_stack, synthesize, text
 
 

@@ -11,9 +11,9 @@ from random import Random
 import boto3
 
 from stripe_inbox import App, Reject, RetryLater, Skip
+from stripe_inbox._clients.log import Telemetry
+from stripe_inbox._inbox.payload import MAX_BODY_BYTES
 from stripe_inbox.lambdas import audit, consumer, ingest, reconciler, relay, sweeper
-from stripe_inbox.stores.telemetry import Telemetry
-from stripe_inbox.values.payload import MAX_BODY_BYTES
 from tests.support.rig import Killed, Rig
 from tests.support.shop import event
 

@@ -6,16 +6,16 @@ from threading import Barrier, current_thread
 import pytest
 
 from stripe_inbox import App
-from stripe_inbox.pipeline import batches, sweep
-from stripe_inbox.pipeline.batches import in_batches
-from stripe_inbox.stores.inbox import Lane, reader
-from stripe_inbox.stores.inbox.mending import reopen
-from stripe_inbox.stores.tally import hour_of
-from stripe_inbox.values.parts import SCHEDULED_PARTS
-from stripe_inbox.values.pauses import Pauses
-from stripe_inbox.values.row import Moment
+from stripe_inbox._core.clock import SCHEDULED_PARTS
+from stripe_inbox._inbox import reader
+from stripe_inbox._inbox.control import Pauses
+from stripe_inbox._inbox.items import StateIndex
+from stripe_inbox._inbox.overview import hour_of
+from stripe_inbox._inbox.row import HistoryEntry
+from stripe_inbox._pipeline import dispatch, sweep
+from stripe_inbox._pipeline.dispatch import in_batches
 
-IDS = [f"evt_{number}" for number in range(2 * batches.SIZE + 1)]
+IDS = [f"evt_{number}" for number in range(2 * dispatch.ROWS_AT_ONCE + 1)]
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def backlog(on_moto):
 
 def test_the_gauges_count_rows_that_dynamodb_does_not_send(backlog):
     oldest = backlog.row("evt_0")
-    reopen(backlog.runtime.inbox, oldest, Moment(backlog.clock.now(), "replayed"))
+    backlog.runtime.inbox.reopen(oldest, HistoryEntry(backlog.clock.now(), "replayed"))
     backlog.sweep()
     assert backlog.metric("OpenRows") == [12]
     assert backlog.metric("OldestOpenAge") == [11 * 600]
@@ -39,7 +39,7 @@ def test_the_gauges_count_rows_that_dynamodb_does_not_send(backlog):
 
 def test_counting_stops_before_it_can_use_up_the_sweep(backlog, monkeypatch):
     monkeypatch.setattr(reader, "_MOST_COUNTED", 3)
-    assert 3 <= backlog.runtime.reader.census(Lane.OPEN, backlog.clock.now()).rows < 12
+    assert 3 <= backlog.runtime.reader.census(StateIndex.OPEN, backlog.clock.now()).rows < 12
 
 
 def test_the_longest_overdue_go_first_and_the_rest_next_time(backlog, monkeypatch):

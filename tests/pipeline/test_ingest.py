@@ -9,8 +9,8 @@ from random import Random
 import pytest
 from botocore.exceptions import ReadTimeoutError
 
-from stripe_inbox.stores.stripe_sdk import sign
-from stripe_inbox.values import payload
+from stripe_inbox._clients.stripe import sign
+from stripe_inbox._inbox import payload
 from tests.support.rig import SECRET
 from tests.support.shop import Shop, balances, event
 
@@ -223,5 +223,5 @@ def test_ingest_imports_nothing_that_handlers_need():
     code = "import sys, stripe_inbox.lambdas.ingest; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], env=os.environ, text=True)
 
-    assert "stripe_inbox.pipeline.ingest" in loaded
-    assert "stripe_inbox.handlers.app" not in loaded
+    assert "stripe_inbox._pipeline.ingest" in loaded
+    assert "stripe_inbox._app.app" not in loaded

@@ -5,7 +5,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from stripe_inbox import Reject, Skip
-from stripe_inbox.lambdas.runtime import InvocationFailedError, Runtime, entry_point
+from stripe_inbox._runtime import InvocationFailedError, Runtime, entry_point
 from tests.support.shop import Shop, event
 
 EMAIL = "ann@example.com"

@@ -7,7 +7,7 @@ import pytest
 from botocore.exceptions import EndpointConnectionError
 
 from stripe_inbox import App, Reject, RetryLater, Skip
-from stripe_inbox.values.pauses import Pauses
+from stripe_inbox._inbox.control import Pauses
 from tests.support.rig import Killed
 from tests.support.shop import Shop, balances, event
 

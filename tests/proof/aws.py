@@ -14,7 +14,7 @@ from itertools import count
 
 from ministack.services import dynamodb as engine
 
-from stripe_inbox.local.resources import table_definition
+from stripe_inbox._dev.resources import table_definition
 from tests.proof.faults import Breach, Fault
 
 VISIBILITY = timedelta(minutes=3)

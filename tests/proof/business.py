@@ -5,7 +5,7 @@ from datetime import timedelta
 from itertools import count
 
 from stripe_inbox import App, Reject, RetryLater, Skip
-from stripe_inbox.stores.dynamo import from_wire
+from stripe_inbox._clients.dynamodb import from_wire
 from tests.proof.faults import Call
 
 PRIVATE = "jenny.rosen@example.com"  # in every payload, message, result and exception

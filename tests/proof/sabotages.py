@@ -10,16 +10,17 @@ from aws_lambda_powertools.utilities import idempotency
 from aws_lambda_powertools.utilities.idempotency.exceptions import IdempotencyAlreadyInProgressError
 from aws_lambda_powertools.utilities.idempotency.persistence import base, datarecord, dynamodb
 
-from stripe_inbox.pipeline import consume, dispatch, operations
-from stripe_inbox.pipeline.sweep import Sweeper
-from stripe_inbox.stores.dynamo import Dynamo
-from stripe_inbox.stores.inbox import Inbox, writer
-from stripe_inbox.stores.keys import dynamodb as keys
-from stripe_inbox.stores.keys.claim import Commit
-from stripe_inbox.stores.staging import StagedItem
-from stripe_inbox.values.errors import KeyBusyError
-from stripe_inbox.values.failure import Failure
-from stripe_inbox.values.keys import OperationKey
+from stripe_inbox._clients.dynamodb import Dynamo
+from stripe_inbox._core.failure import Failure
+from stripe_inbox._inbox import writer
+from stripe_inbox._inbox.writer import Inbox
+from stripe_inbox._keys import Commit
+from stripe_inbox._keys import dynamodb as keys
+from stripe_inbox._keys.encoding import OperationKey
+from stripe_inbox._keys.staging import StagedItem
+from stripe_inbox._pipeline import consume, dispatch, operations
+from stripe_inbox._pipeline.sweep import Sweeper
+from stripe_inbox.errors import KeyBusyError
 from tests.proof.faults import Breach
 from tests.proof.simulation import simulate
 from tests.proof.wire import Session

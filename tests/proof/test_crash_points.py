@@ -2,7 +2,7 @@
 
 import pytest
 
-from stripe_inbox.stores.keys.postgres_claim import PostgresClaim
+from stripe_inbox._keys.postgres.store import PostgresClaim
 from tests.proof import crash_points
 from tests.proof.faults import ANY_CALL, Breach, Fault
 from tests.proof.postgres import PostgresBusiness

@@ -10,17 +10,17 @@ from unittest.mock import patch
 
 from botocore.exceptions import BotoCoreError, ClientError
 
+from stripe_inbox._clients.log import Telemetry
+from stripe_inbox._clients.stripe import sign
+from stripe_inbox._core.clock import from_millis
+from stripe_inbox._core.settings import Settings
+from stripe_inbox._core.tables import CONTROL, INBOX, KEYS
+from stripe_inbox._dev.pollers import Context
+from stripe_inbox._inbox import items
+from stripe_inbox._oncall.repair import Repairer
+from stripe_inbox._runtime import Runtime
+from stripe_inbox.errors import NotAllowedError
 from stripe_inbox.lambdas import consumer, ingest, relay, sweeper
-from stripe_inbox.lambdas.runtime import Runtime
-from stripe_inbox.local.context import Context
-from stripe_inbox.pipeline.mend import Mender
-from stripe_inbox.stores.inbox import items
-from stripe_inbox.stores.stripe_sdk import sign
-from stripe_inbox.stores.telemetry import Telemetry
-from stripe_inbox.values.clock import from_millis
-from stripe_inbox.values.errors import NotAllowedError
-from stripe_inbox.values.settings import Settings
-from stripe_inbox.values.tables import CONTROL, INBOX, KEYS
 from tests.proof import aws, promises
 from tests.proof.business import Business
 from tests.proof.faults import ANY_CALL, Breach, Fault
@@ -77,7 +77,7 @@ class World:
             patch.object(Session, "world", self),
             patch.object(aws.engine, "_emit_stream_event", self.dynamodb.changed),
             # With every shard, asking the empty ones would be most of the work.
-            patch.multiple(items, LANE_SHARDS=2, TIME_SHARDS=1),
+            patch.multiple(items, STATE_SHARDS=2, TIME_SHARDS=1),
         ):
             self.cleanup.enter_context(each)
         return self
@@ -205,11 +205,11 @@ class World:
 
     def replay(self, row_id):
         runtime = self.runtime
-        mender = Mender(runtime.inbox, runtime.dispatcher, self.clock, by="proof")
+        repairer = Repairer(runtime.inbox, runtime.dispatcher, self.clock, by="proof")
 
         def work(_):
             with suppress(NotAllowedError):
-                mender.replay(runtime.reader.get(row_id))
+                repairer.replay(runtime.reader.get(row_id))
                 self.note("replays", row_id)
 
         return self.start("replay", work)

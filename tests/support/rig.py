@@ -9,13 +9,13 @@ from random import Random
 
 import botocore.loaders
 
+from stripe_inbox._clients.dynamodb import from_wire
+from stripe_inbox._clients.log import Telemetry
+from stripe_inbox._clients.stripe import sign
+from stripe_inbox._dev.pollers import Context
+from stripe_inbox._dev.resources import provision
+from stripe_inbox._runtime import Runtime
 from stripe_inbox.lambdas import consumer, ingest, relay, sweeper
-from stripe_inbox.lambdas.runtime import Runtime
-from stripe_inbox.local.context import Context
-from stripe_inbox.local.resources import provision
-from stripe_inbox.stores.dynamo import from_wire
-from stripe_inbox.stores.stripe_sdk import sign
-from stripe_inbox.stores.telemetry import Telemetry
 
 SECRET = "whsec_for_tests"
 TIMEOUT = timedelta(seconds=30)

@@ -3,9 +3,9 @@
 import json
 from dataclasses import replace
 
-from stripe_inbox.cli.target import find_target
-from stripe_inbox.cli.vault import Vault
-from stripe_inbox.values.deployment import Manifest, parameter_path
+from stripe_inbox._core.settings import Manifest, parameter_path
+from stripe_inbox.cli._secret import StripeSecrets
+from stripe_inbox.cli._target import find_target
 
 
 class Installation:
@@ -13,8 +13,8 @@ class Installation:
         self.cli, self.stack, self.rig, self.stripe = cli, stack, rig, stripe
         self.target = find_target(stack)
         self.url = self.target.deployment.webhook_url
-        self.vault = Vault(self.target.runtime)
-        self.vault.save_api_key(stripe.api_key)
+        self.stripe_secrets = StripeSecrets(self.target.runtime)
+        self.stripe_secrets.save_api_key(stripe.api_key)
 
     def handles(self, *types):
         self._record("app", Manifest(operations={"grant": list(types)}))

@@ -4,9 +4,9 @@ import json
 
 from stripe_inbox import Event
 from stripe_inbox import testing as t
-from stripe_inbox.billing.history import History, Snapshot, State
-from stripe_inbox.billing.holdings import Holdings
-from stripe_inbox.values.envelope import Envelope
+from stripe_inbox._core.envelope import Envelope
+from stripe_inbox.billing._history import History, Snapshot, State
+from stripe_inbox.billing._subscriptions import Holdings
 
 
 def change(kind, second, after, before=None):

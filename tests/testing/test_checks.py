@@ -4,8 +4,8 @@ from itertools import count
 import pytest
 
 from stripe_inbox import App, Postgres, Reject, testing
-from stripe_inbox.testing.checks import _other_orders
-from stripe_inbox.values.errors import ConfigurationError
+from stripe_inbox.errors import ConfigurationError
+from stripe_inbox.testing._checks import _other_orders
 from tests.support.postgres import Database
 
 EVENTS = [testing.event("invoice.paid", testing.invoice(f"in_{n}"), id=f"evt_{n}") for n in (1, 2)]

@@ -2,7 +2,7 @@ import pytest
 import stripe
 
 from stripe_inbox import testing
-from stripe_inbox.values.errors import ConfigurationError
+from stripe_inbox.errors import ConfigurationError
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import stripe
 from moto import mock_aws
 
 from stripe_inbox import App, Reject, RetryLater, testing
-from stripe_inbox.pipeline import dispatch
-from stripe_inbox.stores.queue import Hint
-from stripe_inbox.testing.harness import DeliveryRefusedError
-from stripe_inbox.values.errors import ConfigurationError
+from stripe_inbox._clients.sqs import Hint
+from stripe_inbox._pipeline import dispatch
+from stripe_inbox.errors import ConfigurationError
+from stripe_inbox.testing._harness import DeliveryRefusedError
 
 
 def shop(before=lambda event: None, mail=lambda message: None, **options):

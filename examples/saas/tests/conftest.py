@@ -11,6 +11,8 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
+from stripe_inbox import SCHEMA  # what `stripe-inbox schema` prints
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -61,8 +63,6 @@ def dsn():
 
 @pytest.fixture
 def db(dsn):
-    from stripe_inbox.stores.keys.postgres import SCHEMA  # what `stripe-inbox schema` prints
-
     with psycopg.connect(dsn, autocommit=True) as connection:
         connection.execute(SCHEMA)
         connection.execute((ROOT / "schema.sql").read_text())

@@ -1,8 +1,8 @@
 """Stripe's billing events, read correctly in any order and in any API version."""
 
-from stripe_inbox.billing.lookups import Payment, is_proration, lines, payment, price_of
-from stripe_inbox.billing.subscriptions import track_subscriptions
-from stripe_inbox.billing.triggers import (
+from stripe_inbox.billing._lookups import Payment, is_proration, lines, payment, price_of
+from stripe_inbox.billing._subscriptions import track_subscriptions
+from stripe_inbox.billing._triggers import (
     checkout_failed,
     checkout_paid,
     dispute_lost,

@@ -1,32 +1,30 @@
-"""The `stripe-inbox` command. Each module in `commands` is one subcommand."""
+"""The `stripe-inbox` command. Most subcommands have the module of their name."""
 
 import typer
 
-from stripe_inbox.cli.boundary import Boundary
-from stripe_inbox.cli.commands import (
-    close,
-    demo,
-    dev,
-    doctor,
-    erase,
-    events,
-    explain,
-    init,
-    keys,
-    pause,
-    reconcile,
-    replay,
-    schema,
-    secret,
-    send,
-    setup,
-    status,
+from stripe_inbox.cli import (
+    _demo,
+    _dev,
+    _doctor,
+    _events,
+    _explain,
+    _init,
+    _keys,
+    _pause,
+    _reconcile,
+    _repair,
+    _replay,
+    _secret,
+    _send,
+    _setup,
+    _status,
 )
+from stripe_inbox.cli._errors import ErrorReporter
 
 app = typer.Typer(
     name="stripe-inbox",
     help="Stripe webhooks that take effect exactly once.",
-    cls=Boundary,
+    cls=ErrorReporter,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode="markdown",
@@ -34,24 +32,24 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-app.command()(demo.demo)
-app.command()(init.init)
-app.command()(dev.dev)
-app.command()(send.send)
-app.command()(schema.schema)
-app.add_typer(events.app)
-app.command()(status.status)
-app.command()(explain.explain)
-app.command()(replay.replay)
-app.command()(close.close)
-app.command()(pause.pause)
-app.command()(pause.resume)
-app.command()(erase.erase)
-app.command(context_settings=secret.CONTEXT_SETTINGS)(secret.secret)
-app.command()(setup.setup)
-app.command()(doctor.doctor)
-app.command()(reconcile.reconcile)
-app.add_typer(keys.app)
+app.command()(_demo.demo)
+app.command()(_init.init)
+app.command()(_dev.dev)
+app.command()(_send.send)
+app.command()(_keys.schema)
+app.add_typer(_events.app)
+app.command()(_status.status)
+app.command()(_explain.explain)
+app.command()(_replay.replay)
+app.command()(_repair.close)
+app.command()(_pause.pause)
+app.command()(_pause.resume)
+app.command()(_repair.erase)
+app.command(context_settings=_secret.CONTEXT_SETTINGS)(_secret.secret)
+app.command()(_setup.setup)
+app.command()(_doctor.doctor)
+app.command()(_reconcile.reconcile)
+app.add_typer(_keys.app)
 
 
 def main() -> None:

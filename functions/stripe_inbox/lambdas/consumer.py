@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from stripe_inbox.handlers.app import App
-from stripe_inbox.handlers.loading import load_app
-from stripe_inbox.lambdas.runtime import Handler, Runtime, entry_point
-from stripe_inbox.pipeline.consume import Consumer
-from stripe_inbox.pipeline.operations import Operations
-from stripe_inbox.stores.keys.persistence import require_idempotency_enabled
-from stripe_inbox.stores.queue import row_id_in
-from stripe_inbox.values.errors import SecretUnavailableError
+from stripe_inbox._app.app import App
+from stripe_inbox._app.loading import load_app
+from stripe_inbox._clients.sqs import row_id_in
+from stripe_inbox._keys.powertools import require_idempotency_enabled
+from stripe_inbox._pipeline.consume import Consumer
+from stripe_inbox._pipeline.operations import Operations
+from stripe_inbox._runtime import Handler, Runtime, entry_point
+from stripe_inbox.errors import SecretUnavailableError
 
 
 def build(runtime: Runtime, app: App | None = None) -> Handler:

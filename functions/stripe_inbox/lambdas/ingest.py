@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from stripe_inbox.lambdas import http
-from stripe_inbox.lambdas.runtime import Handler, Runtime, entry_point
-from stripe_inbox.pipeline.ingest import Ingest
-from stripe_inbox.stores.aws import HASTY
-from stripe_inbox.stores.dynamo import Dynamo
-from stripe_inbox.stores.inbox import Inbox
-from stripe_inbox.stores.secrets import Keyring, Secrets
+from stripe_inbox._clients import HASTY, api_gateway
+from stripe_inbox._clients.dynamodb import Dynamo
+from stripe_inbox._clients.secrets import Keyring, Secrets
+from stripe_inbox._inbox.writer import Inbox
+from stripe_inbox._pipeline.ingest import Ingest
+from stripe_inbox._runtime import Handler, Runtime, entry_point
 
 
 def build(runtime: Runtime) -> Handler:
@@ -20,8 +19,10 @@ def build(runtime: Runtime) -> Handler:
     ingest = Ingest(Inbox(dynamo, settings), keyring, settings.livemode, clock, runtime.telemetry)
 
     def receive(request: Any, context: Any) -> dict[str, Any]:
-        answer = ingest.receive(http.raw_body(request), http.header(request, "stripe-signature"))
-        return http.json_response(answer.status, answer.body)
+        answer = ingest.receive(
+            api_gateway.raw_body(request), api_gateway.header(request, "stripe-signature")
+        )
+        return api_gateway.json_response(answer.status, answer.body)
 
     return receive
 

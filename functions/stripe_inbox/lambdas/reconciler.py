@@ -3,18 +3,18 @@
 import json
 from typing import Any
 
-from stripe_inbox.lambdas.runtime import Handler, Runtime, entry_point
-from stripe_inbox.pipeline.reconcile import Reconciler
-from stripe_inbox.pipeline.recover import Recovery
-from stripe_inbox.stores.aws import PATIENT
-from stripe_inbox.stores.reconciliations import Reconciliations
-from stripe_inbox.values.deployment import (
+from stripe_inbox._clients import PATIENT
+from stripe_inbox._core.settings import (
     DEPLOYMENT_PARAMETER,
     MANIFEST_PARAMETER,
     Deployment,
     Manifest,
     parameter_path,
 )
+from stripe_inbox._reconciler import Reconciler
+from stripe_inbox._reconciler.events import Recovery
+from stripe_inbox._reconciler.progress import Reconciliations
+from stripe_inbox._runtime import Handler, Runtime, entry_point
 
 _RESERVE_MILLIS = 60_000  # for the page in hand, and the report
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from stripe_inbox.lambdas.runtime import Handler, Runtime, entry_point
-from stripe_inbox.stores.inbox.items import row_in_stream
+from stripe_inbox._inbox.items import row_in_stream
+from stripe_inbox._runtime import Handler, Runtime, entry_point
 
 
 def build(runtime: Runtime) -> Handler:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from stripe_inbox.lambdas.runtime import Handler, Runtime, entry_point
-from stripe_inbox.pipeline.sweep import Sweeper
-from stripe_inbox.stores.tally import Tally
-from stripe_inbox.values.parts import WHOLE, Part
+from stripe_inbox._core.clock import WHOLE, Part
+from stripe_inbox._inbox.overview import ArrivalCounts
+from stripe_inbox._pipeline.sweep import Sweeper
+from stripe_inbox._runtime import Handler, Runtime, entry_point
 
 _RESERVE_MILLIS = 5000  # to queue the last batch and publish the gauges
 
@@ -15,7 +15,7 @@ def build(runtime: Runtime) -> Handler:
         runtime.inbox,
         runtime.reader,
         runtime.control,
-        Tally(runtime.control, runtime.reader),
+        ArrivalCounts(runtime.control, runtime.reader),
         runtime.dispatcher,
         runtime.clock,
         runtime.telemetry,

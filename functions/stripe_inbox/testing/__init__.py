@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stripe_inbox.testing.builders import (
+    from stripe_inbox.testing._builders import (
         charge,
         checkout_session,
         dispute,
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
         thin_event,
         twin,
     )
-    from stripe_inbox.testing.checks import check_exactly_once
-    from stripe_inbox.testing.clock import SimulatedClock
-    from stripe_inbox.testing.fake_stripe import FakeStripe
-    from stripe_inbox.testing.harness import Harness
+    from stripe_inbox.testing._checks import check_exactly_once
+    from stripe_inbox.testing._clock import SimulatedClock
+    from stripe_inbox.testing._fake_stripe import FakeStripe
+    from stripe_inbox.testing._harness import Harness
 
 __all__ = [
     "FakeStripe",
@@ -41,11 +41,11 @@ __all__ = [
 ]
 
 # Loaded on first use: pytest imports this package, for the plugin, in every project that has it.
-_HOMES = dict.fromkeys(__all__, "builders") | {
-    "FakeStripe": "fake_stripe",
-    "Harness": "harness",
-    "SimulatedClock": "clock",
-    "check_exactly_once": "checks",
+_HOMES = dict.fromkeys(__all__, "_builders") | {
+    "FakeStripe": "_fake_stripe",
+    "Harness": "_harness",
+    "SimulatedClock": "_clock",
+    "check_exactly_once": "_checks",
 }
 
 if not TYPE_CHECKING:

@@ -9,7 +9,7 @@ import pytest
 from stripe_inbox import testing
 
 if TYPE_CHECKING:
-    from stripe_inbox.handlers.app import App
+    from stripe_inbox._app.app import App
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from aws_cdk import aws_lambda as lambda_
 from constructs import Construct
 
 import stripe_inbox
-from stripe_inbox.values.errors import ConfigurationError
+from stripe_inbox.errors import ConfigurationError
 from stripe_inbox_cdk.bundling import target
 from stripe_inbox_cdk.bundling.bytecode import compile_folder, find_compiler
 from stripe_inbox_cdk.bundling.files import Files, fingerprint, source_files

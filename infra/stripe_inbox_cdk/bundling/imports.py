@@ -5,10 +5,10 @@ import sys
 from collections.abc import Collection, Iterator
 from importlib.util import resolve_name
 
-from stripe_inbox.values.errors import ConfigurationError
+from stripe_inbox.errors import ConfigurationError
 from stripe_inbox_cdk.bundling.files import Files
 
-NOT_FOR_LAMBDA = ("cli", "local", "testing")  # of stripe_inbox
+NOT_FOR_LAMBDA = ("cli", "_dev", "testing")  # of stripe_inbox
 
 
 def check_imports(module: str, source: Files, installed: Collection[str]) -> None:

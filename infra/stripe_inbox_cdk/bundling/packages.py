@@ -9,7 +9,7 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from stripe_inbox.values.errors import ConfigurationError
+from stripe_inbox.errors import ConfigurationError
 from stripe_inbox_cdk.bundling import target
 from stripe_inbox_cdk.bundling.bytecode import compile_folder, find_compiler
 from stripe_inbox_cdk.bundling.files import fingerprint

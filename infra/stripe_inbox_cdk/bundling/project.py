@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Self
 from unittest.mock import patch
 
-from stripe_inbox.handlers.app import App
-from stripe_inbox.handlers.loading import load_app
-from stripe_inbox.values.errors import ConfigurationError
+from stripe_inbox._app.app import App
+from stripe_inbox._app.loading import load_app
+from stripe_inbox.errors import ConfigurationError
 from stripe_inbox_cdk.bundling.requirements import Requirements
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from stripe_inbox.values.errors import ConfigurationError
+from stripe_inbox.errors import ConfigurationError
 from stripe_inbox_cdk.bundling.files import Files
 
 PINNED = Path(__file__).with_name("runtime-requirements.txt")

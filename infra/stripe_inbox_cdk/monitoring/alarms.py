@@ -10,8 +10,8 @@ from aws_cdk.aws_cloudwatch import ComparisonOperator, TreatMissingData
 from aws_cdk.aws_cloudwatch_actions import SnsAction
 from constructs import Construct
 
-from stripe_inbox.values.metrics import Metric
-from stripe_inbox.values.reconciliation import RECONCILE_EVERY, RUNS_BEFORE_ALARM
+from stripe_inbox._core.monitoring import Metric
+from stripe_inbox._reconciler.progress import RECONCILE_EVERY, RUNS_BEFORE_ALARM
 from stripe_inbox_cdk.monitoring.signals import Signals
 
 # Three periods of an hour's twelve: a stray request is not enough, and Stripe's retries are sparse.

@@ -7,7 +7,7 @@ from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk.aws_cloudwatch import IMetric, IWidget
 from constructs import Construct
 
-from stripe_inbox.values.metrics import Metric
+from stripe_inbox._core.monitoring import Metric
 from stripe_inbox_cdk.monitoring.signals import PERIOD, Signals
 
 _FULL, _HALF, _THIRD = 24, 12, 8

@@ -8,8 +8,8 @@ from aws_cdk import aws_apigatewayv2 as apigatewayv2
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_lambda as lambda_
 
-from stripe_inbox.values.metrics import INBOX_DIMENSION, NAMESPACE, OPERATION_DIMENSION, Metric
-from stripe_inbox.values.reconciliation import RECONCILE_EVERY
+from stripe_inbox._core.monitoring import INBOX_DIMENSION, NAMESPACE, OPERATION_DIMENSION, Metric
+from stripe_inbox._reconciler.progress import RECONCILE_EVERY
 from stripe_inbox_cdk.queues import Queues
 
 PERIOD = Duration.minutes(5)

@@ -2,22 +2,14 @@
 
 import json
 
-import botocore.loaders
 import pytest
-
-_MODELS = botocore.loaders.create_loader()  # parsing these anew is most of a command's time
-
-
-@pytest.fixture(autouse=True)
-def shared_models(monkeypatch):
-    monkeypatch.setattr("botocore.session.create_loader", lambda *_: _MODELS)
 
 
 @pytest.fixture
 def rig(deploy, monkeypatch):
     rig = deploy()
-    monkeypatch.setattr("stripe_inbox.cli.target.SystemClock", lambda: rig.clock)
-    monkeypatch.setattr("stripe_inbox.cli.commands.replay.SystemClock", lambda: rig.clock)
+    monkeypatch.setattr("stripe_inbox.cli._target.SystemClock", lambda: rig.clock)
+    monkeypatch.setattr("stripe_inbox.cli._replay.SystemClock", lambda: rig.clock)
     monkeypatch.setenv("COLUMNS", "80")
     return rig
 

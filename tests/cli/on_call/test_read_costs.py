@@ -7,9 +7,9 @@ import pytest
 from botocore.client import BaseClient
 
 from stripe_inbox import Reject
-from stripe_inbox.stores.dynamo import present, to_wire
-from stripe_inbox.stores.inbox import items
-from stripe_inbox.values.row import Row, State, Verdict
+from stripe_inbox._clients.dynamodb import present, to_wire
+from stripe_inbox._inbox import items
+from stripe_inbox._inbox.row import Row, State, Verdict
 from tests.support.shop import event
 from tests.support.sizes import sized
 

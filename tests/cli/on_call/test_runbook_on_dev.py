@@ -15,13 +15,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from typer.testing import CliRunner
 
+from stripe_inbox._core.settings import parameter_path
+from stripe_inbox._reconciler.progress import Reconciliations
 from stripe_inbox.cli import app
-from stripe_inbox.cli.target import find_target
-from stripe_inbox.local.delivery import deliver
-from stripe_inbox.stores.reconciliations import Reconciliations
+from stripe_inbox.cli._send import deliver
+from stripe_inbox.cli._target import find_target
 from stripe_inbox.testing import FakeStripe
-from stripe_inbox.values.deployment import parameter_path
-from tests.local.dev_process import dev_process, eventually
+from tests.dev.dev_process import dev_process, eventually
 from tests.support.shop import event
 
 pytestmark = pytest.mark.slow

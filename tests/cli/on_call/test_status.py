@@ -5,9 +5,8 @@ from datetime import timedelta
 import pytest
 
 from stripe_inbox import Reject, RetryLater
-from stripe_inbox.stores.reconciliations import Reconciliations
-from stripe_inbox.values.deployment import parameter_path
-from stripe_inbox.values.reconciliation import Gap, Run, RunState
+from stripe_inbox._core.settings import parameter_path
+from stripe_inbox._reconciler.progress import Gap, Reconciliations, Run, RunState
 from tests.support.shop import balances, event
 
 pytestmark = pytest.mark.slow

@@ -1,0 +1,1 @@
+"""What an app is made of. Import these names from `stripe_inbox`."""

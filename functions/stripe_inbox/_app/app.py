@@ -1,0 +1,211 @@
+"""The one object that tables, operations and senders are registered on."""
+
+import inspect
+import re
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from stripe_inbox._app.event import Event
+from stripe_inbox._app.operation import Message, Operation
+from stripe_inbox._app.trigger import Condition, KeyFunction, Trigger, object_id
+from stripe_inbox._core.clock import DEFAULT_RETRY_FOR
+from stripe_inbox._core.settings import Manifest
+from stripe_inbox._core.tables import Table
+from stripe_inbox._keys.postgres import Postgres, ReadSecret
+from stripe_inbox.errors import ConfigurationError
+
+Handler = TypeVar("Handler", bound=Callable[[Event, Operation], Any])
+Sender = TypeVar("Sender", bound=Callable[[Message], Any])
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,99}")
+_PATTERN = re.compile(r"[^\s,?]+")
+
+
+@dataclass(frozen=True)
+class DynamoDB:
+    """The default store. As `store=`, it keeps one operation out of an app's Postgres."""
+
+
+Store = DynamoDB | Postgres
+
+
+@dataclass(frozen=True)
+class OperationSpec:
+    name: str
+    types: tuple[str, ...]
+    conditions: tuple[Condition, ...]
+    key: KeyFunction
+    handler: Callable[[Event, Operation], Any]
+    retry_for: timedelta
+    store: Store
+
+
+@dataclass(frozen=True)
+class SenderSpec:
+    name: str
+    send: Callable[[Message], Any]
+    retry_for: timedelta
+
+
+class App:
+    def __init__(self, *, store: Store | None = None) -> None:
+        self.store = _store("App", store, DynamoDB())
+        self.tables: dict[str, Table] = {}
+        self.operations: dict[str, OperationSpec] = {}
+        self.senders: dict[str, SenderSpec] = {}
+        self._read_secret: ReadSecret | None = None
+
+    def table(self, name: str, *, partition_key: str, sort_key: str | None = None) -> Table:
+        """Declare a DynamoDB table with string keys. The stack creates it, or binds yours."""
+        _require_new_name("table", name, self.tables)
+        keys = [partition_key] if sort_key is None else [partition_key, sort_key]
+        if not all(isinstance(key, str) and key for key in keys) or partition_key == sort_key:
+            raise ConfigurationError(
+                f"The keys of table {name!r} must be different attribute names, such as "
+                'partition_key="customer", sort_key="product".'
+            )
+        self.tables[name] = Table(name, partition_key, sort_key)
+        return self.tables[name]
+
+    def operation(
+        self,
+        name: str,
+        *,
+        on: str | Sequence[str] | Trigger,
+        key: KeyFunction | None = None,
+        when: Condition | None = None,
+        retry_for: timedelta = DEFAULT_RETRY_FOR,
+        store: Store | None = None,
+    ) -> Callable[[Handler], Handler]:
+        """Register a handler that commits once for each key.
+
+        `name`, the store and the shape of `key` are permanent: change one, and every key is new.
+        """
+        _require_new_name("operation", name, self.operations)
+        _require_duration(name, retry_for)
+        keys_in = _store(repr(name), store, self.store)
+        conditions: tuple[Condition, ...] = () if when is None else (when,)
+        if isinstance(on, Trigger):
+            key, conditions, on = key or on.key, (on.when, *conditions), on.types
+        types = _event_types(name, on)
+        if key is None:
+            raise ConfigurationError(
+                f"The operation {name!r} needs key=, which says what must happen only once, such "
+                'as key=lambda event: event.object["id"].'
+            )
+        for function in (key, *conditions):
+            _require_function(f"key= and when= of {name!r}", function, "event")
+
+        def register(handler: Handler) -> Handler:
+            _require_new_name("operation", name, self.operations)
+            _require_function(f"The handler of {name!r}", handler, "event", "op")
+            self.operations[name] = OperationSpec(
+                name, types, conditions, key, handler, retry_for, keys_in
+            )
+            return handler
+
+        return register
+
+    def sender(
+        self, name: str, *, retry_for: timedelta = DEFAULT_RETRY_FOR
+    ) -> Callable[[Sender], Sender]:
+        """Register the function that delivers `op.send(name, ...)`, at least once."""
+        _require_new_name("sender", name, self.senders)
+        _require_duration(name, retry_for)
+
+        def register(send: Sender) -> Sender:
+            _require_new_name("sender", name, self.senders)
+            _require_function(f"The sender {name!r}", send, "message")
+            self.senders[name] = SenderSpec(name, send, retry_for)
+            return send
+
+        return register
+
+    def secret(self, name: str, *, fresh: bool = False) -> str:
+        """A value from Secrets Manager, cached for five minutes. `fresh` reads past the cache."""
+        if self._read_secret is None:
+            raise ConfigurationError(
+                f"app.secret({name!r}) was called while the app was being imported, when there is "
+                "no AWS to ask. Call it inside a handler or a sender."
+            )
+        return self._read_secret(name, fresh=fresh)
+
+    def bind_secrets(self, read: ReadSecret) -> None:
+        """For the pipeline: say where `secret` reads from."""
+        self._read_secret = read
+
+    def manifest(self) -> Manifest:
+        return Manifest(
+            operations={name: list(spec.types) for name, spec in self.operations.items()},
+            senders=list(self.senders),
+            keyed_on_id=[name for name, spec in self.operations.items() if spec.key is object_id],
+            postgres={
+                name: spec.store.secret
+                for name, spec in self.operations.items()
+                if isinstance(spec.store, Postgres)
+            },
+        )
+
+
+def _store(owner: str, given: object, default: Store) -> Store:
+    if given is None:
+        return default
+    if not isinstance(given, Store):
+        # Only its type is named, since it may well be a DSN.
+        raise ConfigurationError(
+            f"store= of {owner} is a {type(given).__name__}. Give Postgres(secret=...), "
+            "Postgres(dsn=...) or DynamoDB()."
+        )
+    return given
+
+
+def _require_new_name(kind: str, name: object, taken: Container[str]) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise ConfigurationError(
+            f"{name!r} cannot name this {kind}. Give it up to 100 letters, digits and _ . : -, "
+            f'as in app.{kind}("my-{kind}", ...).'
+        )
+    if name in taken:
+        raise ConfigurationError(f"The {kind} {name!r} is registered twice. Rename the new one.")
+
+
+def _require_duration(name: str, retry_for: object) -> None:
+    longest = timedelta(days=3650)
+    if not isinstance(retry_for, timedelta) or not timedelta(seconds=1) <= retry_for <= longest:
+        raise ConfigurationError(
+            f"retry_for of {name!r} is {retry_for!r}. Give a timedelta from a second to ten "
+            "years, such as timedelta(hours=23)."
+        )
+
+
+def _require_function(what: str, function: Any, *parameters: str) -> None:
+    # These would return without having run, and the key would be spent on nothing.
+    deferred = (
+        inspect.iscoroutinefunction,
+        inspect.isgeneratorfunction,
+        inspect.isasyncgenfunction,
+    )
+    try:
+        inspect.signature(function).bind(*parameters)
+        usable = not any(test(function) for test in deferred)
+    except TypeError:
+        usable = False
+    except ValueError:  # a built-in without a signature
+        usable = True
+    if not usable:
+        raise ConfigurationError(
+            f"{what} must be a plain function of ({', '.join(parameters)}): not async, and not a "
+            "generator."
+        )
+
+
+def _event_types(name: str, on: object) -> tuple[str, ...]:
+    types = tuple(on) if isinstance(on, list | tuple | set | frozenset) else (on,)
+    if not types or not all(isinstance(each, str) and _PATTERN.fullmatch(each) for each in types):
+        raise ConfigurationError(
+            f'on= of {name!r} is {on!r}. Give an event type, a pattern such as "invoice.*", a '
+            "list of those, or a trigger such as billing.invoice_paid()."
+        )
+    return tuple(map(str, types))

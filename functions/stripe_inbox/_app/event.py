@@ -1,0 +1,103 @@
+"""A Stripe event as a handler sees it, and where Stripe keeps its object."""
+
+from string import Formatter
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from stripe_inbox._clients.stripe import StripeGateway
+from stripe_inbox._core.envelope import Envelope, id_of
+from stripe_inbox.errors import StripeRequestError
+
+if TYPE_CHECKING:
+    from stripe import StripeClient
+
+
+class Event:
+    """A verified snapshot or thin event. Each run of a handler gets a copy of its own."""
+
+    def __init__(self, envelope: Envelope, gateway: StripeGateway | None = None) -> None:
+        self.id: str = envelope.id
+        self.type: str = envelope.type
+        self.created: int = envelope.created
+        """Unix seconds."""
+        self.livemode: bool = bool(envelope.livemode)
+        self.account: str | None = envelope.account
+        """The connected account that the event is from."""
+        self.api_version: str | None = envelope.api_version
+        self.customer: str | None = envelope.customer
+        """The object's customer, or its own id if it is one."""
+        self.object: dict[str, Any] = envelope.object
+        """The object as it was when the event was made. Empty for a thin event."""
+        self.previous: dict[str, Any] = envelope.previous
+        """The former values of the attributes that changed."""
+        self._envelope = envelope
+        gateway = gateway or StripeGateway()
+        if envelope.document.get("account"):
+            self.api = gateway.for_account(self.account)
+        else:
+            self.api = gateway.for_account(None, context=self.account)
+        """Stripe's API for the event's account, in plain dicts: `get`, `list` and `post`."""
+
+    @property
+    def stripe(self) -> "StripeClient":
+        """The Stripe SDK's client for the event's account, with a timeout."""
+        return self.api.client()
+
+    def fetch(self) -> dict[str, Any]:
+        """The object as Stripe has it now, in the event's API version. Never cached."""
+        return self.api.at_version(self.api_version).get(object_path(self._envelope))
+
+    def __repr__(self) -> str:
+        return f"<Event {self.id} {self.type}>"  # no payload: this may end up in a log
+
+
+# The kinds that are not at the plural of their name. A field is one of the object's own.
+_IRREGULAR = {
+    "balance": "balance",
+    "billing.credit_balance_transaction": "billing/credit_balance_transactions/{id}",
+    "capability": "accounts/{account}/capabilities/{id}",
+    "cash_balance": "customers/{customer}/cash_balance",
+    "customer_cash_balance_transaction": "customers/{customer}/cash_balance_transactions/{id}",
+    "fee_refund": "application_fees/{fee}/refunds/{id}",
+    "person": "accounts/{account}/persons/{id}",
+    "scheduled_query_run": "sigma/scheduled_query_runs/{id}",
+    "tax.settings": "tax/settings",
+    "transfer_reversal": "transfers/{transfer}/reversals/{id}",
+}
+_NOT_RETRIEVABLE = {"application", "discount", "source_transaction"}
+
+
+def object_path(envelope: Envelope) -> str:
+    if isinstance(url := envelope.related_object.get("url"), str):
+        return url  # the gateway accepts only a plain path
+    kind = envelope.object.get("object")
+    if not isinstance(kind, str) or kind in _NOT_RETRIEVABLE:
+        raise _nothing_to_fetch(envelope)
+    template = _template(kind, envelope.object)
+    names = [name for _, name, _, _ in Formatter().parse(template) if name]
+    ids = {name: id_of(envelope.object.get(name)) or "" for name in names}
+    if not all(ids.values()) or envelope.type == "invoice.upcoming":
+        raise _nothing_to_fetch(envelope)
+    return "/v1/" + template.format_map({name: segment(value) for name, value in ids.items()})
+
+
+def segment(object_id: str) -> str:
+    """An id as one step of a path. Users choose the ids of coupons, plans and products."""
+    return quote(object_id, safe="")
+
+
+def _template(kind: str, fields: dict[str, Any]) -> str:
+    if kind in ("bank_account", "card"):
+        if fields.get("customer"):
+            return "customers/{customer}/sources/{id}"
+        return "accounts/{account}/external_accounts/{id}"
+    if kind == "tax_id" and fields.get("customer"):
+        return "customers/{customer}/tax_ids/{id}"
+    return _IRREGULAR.get(kind) or segment(kind).replace(".", "/") + "s/{id}"
+
+
+def _nothing_to_fetch(envelope: Envelope) -> StripeRequestError:
+    return StripeRequestError(
+        f"This {envelope.type} event names no object that Stripe can return. Use event.object, "
+        "or ask for what you need with event.stripe."
+    )

@@ -1,0 +1,48 @@
+"""Finding the user's app from its "module:attribute" name."""
+
+import sys
+import traceback
+from importlib import import_module, invalidate_caches
+from pathlib import Path
+
+from stripe_inbox._app.app import App
+from stripe_inbox.errors import ConfigurationError
+
+_OUR_CODE = Path(__file__).parents[1]
+
+
+def load_app(reference: str, folder: Path | None = None) -> App:
+    """Import the app, looking in `folder` first."""
+    module_name, _, attribute = reference.partition(":")
+    names = [*module_name.split("."), attribute]
+    if not all(name.isidentifier() for name in names) or module_name.endswith(".py"):
+        raise ConfigurationError(
+            f"{reference!r} does not name an app. Write MODULE:ATTRIBUTE, such as handlers:app "
+            "for `app = App()` in handlers.py."
+        )
+    if folder is not None and str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+        invalidate_caches()
+    try:
+        module = import_module(module_name)
+    except (Exception, SystemExit) as error:
+        raise ConfigurationError(_why_not(module_name, folder, error)) from error
+    app = getattr(module, attribute, None)
+    if not isinstance(app, App):
+        apps = [name for name, value in vars(module).items() if isinstance(value, App)]
+        remedy = f"Use {module_name}:{apps[0]}." if apps else f"Add `{attribute} = App()` to it."
+        raise ConfigurationError(f"{module_name} has no App called {attribute!r}. {remedy}")
+    return app
+
+
+def _why_not(module_name: str, folder: Path | None, error: BaseException) -> str:
+    if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+        place = f" in {folder}" if folder else ""
+        return f"There is no module {module_name!r}{place}. Check the name and the folder."
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if "importlib" not in frame.filename and not Path(frame.filename).is_relative_to(_OUR_CODE)
+    ]
+    place = f" at {Path(frames[0].filename).name}:{frames[0].lineno}" if frames else ""
+    return f"Importing {module_name} failed{place}. {type(error).__name__}: {error}"

@@ -1,0 +1,26 @@
+"""Which events an operation is for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from stripe_inbox._app.event import Event
+from stripe_inbox._core.envelope import id_of
+from stripe_inbox._keys.encoding import KeyValue
+
+Condition = Callable[[Event], object]
+# Wider than `KeyValue`, so that `event.customer` type-checks. A None fails when it is met.
+KeyFunction = Callable[[Event], KeyValue | tuple[str | int | None, ...] | None]
+
+
+def object_id(event: Event) -> str | None:
+    """The key that `billing`'s triggers bring."""
+    return id_of(event.object)
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """Event types that come with their own condition and business key."""
+
+    types: tuple[str, ...]
+    when: Condition
+    key: KeyFunction

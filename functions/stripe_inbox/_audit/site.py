@@ -1,0 +1,162 @@
+"""The audit page: what each view reads and shows, and the headers that must go with it."""
+
+import re
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from hashlib import sha256
+from http import HTTPStatus
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from stripe_inbox._audit.chart import Chart, chart_of
+from stripe_inbox._inbox.control import Control
+from stripe_inbox._inbox.items import StateIndex
+from stripe_inbox._inbox.overview import ArrivalCounts, recent_hours
+from stripe_inbox._inbox.row import Kind, Row, State
+from stripe_inbox._inbox.search import InboxSearch, InvalidQueryError, Query, could_be_id
+from stripe_inbox._inbox.views import redacted, timestamp
+from stripe_inbox._oncall.selection import NO_CUSTOMER, query_about
+from stripe_inbox._oncall.timeline import Timeline
+
+_SURVIVES_IN_A_PATH = re.compile(r"[A-Za-z0-9_-]+")
+
+
+@dataclass(frozen=True)
+class Links:
+    events: str  # the way to /events from the page that is being served
+
+    def search(self, **parameters: str | None) -> str:
+        query = urlencode({name: value for name, value in parameters.items() if value})
+        return f"{self.events}?{query}" if query else self.events
+
+    def row(self, row_id: str) -> str:
+        # Browsers and gateways rewrite a path that holds ".." or "/", however it is escaped.
+        if _SURVIVES_IN_A_PATH.fullmatch(row_id):
+            return f"{self.events}/{row_id}"
+        return self.search(q=row_id)
+
+
+FROM_LIST, FROM_DETAIL = Links("events"), Links("../events")
+
+
+_STYLE = (files("stripe_inbox._audit") / "templates" / "style.css").read_text(encoding="utf-8")
+_POLICY = (
+    "default-src 'none'",
+    f"style-src 'sha256-{b64encode(sha256(_STYLE.encode()).digest()).decode()}'",
+    "img-src data:",  # the tab's icon
+    "form-action 'self'",
+    "base-uri 'none'",
+    "frame-ancestors 'none'",
+)
+PAGE_HEADERS = {
+    "content-type": "text/html; charset=utf-8",
+    "content-security-policy": "; ".join(_POLICY),
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "no-referrer",
+    "x-frame-options": "DENY",
+    "x-robots-tag": "noindex",
+}
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("stripe_inbox._audit"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals["style"] = Markup(_STYLE)
+_TEMPLATES.filters.update(timestamp=timestamp, number="{:,}".format)
+
+
+def render(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(template).render(values)
+
+
+@dataclass(frozen=True)
+class Overview:
+    delivered: int
+    completed: int
+    chart: Chart
+    open: Counter[Kind]  # of any age, as is `dead`
+    dead: Counter[Kind]
+
+
+@dataclass(frozen=True)
+class Site:
+    search: InboxSearch
+    control: Control
+    links: Links
+    now: datetime
+
+    def listing(self, parameters: Mapping[str, str]) -> str:
+        """The list, narrowed by the JSON list's filters and by `q`, which takes any id or type."""
+        given = {name: text.strip() for name, text in parameters.items() if text.strip()}
+        filters = dict(given)
+        subject, found_as = filters.pop("q", ""), None
+        if subject:
+            if row := self.search.find(parameters["q"]) or self.search.find(subject):
+                return self.detail(row)
+            found_as = self._filter_for(subject)
+            filters[found_as] = subject
+            given.pop(found_as, None)
+        query = Query.parse(self.now, **filters)
+        page = self.search.page(query)
+        return self._render(
+            "list.html",
+            given=given,
+            query=query,
+            found_as=found_as,
+            rows=[redacted(row) for row in page.rows],
+            cursor=page.cursor,
+            overview=None if given else self._overview(),
+            paused=self.control.pauses().since is not None,
+            states=list(State),
+            no_customer=NO_CUSTOMER,
+        )
+
+    def detail(self, row: Row) -> str:
+        messages = self.search.messages_of(row.id)[::-1] if row.kind is Kind.EVENT else []
+        timeline = Timeline(redacted(row), [redacted(message) for message in messages])
+        paused = row.state.is_open and self.control.pauses().since is not None
+        return self._render("detail.html", timeline=timeline, paused=paused)
+
+    def error(self, status: int, message: str) -> str:
+        """Reads nothing, and says nothing of the inbox: its reader may not have signed in."""
+        return render("error.html", links=self.links, status=HTTPStatus(status), message=message)
+
+    def _filter_for(self, subject: str) -> str:
+        if not could_be_id(subject):
+            raise InvalidQueryError("That cannot be an id or a type. Search for one at a time.")
+        if query := query_about(self.search, subject):
+            return "customer" if query.customer else "object"
+        return "type"
+
+    def _overview(self) -> Overview:
+        reader = self.search.reader
+        delivered = ArrivalCounts(self.control, reader).by_hour(self.now)
+        open_rows, dead_rows = (
+            list(reader.indexed(StateIndex.OPEN)),
+            list(reader.indexed(StateIndex.DEAD)),
+        )
+        hours = recent_hours(self.now, delivered, open_rows, dead_rows)
+        return Overview(
+            delivered=sum(hour.delivered for hour in hours),
+            completed=sum(hour.completed for hour in hours),
+            chart=chart_of(hours),
+            open=Counter(entry.kind for entry in open_rows),
+            dead=Counter(entry.kind for entry in dead_rows),
+        )
+
+    def _render(self, template: str, **values: Any) -> str:
+        settings = self.control.settings
+        inbox = {"name": settings.name, "livemode": settings.livemode}
+        return render(template, links=self.links, now=self.now, inbox=inbox, **values)

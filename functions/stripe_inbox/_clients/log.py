@@ -1,0 +1,76 @@
+"""One JSON line per step, which is both the log entry and its metrics (CloudWatch EMF).
+
+Lines hold ids, states and error classes only: never a payload, a key or an error's message.
+"""
+
+import sys
+import time
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from aws_lambda_powertools.logging.formatter import LambdaPowertoolsFormatter
+from aws_lambda_powertools.metrics.provider.cloudwatch_emf.cloudwatch import (
+    AmazonCloudWatchEMFProvider,
+)
+
+from stripe_inbox._core.failure import location_of
+from stripe_inbox._core.monitoring import INBOX_DIMENSION, NAMESPACE, OPERATION_DIMENSION, Metric
+
+Metrics = Mapping[Metric, float]
+
+
+def _to_stdout(line: str) -> None:
+    sys.stdout.write(line + "\n")
+    sys.stdout.flush()
+
+
+class Telemetry:
+    def __init__(self, inbox: str, write: Callable[[str], None] = _to_stdout) -> None:
+        self._inbox = inbox
+        self._write = write
+        # The formatter without a logger: no log level can then silence the alarms' metrics.
+        # CloudWatch stamps each line with the time, so the line itself does not.
+        self._formatter = LambdaPowertoolsFormatter()
+
+    def info(self, message: str, metrics: Metrics | None = None, **fields: Any) -> None:
+        self._emit("INFO", message, metrics, fields)
+
+    def warning(self, message: str, metrics: Metrics | None = None, **fields: Any) -> None:
+        self._emit("WARNING", message, metrics, fields)
+
+    def error(
+        self, message: str, error: BaseException, metrics: Metrics | None = None, **fields: Any
+    ) -> None:
+        response = getattr(error, "response", None)
+        code = response.get("Error", {}).get("Code") if isinstance(response, dict) else None
+        about = {"error_class": type(error).__name__, "code": code, "where": location_of(error)}
+        self._emit("ERROR", message, metrics, fields | about)
+
+    def _emit(
+        self, level: str, message: str, metrics: Metrics | None, fields: dict[str, Any]
+    ) -> None:
+        line = {"level": level, "message": message}
+        line |= {name: value for name, value in fields.items() if value is not None}
+        if metrics:
+            line |= self._embedded(metrics, fields.get("operation"))
+        self._write(self._formatter.serialize(line))
+
+    def _embedded(self, metrics: Metrics, operation: str | None) -> Mapping[str, Any]:
+        template = _template(self._inbox, operation, *metrics)
+        directive = template["_aws"] | {"Timestamp": int(time.time() * 1000)}
+        values = {metric.value: [float(value)] for metric, value in metrics.items()}
+        return {**template, "_aws": directive, **values}
+
+
+@cache
+def _template(inbox: str, operation: str | None, *metrics: Metric) -> Mapping[str, Any]:
+    """Lines with the same metrics differ only in their time and values."""
+    provider = AmazonCloudWatchEMFProvider(namespace=NAMESPACE)
+    provider.service = ""  # POWERTOOLS_SERVICE_NAME would add a dimension, and hide them all
+    provider.add_dimension(INBOX_DIMENSION, inbox)
+    if operation and all(metric.startswith("Operations") for metric in metrics):
+        provider.add_dimensions(**{INBOX_DIMENSION: inbox, OPERATION_DIMENSION: operation})
+    for metric in metrics:
+        provider.add_metric(metric.value, metric.unit, 0)
+    return provider.serialize_metric_set()

@@ -1,0 +1,1 @@
+"""The clock, the settings and the limits that every other part shares."""

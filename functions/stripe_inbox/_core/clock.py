@@ -1,0 +1,91 @@
+"""Time, passed in so that tests never sleep, and how long the pipeline waits."""
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from random import Random
+from typing import NamedTuple, Protocol
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+class Clock(Protocol):
+    def now(self) -> datetime: ...
+
+    def sleep(self, seconds: float) -> None: ...
+
+
+class SystemClock:
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+def to_millis(moment: datetime) -> int:
+    return (moment - EPOCH) // _MILLISECOND
+
+
+def from_millis(millis: int) -> datetime:
+    return EPOCH + millis * _MILLISECOND
+
+
+DEFAULT_RETRY_FOR = timedelta(days=3)
+
+
+@dataclass(frozen=True)
+class Timing:
+    sweep_every: timedelta
+    first_retry: timedelta
+    longest_retry: timedelta
+    first_handoff: timedelta  # how long a queue message may take before it is presumed lost
+    longest_handoff: timedelta
+    lease_margin: timedelta  # past the worker's own deadline, for clock skew
+    pause_cache: timedelta
+
+    def backoff(self, failures: int, random: Random) -> timedelta:
+        """The wait after the nth failure: doubling, and jittered over its upper half."""
+        ceiling = _doubled(self.first_retry, failures - 1, self.longest_retry)
+        return ceiling * random.uniform(0.5, 1)
+
+    def handoff(self, unanswered: int) -> timedelta:
+        """The wait for a claim. It doubles, since a backlog looks just like a lost message."""
+        return _doubled(self.first_handoff, unanswered, self.longest_handoff)
+
+
+def _doubled(first: timedelta, times: int, longest: timedelta) -> timedelta:
+    return min(first * (1 << min(times, 20)), longest)
+
+
+AWS_TIMING = Timing(
+    sweep_every=timedelta(minutes=1),
+    first_retry=timedelta(seconds=30),
+    longest_retry=timedelta(hours=1),
+    first_handoff=timedelta(minutes=1),
+    longest_handoff=timedelta(minutes=30),
+    lease_margin=timedelta(seconds=5),
+    pause_cache=timedelta(seconds=10),
+)
+
+LOCAL_TIMING = Timing(
+    sweep_every=timedelta(seconds=1),
+    first_retry=timedelta(seconds=1),
+    longest_retry=timedelta(seconds=8),
+    first_handoff=timedelta(seconds=10),
+    longest_handoff=timedelta(seconds=40),
+    lease_margin=timedelta(seconds=1),
+    pause_cache=timedelta(seconds=1),
+)
+
+
+class Part(NamedTuple):
+    number: int  # from 0
+    of: int
+
+
+WHOLE = Part(0, 1)
+
+# One CPU moves a few hundred rows a second, and one schedule can start up to five invocations.
+SCHEDULED_PARTS = tuple(Part(number, 4) for number in range(4))

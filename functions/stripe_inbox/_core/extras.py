@@ -1,0 +1,20 @@
+"""Optional dependencies."""
+
+import shlex
+import sys
+from importlib.metadata import requires
+from importlib.util import find_spec
+
+from stripe_inbox.errors import ConfigurationError
+
+
+def require_extra(extra: str, module: str) -> None:
+    if find_spec(module) is not None:
+        return
+    # The extra's own packages: that works however stripe-inbox itself was installed.
+    listed = (line.partition(";") for line in requires("stripe-inbox") or [])
+    packages = [
+        name.strip() for name, _, marker in listed if extra in marker.replace('"', "'").split("'")
+    ]
+    command = shlex.join([sys.executable, "-m", "pip", "install", *packages])
+    raise ConfigurationError(f"This needs the `{extra}` extra. Install it with: {command}")

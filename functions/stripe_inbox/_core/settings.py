@@ -1,0 +1,136 @@
+"""What every Lambda and command is told about its inbox: names only, never a secret's value.
+
+A deploy, or `dev`, records two JSON parameters for each inbox, so that commands need no user code:
+
+    /stripe-inbox/<stack>/<inbox>/deployment    a `Deployment`
+    /stripe-inbox/<stack>/<inbox>/app           a `Manifest`
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self
+
+from stripe_inbox._core.clock import AWS_TIMING, LOCAL_TIMING, Timing
+from stripe_inbox.errors import ConfigurationError
+
+SETTINGS_VARIABLE = "STRIPE_INBOX_SETTINGS"
+
+DEFAULT_RETENTION_DAYS = 90
+# Stripe can resend an event for 30 days, and only its row marks the resend as a duplicate.
+MIN_RETENTION_DAYS = 31
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    name: str  # the value of the `Inbox` dimension on every metric
+    handlers: str  # "module:attribute"
+    livemode: bool
+    inbox_table: str
+    keys_table: str
+    control_table: str
+    queue_url: str
+    signing_secret_id: str
+    api_key_secret_id: str | None = None
+    audit_secret_id: str | None = None
+    tables: Mapping[str, str] = field(default_factory=dict)  # the app's name -> physical name
+    secrets: Mapping[str, str] = field(default_factory=dict)  # the app's name -> secret id
+    retention_days: int = DEFAULT_RETENTION_DAYS
+    start_paused: bool = False
+    reconcile_since: str | None = None  # ISO 8601, with an offset
+    stripe_api_base: str | None = None
+    local: bool = False  # waits of seconds rather than minutes
+
+    @property
+    def retention(self) -> timedelta:
+        return timedelta(days=self.retention_days)
+
+    @property
+    def cut_over(self) -> datetime | None:
+        if self.reconcile_since is None:
+            return None
+        return datetime.fromisoformat(self.reconcile_since).astimezone(UTC)
+
+    @property
+    def timing(self) -> Timing:
+        return LOCAL_TIMING if self.local else AWS_TIMING
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        # Unknown names are dropped, so that a command can read a stack newer than itself.
+        known = {each.name for each in fields(cls)}
+        return cls(**{name: value for name, value in values.items() if name in known})
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str]) -> Self:
+        if SETTINGS_VARIABLE not in environment:
+            raise ConfigurationError(
+                f"{SETTINGS_VARIABLE} is not set. Deploy this function with the StripeInbox "
+                "construct, which sets it."
+            )
+        return cls.from_dict(json.loads(environment[SETTINGS_VARIABLE]))
+
+
+DEFAULT_STACK = "StripeInbox"
+DEPLOYMENT_PARAMETER = "deployment"
+MANIFEST_PARAMETER = "app"
+
+
+def parameter_path(stack: str, *parts: str) -> str:
+    return "/".join(["/stripe-inbox", stack, *parts])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deployment:
+    settings: Settings
+    webhook_url: str
+    audit_url: str | None = None
+    dead_letter_queue_url: str | None = None
+    alarm_topic_arn: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        values = asdict(self) | {"settings": self.settings.to_dict()}
+        return {name: value for name, value in values.items() if value is not None}
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        return cls(
+            settings=Settings.from_dict(values["settings"]),
+            webhook_url=values["webhook_url"],
+            audit_url=values.get("audit_url"),
+            dead_letter_queue_url=values.get("dead_letter_queue_url"),
+            alarm_topic_arn=values.get("alarm_topic_arn"),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """The outline of an app."""
+
+    operations: Mapping[str, list[str]]  # name -> event types and patterns
+    senders: list[str] = field(default_factory=list)
+    # Operations whose keys live in Postgres -> the `app.secret` name of their database, or None
+    # where the app holds the DSN itself. A DSN is never recorded.
+    postgres: Mapping[str, str | None] = field(default_factory=dict)
+    # Operations that a trigger keys on its object's id. No other key's shape can be known.
+    keyed_on_id: list[str] = field(default_factory=list)
+
+    @property
+    def types(self) -> list[str]:
+        return sorted({pattern for patterns in self.operations.values() for pattern in patterns})
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        return cls(
+            operations=values["operations"],
+            senders=values["senders"],
+            postgres=values["postgres"],
+            keyed_on_id=values.get("keyed_on_id", []),
+        )

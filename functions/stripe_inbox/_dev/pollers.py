@@ -1,0 +1,95 @@
+"""Lambda's part: its context, and the event source mappings that take batches to a handler."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from datetime import timedelta
+from threading import Thread
+from typing import Any
+
+from stripe_inbox._clients import PATIENT
+from stripe_inbox._core.clock import Clock
+from stripe_inbox._runtime import Handler, Runtime
+
+
+class Context:
+    def __init__(self, clock: Clock, timeout: timedelta) -> None:
+        self._clock = clock
+        self._deadline = clock.now() + timeout
+
+    def get_remaining_time_in_millis(self) -> int:
+        return max(0, (self._deadline - self._clock.now()) // timedelta(milliseconds=1))
+
+
+# After a crash, a row waits for its lease (this timeout) and its group waits for the visibility.
+TIMEOUT = timedelta(seconds=15)
+VISIBILITY_SECONDS = 20
+
+_IDLE_SECONDS = 0.1
+
+
+class StreamPoller:
+    """Starts at the stream's end. The sweeper finds whatever this misses, as it does on AWS."""
+
+    def __init__(self, runtime: Runtime, relay: Handler) -> None:
+        self._runtime = runtime
+        self._relay = relay
+        self._streams: Any = runtime.session.client("dynamodbstreams", config=PATIENT)
+        self._iterators = self._open()
+
+    def poll(self) -> None:
+        # If a read fails, no iterator is left, and the next poll opens new ones.
+        iterators, self._iterators = self._iterators or self._open(), []
+        replies = [self._streams.get_records(ShardIterator=each) for each in iterators]
+        self._iterators = [r["NextShardIterator"] for r in replies if r.get("NextShardIterator")]
+        if records := [record for reply in replies for record in reply["Records"]]:
+            self._relay({"Records": records}, Context(self._runtime.clock, TIMEOUT))
+        else:
+            self._runtime.clock.sleep(_IDLE_SECONDS)
+
+    def _open(self) -> list[str]:
+        name = self._runtime.settings.inbox_table
+        arn = self._runtime.dynamo.client.describe_table(TableName=name)["Table"]["LatestStreamArn"]
+        return [
+            self._streams.get_shard_iterator(
+                StreamArn=arn, ShardId=shard["ShardId"], ShardIteratorType="LATEST"
+            )["ShardIterator"]
+            for shard in self._streams.describe_stream(StreamArn=arn)["StreamDescription"]["Shards"]
+        ]
+
+
+class QueuePoller:
+    """One Lambda instance: one message at a time, and a fresh start after a timeout."""
+
+    def __init__(
+        self, runtime: Runtime, build: Callable[[], Handler], timeout: timedelta = TIMEOUT
+    ) -> None:
+        self._runtime = runtime
+        self._build = build
+        self._timeout = timeout
+        self._consume = build()
+        self._sqs = runtime.session.client("sqs", config=PATIENT)
+
+    def poll(self) -> None:
+        url = self._runtime.settings.queue_url
+        reply = self._sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=1, WaitTimeSeconds=1)
+        for message in reply.get("Messages", []):
+            record = {"messageId": message["MessageId"], "body": message["Body"]}
+            if not self._invoke({"Records": [record]})["batchItemFailures"]:
+                self._sqs.delete_message(QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
+
+    def _invoke(self, batch: dict[str, Any]) -> Any:
+        consume, context = self._consume, Context(self._runtime.clock, self._timeout)
+        outcome: Future[Any] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(consume(batch, context))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        # A thread cannot be killed, so a hung one is left behind, where its lease fences it.
+        Thread(target=run, daemon=True).start()
+        if not wait([outcome], self._timeout.total_seconds()).done:
+            self._consume = self._build()
+            raise TimeoutError
+        return outcome.result()

@@ -1,0 +1,95 @@
+"""An inbox's tables, queue and secrets on an emulator. What is already there is kept."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import boto3
+
+from stripe_inbox._app.app import App
+from stripe_inbox._core.settings import Settings
+from stripe_inbox._core.tables import CONTROL, INBOX, KEYS, Table
+
+UNSET = "unset"  # stands for the generated placeholder in a new stack's secrets
+
+
+def provision(
+    session: boto3.Session,
+    app: App,
+    *,
+    name: str,
+    handlers: str,
+    visibility_seconds: int,
+    secrets: Mapping[str, str] | None = None,
+    **settings: Any,
+) -> Settings:
+    """Create what is missing, under names that start with `name`. `secrets` are the app's own."""
+    dynamodb = session.client("dynamodb")
+
+    def table(spec: Table, prefix: str = "") -> str:
+        physical_name = f"{name}-{prefix}{spec.name}".replace(":", "..")
+        with suppress(dynamodb.exceptions.ResourceInUseException):
+            dynamodb.create_table(TableName=physical_name, **table_definition(spec))
+        return physical_name
+
+    secretsmanager = session.client("secretsmanager")
+
+    def secret(suffix: str, value: str | None = None) -> str:
+        secret_id = f"{name}/{suffix}"
+        try:
+            secretsmanager.create_secret(Name=secret_id, SecretString=value or UNSET)
+        except secretsmanager.exceptions.ResourceExistsException:
+            if value:
+                secretsmanager.put_secret_value(SecretId=secret_id, SecretString=value)
+        return secret_id
+
+    queue = session.client("sqs").create_queue(
+        QueueName=f"{name}.fifo",
+        Attributes={"FifoQueue": "true", "VisibilityTimeout": str(visibility_seconds)},
+    )
+    return Settings(
+        name=name,
+        handlers=handlers,
+        inbox_table=table(INBOX),
+        keys_table=table(KEYS),
+        control_table=table(CONTROL),
+        tables={spec.name: table(spec, "app-") for spec in app.tables.values()},
+        queue_url=queue["QueueUrl"],
+        signing_secret_id=secret("signing-secret"),
+        api_key_secret_id=secret("api-key"),
+        audit_secret_id=secret("audit-password"),
+        secrets={key: secret(f"app/{key}", value) for key, value in (secrets or {}).items()},
+        **{"livemode": False, **settings},
+    )
+
+
+def table_definition(table: Table) -> dict[str, Any]:
+    types = dict.fromkeys(table.key_names, "S")
+    for index in table.indexes:
+        types |= {index.partition_key: "S", index.sort_key: "N"}
+    definition: dict[str, Any] = {
+        "BillingMode": "PAY_PER_REQUEST",
+        "KeySchema": _key_schema(*table.key_names),
+        "AttributeDefinitions": [
+            {"AttributeName": name, "AttributeType": kind} for name, kind in types.items()
+        ],
+    }
+    if table.indexes:
+        definition["GlobalSecondaryIndexes"] = [
+            {
+                "IndexName": index.name,
+                "KeySchema": _key_schema(index.partition_key, index.sort_key),
+                "Projection": {"ProjectionType": "INCLUDE", "NonKeyAttributes": list(index.include)}
+                if index.include
+                else {"ProjectionType": "KEYS_ONLY"},
+            }
+            for index in table.indexes
+        ]
+    if table.streamed:
+        definition["StreamSpecification"] = {"StreamEnabled": True, "StreamViewType": "NEW_IMAGE"}
+    return definition
+
+
+def _key_schema(*names: str) -> list[dict[str, str]]:
+    kinds = zip(names, ("HASH", "RANGE"), strict=False)
+    return [{"AttributeName": name, "KeyType": kind} for name, kind in kinds]

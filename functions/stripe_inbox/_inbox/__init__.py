@@ -1,0 +1,1 @@
+"""The inbox table: the row, its states, and its reads and writes."""

@@ -1,0 +1,97 @@
+"""Delivered against completed, by the hour in which each event arrived.
+
+Each sweep counts the rows since the last one, so the count costs an event no write, and `status`
+reads the same few items however large the table is.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from stripe_inbox._core.clock import from_millis, to_millis
+from stripe_inbox._inbox.control import Control
+from stripe_inbox._inbox.reader import InboxReader, IndexEntry
+from stripe_inbox._inbox.row import Kind
+
+HOURS = 24
+_HOUR = timedelta(hours=1)
+_INGEST_TIME = timedelta(seconds=5)
+
+
+def hour_of(moment: datetime) -> datetime:
+    return moment.replace(minute=0, second=0, microsecond=0)
+
+
+def window_start(now: datetime) -> datetime:
+    return hour_of(now) - (HOURS - 1) * _HOUR
+
+
+@dataclass(frozen=True)
+class ArrivalCounts:
+    control: Control
+    reader: InboxReader
+
+    def last_sweep(self) -> datetime | None:
+        item = self.control.read("sweep")
+        return from_millis(int(item["at"])) if item else None
+
+    def by_hour(self, now: datetime) -> Counter[datetime]:
+        """New events in each hour from `window_start(now)`, up to and including this moment."""
+        counts, counted_until = self._stored(now)
+        start = counted_until or window_start(now)
+        # The caller's clock may be behind.
+        return counts + self.reader.arrivals(start, now + _HOUR)
+
+    def record_sweep(self, now: datetime) -> None:
+        counts, counted_until = self._stored(now)
+        start = counted_until or window_start(now)
+        # Rows that are still being written or indexed are left to a later sweep.
+        end = now - _INGEST_TIME - self.control.settings.timing.sweep_every
+        if counted_until:
+            end = max(start, min(end, start + _HOUR))  # after an outage, an hour at a time
+        counts += self.reader.arrivals(start, end)
+        # Sweeps may overlap: each writes counts and their end together, so the last one is right.
+        self.control.write(
+            "sweep",
+            at=to_millis(now),
+            counted_until=to_millis(end),
+            hours={str(to_millis(hour)): count for hour, count in counts.items()},
+        )
+
+    def _stored(self, now: datetime) -> tuple[Counter[datetime], datetime | None]:
+        item, start = self.control.read("sweep"), window_start(now)
+        if item is None:
+            return Counter(), None
+        hours = {from_millis(int(hour)): int(count) for hour, count in item["hours"].items()}
+        counts = Counter({hour: count for hour, count in hours.items() if hour >= start})
+        return counts, max(start, from_millis(int(item["counted_until"])))
+
+
+@dataclass(frozen=True)
+class Hour:
+    start: datetime
+    delivered: int  # distinct events, the recovered ones included
+    open: int
+    dead: int
+
+    @property
+    def completed(self) -> int:
+        """Processed or ignored."""
+        return max(0, self.delivered - self.open - self.dead)
+
+
+def recent_hours(
+    now: datetime,
+    delivered: Counter[datetime],
+    open_rows: Iterable[IndexEntry],
+    dead_rows: Iterable[IndexEntry],
+) -> list[Hour]:
+    """Oldest first. Count `delivered` before the lanes, so that no arrival passes for completed."""
+    still_open, dead = _events_by_hour(open_rows), _events_by_hour(dead_rows)
+    starts = (window_start(now) + timedelta(hours=number) for number in range(HOURS))
+    return [Hour(start, delivered[start], still_open[start], dead[start]) for start in starts]
+
+
+def _events_by_hour(entries: Iterable[IndexEntry]) -> Counter[datetime]:
+    return Counter(hour_of(entry.received_at) for entry in entries if entry.kind is Kind.EVENT)

@@ -1,0 +1,170 @@
+"""Reading rows. Indexes lag, so they only name rows; the table says what state they are in."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import takewhile
+from typing import Any
+
+from stripe_inbox._clients.dynamodb import Dynamo, Item, Request, expressions, from_wire
+from stripe_inbox._core.clock import Part, from_millis, to_millis
+from stripe_inbox._core.tables import BY_STATE, BY_TIME, Index
+from stripe_inbox._inbox import items
+from stripe_inbox._inbox.items import StateIndex
+from stripe_inbox._inbox.row import Kind, Row
+
+_BATCH = 100  # BatchGetItem's limit
+_OVERDUE_PAGE = 500
+_HOUR_MILLIS = 3_600_000
+_MOST_COUNTED = 1_000_000  # about 100 pages, so that no backlog can outlast a sweep
+
+_IN_SHARD = "#lane = :shard"
+_IS_OLDER = (
+    "#received_at < :oldest AND (attribute_not_exists(#replayed_at) OR #replayed_at < :oldest)"
+)
+_ARRIVED_WITHIN = "#time_shard = :shard AND #received_at BETWEEN :first AND :last"
+
+
+@dataclass(frozen=True)
+class IndexEntry:
+    id: str
+    kind: Kind
+    due: datetime
+    received_at: datetime
+    opened_at: datetime
+
+
+@dataclass(frozen=True)
+class Census:
+    rows: int
+    oldest_opened_at: datetime
+
+
+@dataclass(frozen=True)
+class InboxReader:
+    dynamo: Dynamo
+    table: str
+
+    def created_at(self) -> datetime:
+        """When the table was made: the first deploy."""
+        described = self.dynamo.client.describe_table(TableName=self.table)
+        return described["Table"]["CreationDateTime"].astimezone(UTC)
+
+    def get(self, row_id: str) -> Row | None:
+        """The whole row, with its body."""
+        item = self.dynamo.get(self.table, {"id": row_id})
+        return items.to_row(item) if item else None
+
+    def summaries(self, row_ids: Sequence[str]) -> list[Row]:
+        """Those of the rows that exist, in the order asked for, without their bodies."""
+        return [items.to_row(item) for item in self._summary_items(row_ids)]
+
+    def readable_summaries(
+        self, row_ids: Sequence[str], report: Callable[[str, Exception], None]
+    ) -> list[Row]:
+        """The same, less any row that a later release wrote or a person mangled."""
+        rows = []
+        for item in self._summary_items(row_ids):
+            try:
+                rows.append(items.to_row(item))
+            except Exception as error:
+                report(item["id"], error)
+        return rows
+
+    def indexed(self, lane: StateIndex) -> Iterator[IndexEntry]:
+        for shard in items.shards(lane, items.STATE_SHARDS):
+            yield from self._shard(shard)
+
+    def overdue(self, now: datetime, part: Part) -> Iterator[IndexEntry]:
+        """Open rows, the longest overdue first. Little is read beyond what is taken."""
+        shards = items.shards(StateIndex.OPEN, items.STATE_SHARDS)[part.number :: part.of]
+        streams = [self._shard(shard, Limit=_OVERDUE_PAGE) for shard in shards]
+        in_order = heapq.merge(*streams, key=lambda entry: entry.due)
+        return takewhile(lambda entry: entry.due <= now, in_order)
+
+    def census(self, lane: StateIndex, now: datetime) -> Census:
+        """DynamoDB does the counting, and sends only entries older than the oldest so far."""
+        rows, oldest = 0, now
+        for shard in items.shards(lane, items.STATE_SHARDS):
+            request = expressions(
+                {"shard": shard, "oldest": to_millis(oldest)},
+                KeyConditionExpression=_IN_SHARD,
+                FilterExpression=_IS_OLDER,
+            )
+            for page in self._pages(BY_STATE, request):
+                rows += page.get("ScannedCount", 0)
+                oldest = min([oldest, *(_entry(item).opened_at for item in page["Items"])])
+                if rows >= _MOST_COUNTED:
+                    return Census(rows, oldest)
+        return Census(rows, oldest)
+
+    def arrivals(self, start: datetime, end: datetime) -> Counter[datetime]:
+        """How many events were received in each hour, from `start` up to but not at `end`."""
+        counts = Counter[datetime]()
+        for shard in items.shards(Kind.EVENT, items.TIME_SHARDS):
+            first, last = to_millis(start), to_millis(end) - 1
+            while first <= last and (found := self._first_arrival(shard, first, last)) is not None:
+                hour = found - found % _HOUR_MILLIS
+                first = hour + _HOUR_MILLIS
+                request = _arrived(shard, found, min(first - 1, last)) | {"Select": "COUNT"}
+                pages = self._pages(BY_TIME, request)
+                counts[from_millis(hour)] += sum(page.get("Count", 0) for page in pages)
+        return counts
+
+    def _first_arrival(self, shard: str, first: int, last: int) -> int | None:
+        found = next(self._pages(BY_TIME, _arrived(shard, first, last) | {"Limit": 1}))["Items"]
+        return int(found[0]["received_at"]["N"]) if found else None
+
+    def _shard(self, shard: str, **options: int) -> Iterator[IndexEntry]:
+        request = expressions({"shard": shard}, KeyConditionExpression=_IN_SHARD)
+        for page in self._pages(BY_STATE, request | options):
+            yield from map(_entry, page["Items"])
+
+    def _pages(self, index: Index, request: Request) -> Iterator[Any]:
+        paginator = self.dynamo.client.get_paginator("query")
+        return iter(paginator.paginate(TableName=self.table, IndexName=index.name, **request))
+
+    def _summary_items(self, row_ids: Sequence[str]) -> list[Item]:
+        unique = list(dict.fromkeys(row_ids))
+        found = {
+            item["id"]: item
+            for start in range(0, len(unique), _BATCH)
+            for item in self._batch(unique[start : start + _BATCH])
+        }
+        return [found[row_id] for row_id in unique if row_id in found]
+
+    def _batch(self, row_ids: Sequence[str]) -> Iterator[Item]:
+        projection = ", ".join(f"#{name}" for name in items.SUMMARY)
+        wanted: Any = {
+            self.table: {
+                "Keys": [{"id": {"S": row_id}} for row_id in row_ids],
+                "ConsistentRead": True,
+                **expressions({}, ProjectionExpression=projection),
+            }
+        }
+        tries = 0
+        while wanted:
+            reply = self.dynamo.client.batch_get_item(RequestItems=wanted)
+            yield from map(from_wire, reply["Responses"].get(self.table, []))
+            if wanted := reply.get("UnprocessedKeys"):
+                self.dynamo.pause(tries)
+                tries += 1
+
+
+def _entry(on_wire: Item) -> IndexEntry:
+    item = from_wire(on_wire)
+    received_at = from_millis(int(item["received_at"]))
+    return IndexEntry(
+        id=item["id"],
+        kind=Kind(item["kind"]),
+        due=from_millis(int(item["due"])),
+        received_at=received_at,
+        opened_at=items.moment(item.get("replayed_at")) or received_at,
+    )
+
+
+def _arrived(shard: str, first: int, last: int) -> Request:
+    values = {"shard": shard, "first": first, "last": last}
+    return expressions(values, KeyConditionExpression=_ARRIVED_WITHIN)

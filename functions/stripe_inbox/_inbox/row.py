@@ -1,0 +1,166 @@
+"""An inbox row: a Stripe event or an outbox message, and how far it has got.
+
+received -> processing -> processed | ignored
+                |  ^
+                v  |
+              retrying -> dead
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Self
+
+from stripe_inbox._core.envelope import Envelope, id_of
+from stripe_inbox._core.failure import Failure
+
+HISTORY_LENGTH = 20
+# What a `Moment` can be, besides the state in which an attempt left the row.
+REPLAYED, CLOSED, ERASED = "replayed", "closed", "erased"
+
+
+class Kind(StrEnum):
+    EVENT = "event"
+    MESSAGE = "message"
+
+
+class State(StrEnum):
+    RECEIVED = "received"
+    PROCESSING = "processing"
+    RETRYING = "retrying"
+    PROCESSED = "processed"
+    IGNORED = "ignored"
+    DEAD = "dead"
+
+    @property
+    def is_open(self) -> bool:
+        return self in (State.RECEIVED, State.PROCESSING, State.RETRYING)
+
+    @property
+    def is_finished(self) -> bool:
+        return self in (State.PROCESSED, State.IGNORED)
+
+
+class StripeDelivery(StrEnum):
+    """Stripe's own view of an event, which covers all the endpoints that it goes to."""
+
+    DELIVERED = "delivered"
+    PENDING = "pending"  # being retried or given up on, here or at another endpoint
+
+
+class Outcome(StrEnum):
+    COMMITTED = "committed"
+    DUPLICATE = "duplicate"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    WAITING = "waiting"  # asked to be retried later, or its key was busy: no outcome so far
+
+    @property
+    def is_done(self) -> bool:
+        return self not in (Outcome.FAILED, Outcome.WAITING)
+
+
+@dataclass(frozen=True)
+class OperationRecord:
+    """What became of one operation of an event, or of a message's sender."""
+
+    name: str
+    outcome: Outcome
+    at: datetime
+    key: str | None = None
+    result: str | None = field(default=None, repr=False)  # JSON; a long one stays with the key
+    winner: str | None = None  # for a duplicate: the event that committed the key
+    reason: str | None = field(default=None, repr=False)  # given to `Skip`
+    error: Failure | None = None
+    failures: int = 0
+    retry_at: datetime | None = None  # None on a failure means that it was rejected
+
+
+@dataclass(frozen=True)
+class HistoryEntry:
+    """One entry in a row's history: an attempt that did not finish it, or a person's action."""
+
+    at: datetime
+    what: str
+    detail: str | None = None
+    by: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    id: str
+    kind: Kind = Kind.EVENT
+    type: str  # for a message: its sender
+    received_at: datetime
+    body: bytes | None = field(default=None, repr=False)  # compressed; None if not read, or erased
+    customer: str | None = None
+    object_id: str | None = None  # for a message: the event that sent it
+    secret: str | None = None  # the name of the signing secret that matched
+    recovered: bool = False  # stored by the reconciler, from Stripe's event list
+    stripe_delivery: StripeDelivery | None = None  # when last reconciled; None if all was well
+
+    state: State = State.RECEIVED
+    deliveries: int = 1
+    attempts: int = 0
+    unreported: int = 0  # claims since a worker last recorded how it went
+    dispatches: int = 0  # re-dispatches; never reset, as it keeps deduplication ids apart
+    unanswered: int = 0  # re-dispatches since the last claim
+    due: datetime | None = None  # when the sweeper next looks
+    not_before: datetime | None = None  # the end of the backoff, or of the lease
+    retry_for: timedelta | None = None
+
+    redelivered_at: datetime | None = None
+    replayed_at: datetime | None = None
+    finished_at: datetime | None = None
+    expires_at: datetime | None = None
+
+    error: Failure | None = None
+    operations: Mapping[str, OperationRecord] = field(default_factory=dict)
+    history: tuple[HistoryEntry, ...] = ()
+
+    @classmethod
+    def of_event(cls, event: Envelope, body: bytes, now: datetime, secret: str | None) -> Self:
+        return cls(
+            id=event.id,
+            type=event.type,
+            received_at=now,
+            body=body,
+            customer=event.customer
+            or id_of(event.previous.get("customer")),  # as on a detached card
+            object_id=event.object_id,
+            secret=secret,
+        )
+
+    @property
+    def opened_at(self) -> datetime:
+        """When the clock for this row's deadline started."""
+        return self.replayed_at or self.received_at
+
+    @property
+    def is_erased(self) -> bool:
+        return any(entry.what == ERASED for entry in self.history)
+
+    def history_with(self, moment: HistoryEntry) -> tuple[HistoryEntry, ...]:
+        return (*self.history, moment)[-HISTORY_LENGTH:]
+
+
+@dataclass(frozen=True)
+class Lease:
+    """A worker's hold on a row. Every write that it makes is conditional on the token."""
+
+    row: Row
+    token: str
+    until: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """How an attempt leaves its row."""
+
+    state: State
+    at: datetime
+    operations: Mapping[str, OperationRecord]
+    error: Failure | None = None
+    retry_at: datetime | None = None
+    retry_for: timedelta | None = None

@@ -1,0 +1,248 @@
+"""Listing rows as people ask for them, newest first, from the narrowest index. Nothing scans."""
+
+import base64
+import heapq
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from itertools import chain, groupby, islice
+from typing import NamedTuple, Self, TypeVar
+
+from stripe_inbox._clients.dynamodb import expressions
+from stripe_inbox._core.clock import to_millis
+from stripe_inbox._core.event_types import matches
+from stripe_inbox._core.tables import BY_CUSTOMER, BY_OBJECT, BY_STATE, BY_TIME, BY_TYPE, Index
+from stripe_inbox._inbox import items
+from stripe_inbox._inbox.items import STATE_SHARDS, TIME_SHARDS, StateIndex
+from stripe_inbox._inbox.reader import InboxReader
+from stripe_inbox._inbox.row import Kind, Row, State
+from stripe_inbox.errors import StripeInboxError
+
+DEFAULT_LIMIT = 50
+MAX_LIMIT = 200
+PARAMETERS = ("state", "type", "object", "customer", "since", "kind", "limit", "cursor")
+
+_LONGEST_ID = 255
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+Choice = TypeVar("Choice", bound=StrEnum)
+
+
+class InvalidQueryError(StripeInboxError, ValueError):
+    """A filter, limit or cursor cannot be understood."""
+
+
+class Position(NamedTuple):
+    """A row's place in every listing. The id orders rows of the same millisecond."""
+
+    millis: int
+    id: str
+
+    @property
+    def cursor(self) -> str:
+        return base64.urlsafe_b64encode(f"{self.millis}:{self.id}".encode()).decode().rstrip("=")
+
+    @classmethod
+    def from_cursor(cls, cursor: str) -> Self:
+        try:
+            text = base64.urlsafe_b64decode(cursor + "==").decode()
+        except ValueError:
+            text = ""
+        if not (parts := re.fullmatch(r"([0-9]{1,15}):(.+)", text)):
+            raise InvalidQueryError("The cursor is damaged. Pass a page's `next` value unchanged.")
+        return cls(int(parts[1]), parts[2])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Query:
+    kind: Kind = Kind.EVENT
+    state: State | None = None
+    type: str | None = None  # a type or a pattern; for messages, the sender
+    object_id: str | None = None
+    customer: str | None = None
+    since: datetime | None = None
+    limit: int = DEFAULT_LIMIT
+    after: Position | None = None
+
+    @classmethod
+    def parse(cls, now: datetime, /, **texts: str | None) -> Self:
+        """From any of `PARAMETERS`. An empty value is no filter, as from a blank form field."""
+        if not texts.keys() <= set(PARAMETERS):
+            raise InvalidQueryError(f"Unknown parameter. Use any of {', '.join(PARAMETERS)}.")
+        given = {name: text.strip() for name, text in texts.items() if text and text.strip()}
+        for name in ("type", "object", "customer"):
+            if name in given and not could_be_id(given[name]):
+                raise InvalidQueryError(f"{name} takes up to {_LONGEST_ID} printable characters.")
+        return cls(
+            kind=_choice("kind", Kind, given.get("kind", Kind.EVENT)),
+            state=_choice("state", State, given["state"]) if "state" in given else None,
+            type=given.get("type"),
+            object_id=given.get("object"),
+            customer=given.get("customer"),
+            since=parse_time(given["since"], now) if "since" in given else None,
+            limit=_limit(given["limit"]) if "limit" in given else DEFAULT_LIMIT,
+            after=Position.from_cursor(given["cursor"]) if "cursor" in given else None,
+        )
+
+    def matches(self, row: Row) -> bool:
+        return (
+            row.kind is self.kind
+            and self.state in (None, row.state)
+            and self.object_id in (None, row.object_id)
+            and self.customer in (None, row.customer)
+            and (self.type is None or matches([self.type], row.type))
+            and (self.since is None or to_millis(row.received_at) >= to_millis(self.since))
+        )
+
+
+def could_be_id(text: str) -> bool:
+    return 0 < len(text) <= _LONGEST_ID and text.isprintable()
+
+
+def parse_time(text: str, now: datetime) -> datetime:
+    """An age such as `2h`, Unix seconds, or an ISO 8601 date or time, in UTC unless it says."""
+    try:
+        if age := re.fullmatch(r"([0-9]+)([smhdw])", text):
+            return now - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        if re.fullmatch(r"0|[0-9]{9,11}(\.[0-9]+)?", text):
+            return datetime.fromtimestamp(float(text), UTC)
+        # In a URL, an unescaped "+" before the offset arrives as a space.
+        moment = datetime.fromisoformat(re.sub(r"(:[\d.]+) (\d\d:?\d\d)$", r"\1+\2", text))
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise InvalidQueryError(
+            "The time is not understood. Give an age (30m, 2h, 7d), a date or time "
+            "(2026-01-31, 2026-01-31T09:00Z) or Unix seconds."
+        ) from None
+
+
+def _choice(name: str, choices: type[Choice], text: str) -> Choice:
+    try:
+        return choices(text.lower())
+    except ValueError:
+        raise InvalidQueryError(f"{name} must be one of {', '.join(choices)}.") from None
+
+
+def _limit(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,3}", text) or not 1 <= int(text) <= MAX_LIMIT:
+        raise InvalidQueryError(f"limit must be a number from 1 to {MAX_LIMIT}.")
+    return int(text)
+
+
+# One index serves one filter, and the others are checked on the rows. So that a rare combination
+# cannot walk the whole table, a page gives up after this many rows and returns its cursor.
+MOST_EXAMINED = 400
+
+_END_OF_TIME = 10**15
+_SMALLEST_READ = 25
+
+
+@dataclass(frozen=True)
+class Page:
+    rows: list[Row]
+    next: Position | None  # only None says that the list has ended: a page may be short or empty
+
+    @property
+    def cursor(self) -> str | None:
+        return self.next.cursor if self.next else None
+
+
+@dataclass(frozen=True)
+class InboxSearch:
+    reader: InboxReader
+
+    def find(self, row_id: str) -> Row | None:
+        """The whole row, with its body."""
+        row = self.reader.get(row_id) if could_be_id(row_id) else None
+        return row if row and self._is_retained(row) else None
+
+    def messages_of(self, event_id: str) -> list[Row]:
+        return list(self.rows(Query(kind=Kind.MESSAGE, object_id=event_id, limit=MAX_LIMIT)))
+
+    def rows(self, query: Query) -> Iterator[Row]:
+        """Every match, page after page."""
+        while True:
+            page = self.page(query)
+            yield from page.rows
+            if page.next is None:
+                return
+            query = replace(query, after=page.next)
+
+    def page(self, query: Query) -> Page:
+        positions = (p for p in self._positions(query) if query.after is None or p < query.after)
+        candidates = islice(positions, MOST_EXAMINED)
+        rows: list[Row] = []
+        last = None
+        while batch := list(islice(candidates, max(query.limit - len(rows), _SMALLEST_READ))):
+            found = {row.id: row for row in self.reader.summaries([each.id for each in batch])}
+            for position in batch:
+                if len(rows) == query.limit:
+                    return Page(rows, last)
+                last, row = position, found.get(position.id)
+                if row and query.matches(row) and self._is_retained(row):
+                    rows.append(row)
+            if len(rows) == query.limit:
+                break
+        return Page(rows, last if next(positions, None) else None)
+
+    def _is_retained(self, row: Row) -> bool:
+        # DynamoDB can take days to delete what has expired.
+        return row.expires_at is None or row.expires_at > self.reader.dynamo.clock.now()
+
+    def _positions(self, query: Query) -> Iterator[Position]:
+        oldest = to_millis(query.since) if query.since else 0
+        newest = query.after.millis if query.after else _END_OF_TIME
+        if oldest > newest:
+            return iter(())
+        if query.state and query.state.is_open and not (query.object_id or query.customer):
+            return self._open_positions(query.kind, oldest)
+        index, partitions = _narrowest(query)
+        page_size = max(_SMALLEST_READ, 2 * query.limit // len(partitions))
+        streams = [self._partition(index, each, oldest, newest, page_size) for each in partitions]
+        return heapq.merge(*streams, reverse=True)
+
+    def _open_positions(self, kind: Kind, oldest: int) -> Iterator[Position]:
+        # This lane is in order of due time, so it is read whole.
+        entries = (entry for entry in self.reader.indexed(StateIndex.OPEN) if entry.kind is kind)
+        positions = (Position(to_millis(entry.received_at), entry.id) for entry in entries)
+        return iter(sorted((each for each in positions if each.millis >= oldest), reverse=True))
+
+    def _partition(
+        self, index: Index, partition: str, oldest: int, newest: int, page_size: int
+    ) -> Iterator[Position]:
+        request = expressions(
+            {"partition": partition, "oldest": oldest, "newest": newest},
+            {"partition": index.partition_key, "time": index.sort_key},
+            KeyConditionExpression="#partition = :partition AND #time BETWEEN :oldest AND :newest",
+        )
+        pages = self.reader.dynamo.client.get_paginator("query").paginate(
+            TableName=self.reader.table,
+            IndexName=index.name,
+            ScanIndexForward=False,
+            PaginationConfig={"PageSize": page_size},
+            **request,
+        )
+        positions = (
+            Position(int(item[index.sort_key]["N"]), item["id"]["S"])
+            for item in chain.from_iterable(page["Items"] for page in pages)
+        )
+        # An index keeps equal times in no promised order, and the cursor needs one.
+        for _, same_time in groupby(positions, key=lambda position: position.millis):
+            yield from sorted(same_time, reverse=True)
+
+
+def _narrowest(query: Query) -> tuple[Index, list[str]]:
+    if query.object_id:
+        return BY_OBJECT, [query.object_id]
+    if query.customer:
+        return BY_CUSTOMER, [query.customer]
+    # A dead or ignored row's `due` is its time of receipt, so these lanes are in listing order.
+    if query.state is State.DEAD:
+        return BY_STATE, items.shards(StateIndex.DEAD, STATE_SHARDS)
+    if query.type and "*" not in query.type and query.kind is Kind.EVENT:
+        return BY_TYPE, items.shards(query.type, TIME_SHARDS)
+    if query.state is State.IGNORED:
+        return BY_STATE, items.shards(StateIndex.IGNORED, STATE_SHARDS)
+    return BY_TIME, items.shards(query.kind, TIME_SHARDS)

@@ -1,0 +1,117 @@
+"""The connection behind `op.sql`: one transaction, which ends with the lease and not before."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Any, NoReturn, Self
+
+import psycopg
+from psycopg import sql
+from psycopg.pq import TransactionStatus
+from psycopg.rows import tuple_row
+
+from stripe_inbox._core.clock import Clock
+from stripe_inbox.errors import LeaseLostError, StagingError
+
+_REARM_AFTER = timedelta(seconds=1)
+_WAIT_FOR_KEY = "200ms"  # long enough for most twins to finish, so that they need no retry
+_HAS_TRANSACTION_TIMEOUT = 170000
+
+_NOT_CODE = re.compile(
+    r"""--[^\n]* | /\*.*?\*/ | \bE'(?:\\.|''|[^'\\])*' | '[^']*' | "[^"]*" | (\$\w*\$).*?\1""",
+    re.DOTALL | re.IGNORECASE | re.VERBOSE,
+)
+_ENDS_TRANSACTION = re.compile(
+    r"(?:^|;)\s*(commit|end|abort|rollback(?!\s+(?:work\s+|transaction\s+)?to\b))\b", re.IGNORECASE
+)
+
+ENDED_BY_HANDLER = (
+    "The handler ended the transaction of op.sql{how}, so nothing was committed. It commits with "
+    "the key when the handler returns. To undo all of it, raise; to undo a part, use "
+    "`with op.sql.transaction():`."
+)
+
+
+class KeyConnection(psycopg.Connection[Any]):
+    """Three guards keep a key and its writes together.
+
+    The usual ways to end a transaction are refused here, before they reach the server. The table's
+    deferred constraint refuses a COMMIT that gets past that. And once the transaction is gone, any
+    that psycopg opens in its place is read-only.
+
+    Every setting is local to the transaction, so none leaks to other clients of a pooler.
+    """
+
+    address: str  # what it was opened with
+    table: sql.Identifier  # with its schema, since a handler may change the search path
+    misuse: StagingError | None = None  # remembered, since a handler may swallow it
+    _clock: Clock
+    _until: datetime
+    _armed_at: datetime
+
+    def __repr__(self) -> str:
+        return "<op.sql>"
+
+    def __enter__(self) -> NoReturn:
+        self.refuse("`with op.sql:`")
+
+    def commit(self) -> NoReturn:
+        self.refuse("commit()")
+
+    def rollback(self) -> NoReturn:
+        self.refuse("rollback()")
+
+    def refuse(self, what: str) -> NoReturn:
+        self.misuse = StagingError(ENDED_BY_HANDLER.format(how=f" with {what}"))
+        raise self.misuse
+
+    def run(self, query: Any, *values: Any) -> psycopg.Cursor[tuple[Any, ...]]:
+        """A statement of our own, whatever factories the handler has set."""
+        return psycopg.Cursor(self, row_factory=tuple_row).execute(query, values or None)
+
+    def begin(self, clock: Clock, until: datetime) -> None:
+        """Open a transaction that the server ends at `until`, and that waits on no lock."""
+        self._clock, self._until, self.misuse = clock, until, None
+        self.row_factory, self.cursor_factory = tuple_row, _Cursor
+        self.autocommit, self.read_only = False, True
+        self._arm("SET TRANSACTION READ WRITE", f"SET LOCAL lock_timeout = '{_WAIT_FOR_KEY}'")
+
+    def finish(self) -> None:
+        super().commit()
+
+    def abandon(self) -> None:
+        super().rollback()
+
+    def keep_to_lease(self) -> None:
+        """Before Postgres 17 the timeouts restart with each statement, so they are wound down."""
+        self._time_left()
+        is_stale = self._clock.now() - self._armed_at >= _REARM_AFTER
+        if is_stale and self.info.transaction_status is TransactionStatus.INTRANS:
+            self._arm()
+
+    def _arm(self, *first: str) -> None:
+        millis = max(1, self._time_left() // timedelta(milliseconds=1))  # zero would mean never
+        timeouts = {"statement_timeout": millis, "idle_in_transaction_session_timeout": millis}
+        if self.info.server_version >= _HAS_TRANSACTION_TIMEOUT:
+            timeouts["transaction_timeout"] = millis + 1  # unless longer, it turns the others off
+        self.run("; ".join([*first, *(f"SET LOCAL {name} = {n}" for name, n in timeouts.items())]))
+        self._armed_at = self._clock.now()
+
+    def _time_left(self) -> timedelta:
+        left = self._until - self._clock.now()
+        if left <= timedelta():
+            raise LeaseLostError("The lease ran out, and the transaction with it.")
+        return left
+
+
+class _Cursor(psycopg.Cursor[Any]):
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
+        connection = self.connection
+        assert isinstance(connection, KeyConnection)
+        if isinstance(query, bytes):
+            text = query.decode(errors="replace")
+        else:
+            text = query if isinstance(query, str) else sql.as_string(query, connection)
+        if ending := _ENDS_TRANSACTION.search(_NOT_CODE.sub(" ", text)):
+            connection.refuse(ending[1].upper())
+        connection.keep_to_lease()
+        return super().execute(query, params, **options)

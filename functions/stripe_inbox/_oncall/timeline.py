@@ -1,0 +1,123 @@
+"""What happened to an event, in order: deliveries, attempts, operations and messages."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from stripe_inbox._core.failure import Failure
+from stripe_inbox._inbox.row import HistoryEntry, Kind, OperationRecord, Outcome, Row, State
+from stripe_inbox._inbox.search import InboxSearch
+from stripe_inbox._keys.dynamodb import commit_in
+from stripe_inbox._keys.encoding import OperationKey
+
+
+@dataclass(frozen=True)
+class TimelineEntry:
+    at: datetime
+    what: str
+    details: tuple[str, ...] = ()
+    status: str | None = None  # the state or the outcome that it reports, if any
+
+
+@dataclass(frozen=True)
+class Timeline:
+    row: Row
+    messages: list[Row]
+
+    @property
+    def steps(self) -> list[tuple[Row, TimelineEntry]]:
+        """Each entry in order, with the row that it is about."""
+        steps = [(row, entry) for row in (self.row, *self.messages) for entry in _entries(row)]
+        return sorted(steps, key=lambda step: step[1].at)  # ties keep the order of causes
+
+    @property
+    def entries(self) -> list[TimelineEntry]:
+        return [
+            replace(entry, what=f"message {row.id}: {entry.what}")
+            if row.kind is Kind.MESSAGE
+            else entry
+            for row, entry in self.steps
+        ]
+
+
+@dataclass(frozen=True)
+class TimelineReader:
+    search: InboxSearch
+    keys_table: str
+
+    def timeline_of(self, row: Row) -> Timeline:
+        if row.kind is Kind.MESSAGE:
+            return Timeline(row, [])
+        records = {name: self._with_result(record) for name, record in row.operations.items()}
+        return Timeline(replace(row, operations=records), self.search.messages_of(row.id)[::-1])
+
+    def _with_result(self, record: OperationRecord) -> OperationRecord:
+        """A long result, and the result of a key that another event won, are kept with the key."""
+        has_commit = record.outcome in (Outcome.COMMITTED, Outcome.DUPLICATE)
+        if record.result or not record.key or not has_commit:
+            return record
+        key = OperationKey(record.name, record.key)
+        item = self.search.reader.dynamo.get(self.keys_table, {"id": key.id})
+        commit = commit_in(item) if item else None  # a key in Postgres is not here
+        return replace(record, result=commit.result) if commit else record
+
+
+def _entries(row: Row) -> list[TimelineEntry]:
+    own = [_arrival(row), *map(_of_record, row.operations.values()), *map(_of_history, row.history)]
+    if row.redelivered_at:
+        own.append(
+            TimelineEntry(row.redelivered_at, f"delivered again, {row.deliveries} times in all")
+        )
+    if row.error and row.error not in (record.error for record in row.operations.values()):
+        own.append(TimelineEntry(row.error.at, "failed", _of_failure(row.error), Outcome.FAILED))
+    if row.finished_at and not row.error:  # with an error it was closed, which the history tells
+        own.append(_ending(row, row.finished_at))
+    return own
+
+
+def _arrival(row: Row) -> TimelineEntry:
+    if row.kind is Kind.MESSAGE:
+        return TimelineEntry(row.received_at, "staged", (f"sender: {row.type}",))
+    if row.recovered:
+        return TimelineEntry(
+            row.received_at, "recovered by the reconciler, from Stripe's event list"
+        )
+    return TimelineEntry(row.received_at, f"delivered, and verified with the secret {row.secret}")
+
+
+def _ending(row: Row, at: datetime) -> TimelineEntry:
+    what = "sent" if row.kind is Kind.MESSAGE and row.state is State.PROCESSED else str(row.state)
+    if row.state is State.IGNORED and not row.operations:
+        return TimelineEntry(at, "ignored: no operation applied to it")
+    return TimelineEntry(
+        at, what, (f"on attempt {row.attempts}",) if row.attempts > 1 else (), row.state
+    )
+
+
+def _of_record(record: OperationRecord) -> TimelineEntry:
+    what, details = f"{record.name} {record.outcome}", [f"key: {record.key}"] if record.key else []
+    if record.outcome is Outcome.DUPLICATE:
+        what = f"{record.name} duplicate, so it did not run"
+        details.append(f"won by: {record.winner or 'an imported key'}")
+    elif record.outcome is Outcome.WAITING:
+        what = f"{record.name} is waiting to run"
+    if record.result:
+        whose = "its result" if record.outcome is Outcome.DUPLICATE else "result"
+        details.append(f"{whose}: {record.result}")
+    if record.reason:
+        details.append(f"reason: {record.reason}")
+    return TimelineEntry(record.at, what, (*details, *_of_failure(record.error)), record.outcome)
+
+
+def _of_failure(failure: Failure | None) -> tuple[str, ...]:
+    if failure is None:
+        return ()
+    place = f" at {failure.where}" if failure.where else ""
+    return (f"{failure.error_class}{place}{': ' if failure.message else ''}{failure.message}",)
+
+
+def _of_history(entry: HistoryEntry) -> TimelineEntry:
+    if entry.by:
+        reason = (f"reason: {entry.detail}",) if entry.detail else ()
+        return TimelineEntry(entry.at, entry.what, (f"by: {entry.by}", *reason))
+    what = f"{entry.what} ({entry.detail})" if entry.detail else entry.what
+    return TimelineEntry(entry.at, what, status=entry.what if entry.what in tuple(State) else None)

@@ -1,0 +1,1 @@
+"""Admit, dispatch, consume and sweep: the same steps on Lambda, under `dev` and in tests."""

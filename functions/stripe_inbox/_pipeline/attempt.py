@@ -1,0 +1,200 @@
+"""One worker's turn at one row: what it may still run, and how that leaves the row."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from random import Random
+from typing import Any
+
+from stripe_inbox._core.clock import DEFAULT_RETRY_FOR, Clock, Timing
+from stripe_inbox._core.failure import Failure, message_of
+from stripe_inbox._inbox.control import Pauses
+from stripe_inbox._inbox.row import Lease, OperationRecord, Outcome, Row, State, Verdict
+from stripe_inbox.errors import (
+    ConfigurationError,
+    DeadlineExceededError,
+    HandlerExitedError,
+    HandlerMissingError,
+    KeyBusyError,
+    Reject,
+    RetryLater,
+    Skip,
+    StaleReadError,
+    WorkerLostError,
+)
+
+
+@dataclass(frozen=True)
+class Deadlines:
+    row: Row
+    pauses: Pauses
+    by_name: Mapping[str, timedelta]  # `retry_for`, of the handlers that the app still has
+
+    def retry_for(self, name: str | None = None) -> timedelta:
+        return self.by_name.get(name or "") or self.row.retry_for or DEFAULT_RETRY_FOR
+
+    def time_left(self, now: datetime, name: str | None = None) -> timedelta:
+        return self.retry_for(name) - self.pauses.running_time(self.row.opened_at, now)
+
+    def have_passed(self, now: datetime, name: str | None = None) -> bool:
+        return self.time_left(now, name) <= timedelta()
+
+
+def decide(records: Mapping[str, OperationRecord], deadlines: Deadlines, now: datetime) -> Verdict:
+    unfinished = [record for record in records.values() if not record.outcome.is_done]
+    if not unfinished:
+        took_effect = any(record.outcome is not Outcome.SKIPPED for record in records.values())
+        state = State.PROCESSED if took_effect else State.IGNORED
+        return Verdict(state=state, at=now, operations=records)
+
+    errors = [record.error for record in unfinished if record.error]
+    error = max(errors, key=lambda failure: failure.at, default=None)
+    # A rejected or expired operation does not hold back another that may yet succeed.
+    retries = {
+        record.name: min(record.retry_at, now + deadlines.time_left(now, record.name))
+        for record in unfinished
+        if record.retry_at and not deadlines.have_passed(now, record.name)
+    }
+    if not retries:
+        error = error or deadline_exceeded(now, unfinished[0].name)
+        return Verdict(state=State.DEAD, at=now, operations=records, error=error)
+    return Verdict(
+        state=State.RETRYING,
+        at=now,
+        operations=records,
+        error=error,
+        retry_at=min(retries.values()),
+        retry_for=max(map(deadlines.retry_for, retries)),
+    )
+
+
+def deadline_exceeded(now: datetime, name: str | None = None) -> Failure:
+    error = DeadlineExceededError("Still open at its deadline. Fix the cause, then replay it.")
+    return Failure.of(error, now, name)
+
+
+# After this many silent workers in a row, the next records that and backs off. Otherwise an event
+# that kills its worker would show no error, and would keep its customer's queue group blocked.
+_LOST_WORKERS = 2
+
+
+class Attempt:
+    def __init__(
+        self,
+        lease: Lease,
+        pauses: Pauses,
+        retry_for: Mapping[str, timedelta],
+        timing: Timing,
+        clock: Clock,
+        random: Random,
+    ) -> None:
+        self.lease = lease
+        self.row = lease.row
+        self.records = dict(lease.row.operations)
+        self.fresh: dict[str, OperationRecord] = {}  # the records that this attempt made
+        self.messages_staged = 0
+        self.settled: Verdict | None = None  # set once the row holds the verdict
+        self._deadlines = Deadlines(lease.row, pauses, retry_for)
+        self._timing = timing
+        self._clock = clock
+        self._random = random
+
+    def runnable(self, names: list[str]) -> list[str]:
+        """Those of the handlers that should run now, in order. The rest are accounted for."""
+        now, lost = self._clock.now(), self.row.unreported - 1
+        runnable = []
+        for name in names:
+            if not self._is_due(name, now):
+                continue
+            # Past its deadline a handler is not run, but it may turn out never to have applied.
+            if lost >= _LOST_WORKERS and not self._deadlines.have_passed(now, name):
+                self.record_error(name, _worker_lost(lost))
+            else:
+                runnable.append(name)
+        if lost and runnable:
+            # Start elsewhere each time, so that a handler that kills its worker starves no other.
+            start = (1 + max(map(self._failures, runnable))) % len(runnable)
+            runnable = runnable[start:] + runnable[:start]
+        return runnable
+
+    def is_retry_of(self, name: str) -> bool:
+        """Whether an earlier attempt may have run this handler, which is now due again."""
+        return self.row.attempts > 1 and self._is_due(name, self._clock.now())
+
+    def has_time_for(self, name: str) -> bool:
+        """False past the deadline, when a provider may have forgotten the idempotency key."""
+        now = self._clock.now()
+        if not self._deadlines.have_passed(now, name):
+            return True
+        self.records.setdefault(name, OperationRecord(name, Outcome.WAITING, now, retry_at=now))
+        return False
+
+    def record(self, record: OperationRecord) -> None:
+        self.records[record.name] = self.fresh[record.name] = record
+
+    def record_error(self, name: str, error: Exception, key: str | None = None) -> None:
+        now, failures = self._clock.now(), self._failures(name)
+        if isinstance(error, Skip):
+            self.record(OperationRecord(name, Outcome.SKIPPED, now, key, reason=message_of(error)))
+        elif isinstance(error, RetryLater | KeyBusyError | StaleReadError):
+            soon = self._timing.backoff(1, self._random)
+            again = now + (error.delay if isinstance(error, RetryLater) else soon)
+            self.record(
+                OperationRecord(name, Outcome.WAITING, now, key, failures=failures, retry_at=again)
+            )
+        else:
+            backoff = self._timing.backoff(failures + 1, self._random)
+            self.record(
+                OperationRecord(
+                    name,
+                    Outcome.FAILED,
+                    now,
+                    key,
+                    error=Failure.of(error, now, name),
+                    failures=failures + 1,
+                    retry_at=None if isinstance(error, Reject) else now + backoff,
+                )
+            )
+
+    def record_missing(self, name: str) -> None:
+        """Keep the row open, since a rollback may bring the handler back before the deadline."""
+        if self._is_due(name, self._clock.now()):
+            message = f"The app no longer has {name!r}. Deploy it again, or close this row."
+            earlier = self.records.get(name)
+            self.record_error(name, HandlerMissingError(message), earlier.key if earlier else None)
+
+    def verdict(self, *with_records: OperationRecord) -> Verdict:
+        records = self.records | {record.name: record for record in with_records}
+        return decide(records, self._deadlines, self._clock.now())
+
+    def _is_due(self, name: str, now: datetime) -> bool:
+        record = self.records.get(name)
+        if record is None:
+            return True
+        if record.retry_at is None:
+            return False
+        # With no key, it may not even apply. That is settled before its deadline can kill the row.
+        return record.retry_at <= now or (not record.key and self._deadlines.have_passed(now, name))
+
+    def _failures(self, name: str) -> int:
+        return self.records[name].failures if name in self.records else 0
+
+
+def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run the user's code, so that neither exiting nor deferring its work passes for success."""
+    try:
+        result = function(*arguments)
+    except SystemExit as error:
+        raise HandlerExitedError("It called sys.exit. Return or raise instead.") from error
+    if inspect.isawaitable(result) or inspect.isgenerator(result):
+        getattr(result, "close", lambda: None)()
+        raise ConfigurationError("It returned work that has not run. Use a plain function.")
+    return result
+
+
+def _worker_lost(count: int) -> WorkerLostError:
+    return WorkerLostError(
+        f"{count} workers in a row stopped without a word. Look for a timeout, or too little "
+        "memory, in the consumer's log."
+    )

@@ -1,0 +1,125 @@
+"""Claim a row, run what it needs, and record how that went."""
+
+import json
+from dataclasses import dataclass
+from datetime import timedelta
+from random import Random
+from typing import Any
+
+from stripe_inbox._app.app import App
+from stripe_inbox._app.operation import Message
+from stripe_inbox._clients.log import Telemetry
+from stripe_inbox._core.clock import Clock
+from stripe_inbox._core.monitoring import Metric
+from stripe_inbox._inbox import payload
+from stripe_inbox._inbox.control import Control
+from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, State, Verdict
+from stripe_inbox._inbox.writer import Inbox
+from stripe_inbox._pipeline.attempt import Attempt, call
+from stripe_inbox._pipeline.operations import Operations
+from stripe_inbox.errors import LeaseLostError
+
+_OUTCOME_METRICS = {
+    Outcome.COMMITTED: Metric.OPERATIONS_COMMITTED,
+    Outcome.DUPLICATE: Metric.OPERATIONS_DUPLICATE,
+    Outcome.SKIPPED: Metric.OPERATIONS_SKIPPED,
+    Outcome.FAILED: Metric.OPERATIONS_FAILED,
+}
+_FINISH_METRICS = {
+    (Kind.EVENT, State.PROCESSED): Metric.EVENTS_PROCESSED,
+    (Kind.EVENT, State.IGNORED): Metric.EVENTS_IGNORED,
+    (Kind.MESSAGE, State.PROCESSED): Metric.MESSAGES_SENT,
+}
+
+
+@dataclass(frozen=True)
+class Consumer:
+    app: App
+    operations: Operations
+    inbox: Inbox
+    control: Control
+    clock: Clock
+    random: Random
+    telemetry: Telemetry
+
+    def consume(self, row_id: str, context: Any) -> None:
+        """Raises only when nothing could be recorded. A handler's failure goes on the row."""
+        pauses = self.control.recent_pauses()
+        if pauses.active:
+            return
+        timing, now = self.inbox.settings.timing, self.clock.now()
+        time_left = timedelta(milliseconds=context.get_remaining_time_in_millis())
+        lease = self.inbox.claim(row_id, now, now + time_left + timing.lease_margin)
+        if lease is None:
+            return
+
+        is_event = lease.row.kind is Kind.EVENT
+        specs = self.app.operations.values() if is_event else self.app.senders.values()
+        retry_for = {spec.name: spec.retry_for for spec in specs}
+        attempt = Attempt(lease, pauses, retry_for, timing, self.clock, self.random)
+        assert lease.row.body is not None, "only finished rows are erased"
+        body = payload.decompress(lease.row.body)
+        try:
+            if is_event:
+                self.operations.run(attempt, body, context)
+            else:
+                self._send(attempt, body)
+            if attempt.settled is None:
+                verdict = attempt.verdict()
+                self.inbox.settle(lease, verdict)
+                attempt.settled = verdict
+        except LeaseLostError:
+            self.telemetry.warning("lease lost", id=row_id)
+        finally:
+            self._report(attempt)
+
+    def _send(self, attempt: Attempt, body: bytes) -> None:
+        row, name = attempt.row, attempt.row.type
+        if name not in self.app.senders:
+            attempt.record_missing(name)
+        elif attempt.runnable([name]) and attempt.has_time_for(name):
+            try:
+                call(self.app.senders[name].send, Message(row.id, json.loads(body), row.attempts))
+            except Exception as error:
+                attempt.record_error(name, error)
+            else:
+                attempt.record(OperationRecord(name, Outcome.COMMITTED, self.clock.now()))
+
+    def _report(self, attempt: Attempt) -> None:
+        row = attempt.row
+        for record in attempt.fresh.values():
+            metric = _OUTCOME_METRICS.get(record.outcome) if row.kind is Kind.EVENT else None
+            if not (metric or record.error):
+                continue
+            log = self.telemetry.warning if record.error else self.telemetry.info
+            log(
+                record.outcome.value,
+                {metric: 1} if metric else None,
+                id=row.id,
+                operation=record.name,
+                error_class=record.error and record.error.error_class,
+                where=record.error and record.error.where,
+            )
+        if verdict := attempt.settled:
+            log = self.telemetry.warning if verdict.state is State.DEAD else self.telemetry.info
+            log(
+                verdict.state.value,
+                _metrics(attempt, verdict),
+                id=row.id,
+                type=row.type,
+                attempts=row.attempts,
+                error_class=verdict.error and verdict.error.error_class,
+            )
+
+
+def _metrics(attempt: Attempt, verdict: Verdict) -> dict[Metric, float]:
+    row, metrics = attempt.row, dict[Metric, float]()
+    if finished := _FINISH_METRICS.get((row.kind, verdict.state)):
+        metrics[finished] = 1
+    if finished is Metric.EVENTS_PROCESSED:
+        metrics[Metric.TIME_TO_COMPLETE] = (verdict.at - row.opened_at) // timedelta(milliseconds=1)
+    if any(record.error for record in attempt.fresh.values()):
+        metrics[Metric.ATTEMPTS_FAILED] = 1
+    if attempt.messages_staged:
+        metrics[Metric.MESSAGES_STAGED] = attempt.messages_staged
+    return metrics

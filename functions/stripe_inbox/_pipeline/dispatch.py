@@ -1,0 +1,60 @@
+"""Handing rows to the queue. The relay, the sweeper and replay all come through here."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from stripe_inbox._clients.log import Telemetry
+from stripe_inbox._clients.sqs import BATCH_SIZE, Hint, Queue
+from stripe_inbox._inbox.row import Kind, Row
+
+
+def hint_for(row: Row) -> Hint:
+    # The group only lowers contention. Messages promise no order, so each is its own.
+    group = (row.customer or row.object_id) if row.kind is Kind.EVENT else None
+    # SQS silently drops an id that it has seen within five minutes, so each retry needs a new one.
+    deduplication_id = f"{row.id}#{row.dispatches}" if row.dispatches else row.id
+    return Hint(row.id, group or row.id, deduplication_id)
+
+
+@dataclass(frozen=True)
+class Dispatcher:
+    queue: Queue
+    telemetry: Telemetry
+
+    def dispatch(self, rows: Sequence[Row]) -> set[str]:
+        """Returns the ids that may not have been queued. The sweeper comes back for those."""
+        hints = [hint_for(row) for row in rows]
+        unsent: list[Hint] = []
+        for start in range(0, len(hints), BATCH_SIZE):
+            batch = hints[start : start + BATCH_SIZE]
+            try:
+                refused = self.queue.send(batch)
+            except Exception as error:
+                # The queue is unwell, and trying each later batch would use up the Lambda's time.
+                self.telemetry.error("not queued", error, count=len(hints) - start)
+                unsent += hints[start:]
+                break
+            if refused:
+                self.telemetry.warning("not queued", ids=[hint.row_id for hint in refused])
+            unsent += refused
+        return {hint.row_id for hint in unsent}
+
+
+T = TypeVar("T")
+
+ROWS_AT_ONCE = 100
+
+
+def in_batches(ids: Sequence[str], work: Callable[[Sequence[str]], T], threads: int) -> Iterator[T]:
+    """Rows move one conditional write at a time, so a long list is shared among threads.
+
+    Yields `work`'s result for each batch, in order. Batches not yet begun are dropped on an error.
+    """
+    batches = [ids[start : start + ROWS_AT_ONCE] for start in range(0, len(ids), ROWS_AT_ONCE)]
+    if threads == 1 or len(batches) <= 1:
+        yield from map(work, batches)
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            yield from pool.map(work, batches)

@@ -1,0 +1,166 @@
+"""Verify, store, acknowledge: in that order."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, TypeVar
+
+from stripe_inbox._clients.log import Telemetry
+from stripe_inbox._clients.secrets import Keyring
+from stripe_inbox._clients.stripe import signature_matches
+from stripe_inbox._core.clock import Clock
+from stripe_inbox._core.envelope import Envelope
+from stripe_inbox._core.monitoring import Metric
+from stripe_inbox._inbox import payload
+from stripe_inbox._inbox.row import Row
+from stripe_inbox._inbox.writer import Inbox
+from stripe_inbox.errors import NotAnEventError
+
+T = TypeVar("T")
+
+# A call takes two seconds at most, and none starts after this, so the answer takes under five.
+_LAST_CALL = timedelta(seconds=2.2)
+_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    body: dict[str, Any]
+
+
+@dataclass
+class _Refusal(Exception):  # noqa: N818
+    status: int
+    code: str
+    message: str
+    metric: Metric
+    event_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Ingest:
+    inbox: Inbox
+    keyring: Keyring
+    livemode: bool
+    clock: Clock
+    telemetry: Telemetry
+
+    def receive(self, body: bytes, signature: str | None) -> Answer:
+        started = self.clock.now()
+        try:
+            row = self._row(body, self._verify(body, signature, started), started)
+            writer = self.inbox.new_token()
+            is_new = self._in_time(started, lambda: self.inbox.add(row, writer))
+        except _Refusal as refusal:
+            self.telemetry.warning(
+                refusal.message, {refusal.metric: 1}, code=refusal.code, id=refusal.event_id
+            )
+            return Answer(refusal.status, {"error": refusal.code, "message": refusal.message})
+        except Exception as error:
+            self.telemetry.error("not stored", error, {Metric.INGEST_UNAVAILABLE: 1})
+            message = "The event could not be stored. Send it again."
+            return Answer(503, {"error": "unavailable", "message": message})
+
+        if not is_new and self._has_time(started):
+            with suppress(Exception):  # the count is a courtesy, and the event is safe
+                self.inbox.count_delivery(row.id, started)
+        took = (self.clock.now() - started) / timedelta(milliseconds=1)
+        counted = Metric.EVENTS_NEW if is_new else Metric.EVENTS_DUPLICATE
+        self.telemetry.info(
+            "stored" if is_new else "duplicate",
+            {counted: 1, Metric.TIME_TO_ACKNOWLEDGE: round(took, 1)},
+            id=row.id,
+            type=row.type,
+        )
+        return Answer(200, {"received": True, "duplicate": not is_new})
+
+    def _verify(self, body: bytes, signature: str | None, started: datetime) -> str:
+        """The name of the secret that signed this body."""
+        secrets = self._in_time(started, self.keyring.current)
+        if not secrets.by_name:
+            raise _API_KEY_AS_SECRET() if secrets.holds_api_key else _NO_SECRET()
+        signer = _signer(body, signature, secrets.by_name)
+        if signer is None and signature and self._has_time(started):
+            latest = self.keyring.rechecked()  # the secret may have been rolled just now
+            signer = _signer(body, signature, latest.by_name) if latest != secrets else None
+        if len(body) > payload.MAX_BODY_BYTES:
+            metric = Metric.REQUESTS_REJECTED if signer is None else Metric.SIGNED_TOO_LARGE
+            raise _Refusal(413, "too_large", "The body is over 2 MB.", metric)
+        if signer is None:
+            raise _BAD_SIGNATURE() if signature else _NO_SIGNATURE()
+        return signer
+
+    def _row(self, body: bytes, signer: str, now: datetime) -> Row:
+        try:
+            event = Envelope.parse(body)
+        except NotAnEventError as error:
+            raise _Refusal(400, "not_an_event", str(error), Metric.REQUESTS_REJECTED) from None
+        # Live Connect endpoints also get test events. The consumer ignores them.
+        is_connect_test = self.livemode and event.account is not None
+        if event.livemode not in (None, self.livemode) and not is_connect_test:
+            theirs, ours = ("test", "live") if self.livemode else ("live", "test")
+            message = f"This is a {theirs} event at a {ours} inbox. Send it to a {theirs} inbox."
+            raise _Refusal(400, "wrong_mode", message, Metric.REQUESTS_REJECTED, event.id)
+        compressed = payload.compress(body)
+        if len(compressed) > payload.MAX_COMPRESSED_BYTES:
+            message = "The body is over 300 KB when compressed."
+            raise _Refusal(413, "too_large", message, Metric.SIGNED_TOO_LARGE, event.id)
+        return Row.of_event(event, compressed, now, secret=signer)
+
+    def _has_time(self, started: datetime) -> bool:
+        return self.clock.now() - started < _LAST_CALL
+
+    def _in_time(self, started: datetime, call: Callable[[], T]) -> T:
+        failure: Exception = TimeoutError()
+        for tries in range(_TRIES):
+            if tries:
+                self.clock.sleep(0.025 * tries)
+            if not self._has_time(started):
+                break
+            try:
+                return call()
+            except Exception as error:
+                failure = error
+        raise failure
+
+
+def _signer(body: bytes, signature: str | None, secrets: dict[str, str]) -> str | None:
+    for name, secret in secrets.items():
+        if signature and signature_matches(body, signature, secret):
+            return name
+    return None
+
+
+_NO_SECRET = partial(
+    _Refusal,
+    503,
+    "no_signing_secret",
+    "No signing secret is set. Store the endpoint's whsec_ value with `stripe-inbox secret`.",
+    Metric.INGEST_UNAVAILABLE,
+)
+_API_KEY_AS_SECRET = partial(
+    _Refusal,
+    503,
+    "no_signing_secret",
+    "An API key is stored where the signing secret belongs. Store the endpoint's whsec_ value "
+    "with `stripe-inbox secret`.",
+    Metric.INGEST_UNAVAILABLE,
+)
+_NO_SIGNATURE = partial(
+    _Refusal,
+    400,
+    "missing_signature",
+    "The Stripe-Signature header is missing. Only signed events are accepted.",
+    Metric.SIGNATURES_REJECTED,
+)
+_BAD_SIGNATURE = partial(
+    _Refusal,
+    400,
+    "invalid_signature",
+    "The signature is wrong, or over five minutes old. Check that the stored signing secret is "
+    "this endpoint's.",
+    Metric.SIGNATURES_REJECTED,
+)

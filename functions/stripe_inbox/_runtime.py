@@ -1,0 +1,108 @@
+"""What a Lambda is built from. The local runner and the test kit pass their own."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
+from random import Random, SystemRandom
+from typing import Any, Self
+
+import boto3
+
+from stripe_inbox._clients import PATIENT, THREADS
+from stripe_inbox._clients.dynamodb import Dynamo
+from stripe_inbox._clients.log import Telemetry
+from stripe_inbox._clients.secrets import Secrets, is_api_key, trimmed
+from stripe_inbox._clients.sqs import Queue
+from stripe_inbox._clients.stripe import StripeGateway
+from stripe_inbox._core.clock import Clock, SystemClock
+from stripe_inbox._core.failure import location_of
+from stripe_inbox._core.settings import SETTINGS_VARIABLE, Settings
+from stripe_inbox._inbox.control import Control
+from stripe_inbox._inbox.reader import InboxReader
+from stripe_inbox._inbox.writer import Inbox
+from stripe_inbox._pipeline.dispatch import Dispatcher
+
+Handler = Callable[[Any, Any], Any]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    settings: Settings
+    session: boto3.Session
+    clock: Clock
+    random: Random
+    telemetry: Telemetry
+    threads: int = 1  # for moving many rows at once
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        settings = Settings.from_environment(os.environ)
+        telemetry = Telemetry(settings.name)
+        return cls(settings, boto3.Session(), SystemClock(), SystemRandom(), telemetry, THREADS)
+
+    @cached_property
+    def dynamo(self) -> Dynamo:
+        return Dynamo(self.session.client("dynamodb", config=PATIENT), self.clock, self.random)
+
+    @cached_property
+    def inbox(self) -> Inbox:
+        return Inbox(self.dynamo, self.settings)
+
+    @cached_property
+    def reader(self) -> InboxReader:
+        return InboxReader(self.dynamo, self.settings.inbox_table)
+
+    @cached_property
+    def control(self) -> Control:
+        return Control(self.dynamo, self.settings)
+
+    @cached_property
+    def dispatcher(self) -> Dispatcher:
+        queue = Queue(self.session.client("sqs", config=PATIENT), self.settings.queue_url)
+        return Dispatcher(queue, self.telemetry)
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return Secrets(self.session.client("secretsmanager", config=PATIENT))
+
+    @cached_property
+    def stripe(self) -> StripeGateway:
+        return StripeGateway(self._api_key, self.settings.stripe_api_base, self.settings.livemode)
+
+    def _api_key(self) -> str | None:
+        if secret_id := self.settings.api_key_secret_id:
+            for fresh in (False, True):  # a cached placeholder must not hide a key just stored
+                if is_api_key(key := trimmed(self.secrets.get(secret_id, fresh=fresh))):
+                    return key
+        return None
+
+
+class InvocationFailedError(Exception):
+    """Stands in for an uncaught error, whose message Lambda would print."""
+
+
+def entry_point(build: Callable[[Runtime], Handler]) -> Handler:
+    """The function that Lambda calls."""
+
+    @cache
+    def built() -> Handler:
+        return build(Runtime.from_environment())
+
+    def handler(event: Any, context: Any) -> Any:
+        try:
+            return built()(event, context)
+        except BaseException as error:
+            cause = error.__cause__ or error
+            summary = f"{type(cause).__name__} at {location_of(cause)}"
+        # Raised out here, so that it does not carry the original as its context.
+        raise InvocationFailedError(summary)
+
+    if SETTINGS_VARIABLE in os.environ and os.environ.get("_HANDLER", "").startswith(
+        f"{build.__module__}."
+    ):
+        # Lambda's init phase has a whole CPU. A failure here recurs, and is reported, above.
+        with suppress(Exception):
+            built()
+    return handler

@@ -1,0 +1,197 @@
+"""One subscription's last state, from events that come in any order.
+
+A history depends on which events it has seen, never on their order or on repeats.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple, Self
+
+from stripe_inbox._app.event import Event
+from stripe_inbox._core.envelope import dig, id_of, integer, objects_in
+
+ENDED = ("canceled", "incomplete_expired")  # Stripe never leaves these
+_WORST_TO_BEST = ("incomplete", "paused", "unpaid", "past_due", "trialing", "active")
+# Within one second. The other types are notices, which change nothing.
+_CHANGES = ("updated", "paused", "resumed", "pending_update_applied")
+_TYPE_ORDER = {"created": 0, **dict.fromkeys(_CHANGES, 2), "deleted": 3}
+_NOTICE = 1
+
+
+def standing(status: str) -> int:
+    """Higher is better for the customer. A status that Stripe adds later comes last."""
+    return _WORST_TO_BEST.index(status) if status in _WORST_TO_BEST else -1
+
+
+class Item(NamedTuple):
+    product: str
+    price: str | None
+    quantity: int | None
+    current_period_end: int | None
+
+
+@dataclass(frozen=True)
+class State:
+    """The part of a subscription that rows show."""
+
+    status: str
+    items: tuple[Item, ...]
+
+    @classmethod
+    def of(cls, subscription: dict[str, Any]) -> Self:
+        items: dict[str, Item] = {}
+        # Before 2017 a subscription was its own single item, and a plan its own product.
+        for item in objects_in(subscription.get("items")) or [subscription]:
+            price = item.get("price") or item.get("plan")
+            product = id_of(dig(price, "product")) or id_of(price)
+            period_end = item.get("current_period_end") or subscription.get("current_period_end")
+            if product and product not in items:
+                quantity = integer(item.get("quantity"))
+                items[product] = Item(product, id_of(price), quantity, integer(period_end))
+        return cls(str(subscription.get("status")), tuple(sorted(items.values())))
+
+    @classmethod
+    def load(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(stored["status"], tuple(Item(*item) for item in stored["items"]))
+
+
+class EventOrder(NamedTuple):
+    """All that one event says of its place. Events that share a moment are tied."""
+
+    has_ended: bool
+    second: int
+    has_begun: bool  # no subscription returns to `incomplete`
+    type_order: int
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    moment: EventOrder
+    before: State | None  # None when the event does not say
+    after: State
+    event_id: str
+
+    @classmethod
+    def of(cls, event: Event, subscription: dict[str, Any]) -> Self:
+        change, after = event.type.rpartition(".")[2], State.of(subscription)
+        if change == "deleted" and after.status not in ENDED:
+            after = replace(after, status="canceled")
+        before = _state_before(subscription, event.previous)
+        order = _TYPE_ORDER.get(change, _NOTICE)
+        moment = EventOrder(
+            after.status in ENDED, event.created, after.status != "incomplete", order
+        )
+        return cls(moment, before, after, event.id)
+
+    @classmethod
+    def load(cls, stored: Mapping[str, Any]) -> Self:
+        before = State.load(stored["before"]) if stored["before"] else None
+        after = State.load(stored["after"])
+        return cls(EventOrder(*stored["moment"]), before, after, stored["event_id"])
+
+
+@dataclass(frozen=True)
+class History:
+    snapshots: tuple[Snapshot, ...]  # of the last two moments, oldest first
+    products: tuple[str, ...]  # all that it has ever held
+    state: State
+    guessed: bool = False
+
+    @classmethod
+    def starting_with(cls, snapshot: Snapshot) -> Self:
+        return cls((snapshot,), _products_of(snapshot.after), snapshot.after)
+
+    @property
+    def newest(self) -> Snapshot:
+        """The event that `state` rests on. Of several, one that found that state already there."""
+        return max(
+            _last_of(self.snapshots),
+            key=lambda each: (each.after == self.state, each.before == self.state, each.event_id),
+        )
+
+    def including(self, snapshot: Snapshot, fetch: Callable[[], State | None]) -> Self:
+        """`fetch` gives Stripe's present state, or None when there is no way to ask."""
+        snapshots = _merged((*self.snapshots, snapshot))
+        tied, was_tied = _last_of(snapshots), _last_of(self.snapshots)
+        state, guessed = self.state, self.guessed
+        # Also for what looks like a twin: it may be the second A -> B of A -> B -> A -> B.
+        if guessed or snapshot.moment == tied[0].moment:
+            certain = _certain_end(tied)
+            # A fetch can run ahead of the events. Those in between must not take the row back.
+            is_ahead = all(each.after != state for each in was_tied)
+            if certain and (certain == state or certain.status in ENDED or not is_ahead):
+                state, guessed = certain, False
+            elif fetched := fetch():
+                state, guessed = fetched, False
+            else:
+                state, guessed = _likeliest_end(snapshots), certain is None
+        products = {*self.products, *_products_of(snapshot.after), *_products_of(state)}
+        return type(self)(snapshots, tuple(sorted(products)), state, guessed)
+
+    def dump(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"))
+
+    @classmethod
+    def load(cls, text: str) -> Self:
+        stored = json.loads(text)
+        snapshots = tuple(map(Snapshot.load, stored["snapshots"]))
+        state = State.load(stored["state"])
+        return cls(snapshots, tuple(stored["products"]), state, stored["guessed"])
+
+
+def _certain_end(tied: list[Snapshot]) -> State | None:
+    """The state that the tied events agree on, or the only one that none of them leads out of."""
+    states = {each.after for each in tied}
+    if len(states) > 1 and all(each.before for each in tied):
+        states -= {each.before for each in tied if each.before != each.after}
+    return states.pop() if len(states) == 1 else None
+
+
+def _likeliest_end(snapshots: tuple[Snapshot, ...]) -> State:
+    """A path ends in the state that it enters more often than it leaves, counting its start."""
+    tied = _last_of(snapshots)
+    if certain := _certain_end(tied):
+        return certain
+    earlier = snapshots[: -len(tied)]
+    start = _likeliest_end(earlier) if earlier else None
+    steps = [each for each in tied if each.before]
+
+    def likelihood(state: State) -> tuple[int, int, str]:
+        balance = sum((step.after == state) - (step.before == state) for step in steps)
+        started_here = bool(steps) and state == start
+        return balance + started_here, standing(state.status), repr(state)
+
+    return max((each.after for each in tied), key=likelihood)
+
+
+def _merged(snapshots: Iterable[Snapshot]) -> tuple[Snapshot, ...]:
+    ordered = sorted(snapshots, key=lambda each: (each.moment, each.event_id))
+    kept = sorted({each.moment for each in ordered})[-2:]
+    twins = {(each.moment, each.before, each.after): each for each in ordered}
+    return tuple(each for each in twins.values() if each.moment in kept)
+
+
+def _last_of(snapshots: tuple[Snapshot, ...]) -> list[Snapshot]:
+    return [each for each in snapshots if each.moment == snapshots[-1].moment]
+
+
+def _products_of(state: State) -> tuple[str, ...]:
+    return tuple(item.product for item in state.items)
+
+
+def _state_before(subscription: dict[str, Any], previous: dict[str, Any]) -> State | None:
+    # A former plan or quantity, without the items that it belonged to, would read as no change.
+    hides_items = previous.keys() & {"plan", "quantity"} and "items" not in previous
+    if not previous or (hides_items and objects_in(subscription.get("items"))):
+        return None
+    return State.of(_undone(subscription, previous))
+
+
+def _undone(current: Mapping[str, Any], previous: Mapping[str, Any]) -> dict[str, Any]:
+    """`previous_attributes` holds only the changed fields of an object, but whole arrays."""
+    undone = dict(current)
+    for name, value in previous.items():
+        nested = isinstance(value, dict) and isinstance(current.get(name), dict)
+        undone[name] = _undone(current[name], value) if nested else value
+    return undone

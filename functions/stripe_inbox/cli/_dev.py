@@ -1,0 +1,146 @@
+"""`stripe-inbox dev`"""
+
+import json
+import logging
+import os
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+import typer
+
+from stripe_inbox import _audit
+from stripe_inbox._app.loading import load_app
+from stripe_inbox._dev.emulator import is_loopback, ministack, point_this_process_at
+from stripe_inbox._dev.runner import STARTER_APP, LocalInbox, Seeds, local_inbox
+from stripe_inbox.cli import _options as options
+from stripe_inbox.cli._output import log_as_json, log_for_people, print_fields
+from stripe_inbox.cli._secret import api_key_from, signing_secret_from
+from stripe_inbox.errors import ConfigurationError
+
+_SECRET_PREFIX = "STRIPE_INBOX_SECRET_"
+
+
+def dev(
+    app: Annotated[
+        str,
+        typer.Option(
+            metavar="MODULE:ATTR",
+            show_default="the starter app",
+            help="Your app, found from the current folder.",
+        ),
+    ] = STARTER_APP,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = 4242,
+    secret: Annotated[
+        str | None,
+        typer.Option(
+            envvar="STRIPE_WEBHOOK_SECRET",
+            metavar="whsec_...",
+            help="The signing secret that `stripe listen` prints. Made up if absent.",
+        ),
+    ] = None,
+    aws_endpoint: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="A running emulator, whose data outlives this command."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run the whole pipeline on this machine, in test mode, with no AWS account."""
+    if aws_endpoint is not None and not is_loopback(aws_endpoint):
+        raise ConfigurationError(
+            f"--aws-endpoint {aws_endpoint} is not on this machine, and dev never uses real AWS. "
+            "Give an emulator's URL, such as http://127.0.0.1:4566, or leave the option out."
+        )
+    seeds = _seeds(secret, os.environ)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        stdout = stack.enter_context(_stdout_reserved())
+        endpoint = aws_endpoint.rstrip("/") if aws_endpoint else stack.enter_context(ministack())
+        point_this_process_at(endpoint)  # before the import, which may create clients
+        loaded = load_app(app, Path.cwd())
+        logging.basicConfig()  # Lambda gives the root logger a handler too
+        inbox = stack.enter_context(
+            local_inbox(
+                loaded,
+                handlers=app,
+                endpoint=endpoint,
+                log=log_as_json if as_json else log_for_people,
+                port=port,
+                seeds=seeds,
+            )
+        )
+        if as_json:
+            print(json.dumps(_description(inbox)), file=stdout)
+        else:
+            _welcome(inbox, app, stdout)
+        stdout.flush()
+        while True:
+            time.sleep(1)
+
+
+def _seeds(secret: str | None, environment: Mapping[str, str]) -> Seeds:
+    api_key = environment.get("STRIPE_API_KEY")
+    return Seeds(
+        signing_secret=secret and signing_secret_from(secret, "--secret or STRIPE_WEBHOOK_SECRET"),
+        api_key=api_key and api_key_from(api_key, "STRIPE_API_KEY", livemode=False),
+        api_base=environment.get("STRIPE_API_BASE") or None,
+        app_secrets={
+            name: value
+            for variable, value in environment.items()
+            if variable.startswith(_SECRET_PREFIX) and value
+            for name in _spellings(variable.removeprefix(_SECRET_PREFIX))
+        },
+    )
+
+
+def _spellings(name: str) -> set[str]:
+    return {name, name.lower(), name.lower().replace("_", "-")}
+
+
+@contextmanager
+def _stdout_reserved() -> Iterator[TextIO]:
+    """Yield the real standard output. What anyone else writes there goes to standard error."""
+    sys.stdout.flush()
+    with os.fdopen(os.dup(1), "w") as real, redirect_stdout(sys.stderr):
+        os.dup2(2, 1)  # for subprocesses and C libraries; never undone, as handlers may outlive us
+        yield real
+
+
+def _description(inbox: LocalInbox) -> dict[str, Any]:
+    return {
+        "webhook_url": inbox.webhook_url,
+        "signing_secret": inbox.signing_secret,
+        "audit_url": inbox.audit_url,
+        "audit_user": _audit.USER,
+        "audit_password": inbox.audit_password,
+        "tables": inbox.runtime.settings.tables,
+        "env": inbox.environment,
+    }
+
+
+def _welcome(inbox: LocalInbox, app: str, stdout: TextIO) -> None:
+    tables = inbox.runtime.settings.tables
+    exports = " ".join(f"{name}={shlex.quote(each)}" for name, each in inbox.environment.items())
+    fields = {
+        "App": app,
+        "Webhook": inbox.webhook_url,
+        "Signing secret": inbox.signing_secret,
+        "Audit": f"{inbox.audit_url}  (user {_audit.USER}, password {inbox.audit_password})",
+        **{f"Table {name}": physical_name for name, physical_name in tables.items()},
+    }
+    print_fields(fields, stdout)
+    for line in (
+        "",
+        "In another terminal:",
+        f"  export {exports}",
+        "  stripe-inbox send invoice.paid",
+        "  stripe-inbox events list",
+        "",
+        "Ready. Ctrl-C stops it.",
+    ):
+        print(line, file=stdout)

@@ -1,0 +1,120 @@
+"""`stripe-inbox explain`"""
+
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from stripe_inbox._inbox import views
+from stripe_inbox._inbox.row import Kind, Row, State
+from stripe_inbox._inbox.search import MAX_LIMIT, Page, Position
+from stripe_inbox._oncall.selection import NO_CUSTOMER, query_about
+from stripe_inbox._oncall.timeline import Timeline, TimelineReader
+from stripe_inbox.cli import _options as options
+from stripe_inbox.cli._output import Commands, counted, paragraph, print_json, say, status
+from stripe_inbox.cli._target import Target, find_target
+from stripe_inbox.errors import StripeInboxError
+
+_TIME_COLUMN = " " * 12
+_LONGEST_DETAIL = 2000  # a result can be 64 KB
+
+
+def explain(
+    subject: Annotated[
+        str, typer.Argument(metavar="ID", help="A customer, an object, an event or a message.")
+    ],
+    limit: Annotated[int, typer.Option(min=1, max=MAX_LIMIT, help="How many events.")] = 20,
+    cursor: Annotated[str | None, typer.Option(help="Go on to older events.")] = None,
+    stack: options.Stack = None,
+    inbox: options.InboxName = None,
+    as_json: options.Json = False,
+) -> None:
+    """Tell what happened to a customer, an object or an event.
+
+    Refunds and disputes carry no customer, so they are found by their own id.
+    """
+    subject, after = subject.strip(), Position.from_cursor(cursor) if cursor else None
+    target = find_target(stack, inbox)
+    found_as, page = _find(target, subject, limit, after)
+    reader = TimelineReader(target.search, target.runtime.settings.keys_table)
+    timelines = [reader.timeline_of(row) for row in reversed(page.rows)]
+    notes = [NO_CUSTOMER] if found_as == "customer" else []
+    if as_json:
+        about = {"id": subject, "found_as": found_as, "notes": notes}
+        print_json(about | {"events": list(map(_view, timelines)), "next": page.cursor})
+        return
+
+    command = Commands(target.stack, inbox)
+    for timeline in timelines:
+        _print(timeline, command)
+        say()
+    if found_as in ("customer", "object"):
+        unfinished = sum(
+            not row.state.is_finished for s in timelines for row in (s.row, *s.messages)
+        )
+        outcome = f"{counted(unfinished, 'row')} unfinished" if unfinished else "all finished"
+        latest = "shown" if page.cursor or cursor else "in all"
+        paragraph(
+            f"{subject}: {counted(len(timelines), 'event')} {latest}, {outcome}.", style="bold"
+        )
+    for each in notes:
+        paragraph(each)
+    if page.cursor:
+        say("For older events:")
+        say(f"  {command('explain', subject, '--cursor', page.cursor)}")
+
+
+def _find(target: Target, subject: str, limit: int, after: Position | None) -> tuple[str, Page]:
+    search = target.search
+    if row := search.find(subject):
+        sender = search.find(row.object_id or "") if row.kind is Kind.MESSAGE else None
+        return row.kind.value, Page([sender or row], None)
+    if query := query_about(search, subject):
+        page = search.page(replace(query, limit=limit, after=after))
+        return "customer" if query.customer else "object", page
+    raise StripeInboxError(
+        f"There is nothing about {subject} in {target.label}. No event for it arrived, or all have "
+        f"expired. {NO_CUSTOMER}"
+    )
+
+
+def _view(timeline: Timeline) -> views.Json:
+    entries = [
+        {"at": views.timestamp(entry.at), "what": entry.what, "details": entry.details}
+        for entry in timeline.entries
+    ]
+    return views.detail_view(timeline.row, timeline.messages, private=True) | {"timeline": entries}
+
+
+def _print(timeline: Timeline, command: Commands) -> None:
+    row, day = timeline.row, None
+    paragraph(f"{row.id}  {row.type}  {row.state}", style=f"bold {status(row.state).style}")
+    if about := [each for each in dict.fromkeys((row.object_id, row.customer)) if each]:
+        paragraph(", of ".join(about), "  about ")
+    for entry in timeline.entries:
+        if entry.at.date() != day:
+            day = entry.at.date()
+            say(f"  {day} (UTC)", "dim")
+        paragraph(entry.what, f"  {entry.at:%H:%M:%S}  ")
+        for detail in entry.details:
+            if len(detail) > _LONGEST_DETAIL:
+                detail = f"{detail[:_LONGEST_DETAIL]}... (--json has the rest)"
+            paragraph(detail, _TIME_COLUMN + "  ")
+    for each in (row, *timeline.messages):
+        _print_outlook(each, command)
+
+
+def _print_outlook(row: Row, command: Commands) -> None:
+    which = f"The message to {row.type}" if row.kind is Kind.MESSAGE else "It"
+    if row.state is State.DEAD:
+        paragraph(f"{which} is dead. Fix the cause and replay it, or give it up:", "  ", "bold")
+        say(f"    {command('replay', row.id)}")
+        say(f"    {command('close', row.id, '--reason', 'WHY')}")
+    elif row.state is State.RETRYING and row.not_before:
+        when = f"{row.not_before:%Y-%m-%d %H:%M:%S}Z"
+        paragraph(f"{which} is due for attempt {row.attempts + 1} at {when}.", "  ", "bold")
+    elif row.state is State.PROCESSING:
+        paragraph(f"{which} is with a worker, on attempt {row.attempts}.", "  ", "bold")
+    elif row.state is State.RECEIVED:
+        paragraph(f"{which} is waiting for a consumer. If that lasts:", "  ", "bold")
+        say(f"    {command('status')}")

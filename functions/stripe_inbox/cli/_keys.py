@@ -1,0 +1,261 @@
+"""`stripe-inbox keys import` and `schema`"""
+
+import os
+import sys
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Annotated, TypeVar
+
+import typer
+
+from stripe_inbox._core.extras import require_extra
+from stripe_inbox._keys.dynamodb import DynamoImporter, Imported, Importer
+from stripe_inbox._keys.encoding import OperationKey
+from stripe_inbox._keys.postgres import SCHEMA
+from stripe_inbox.cli import _options as options
+from stripe_inbox.cli._key_files import Delimiter, KeyFile, KeyFileError
+from stripe_inbox.cli._output import (
+    counted,
+    note,
+    paragraph,
+    print_fields,
+    print_json,
+    print_table,
+    say,
+)
+from stripe_inbox.cli._repair import progress_bar
+from stripe_inbox.cli._target import Target, find_target
+from stripe_inbox.errors import ConfigurationError
+
+DSN_VARIABLE = "STRIPE_INBOX_POSTGRES_DSN"
+
+_SHOWN = 3  # keys from each end of the file, and of each kind of trouble
+_LOGGED_EVERY = 50_000
+_TROUBLE = {
+    Imported.COMMITTED: (
+        "Warning: this inbox had already committed {keys}, such as {examples}. If the old system "
+        "did that work too, it was done twice."
+    ),
+    Imported.HELD: (
+        "Error: running handlers hold {keys}, such as {examples}, which were not imported. Pause "
+        "the inbox, then run this again."
+    ),
+}
+T = TypeVar("T")
+
+app = typer.Typer(name="keys", help="Operation keys.", no_args_is_help=True)
+
+
+@dataclass
+class Reading:
+    """What a file turned out to hold."""
+
+    keys: int = 0
+    first: list[tuple[int, tuple[str, ...]]] = field(default_factory=list)
+    last: deque[tuple[int, tuple[str, ...]]] = field(default_factory=lambda: deque(maxlen=_SHOWN))
+
+    @property
+    def sample(self) -> list[tuple[int, tuple[str, ...]]]:
+        return [*self.first, *self.last]
+
+    @property
+    def parts(self) -> int:
+        return len(self.first[0][1])
+
+
+@dataclass
+class Writing:
+    counts: Counter[Imported] = field(default_factory=Counter)
+    examples: dict[Imported, list[str]] = field(default_factory=lambda: {k: [] for k in _TROUBLE})
+
+
+@app.command("import")
+def import_keys(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="One key to a row, one part to a column.")
+    ],
+    operation: Annotated[str, typer.Option(metavar="NAME", help="Whose keys they are.")],
+    header: Annotated[
+        bool | None, typer.Option("--header/--no-header", help="Whether row 1 names the columns.")
+    ] = None,
+    delimiter: Annotated[Delimiter | None, typer.Option(help="What separates columns.")] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="If it is not UTF-8 or UTF-16.")
+    ] = None,
+    trust_values: Annotated[
+        bool, typer.Option("--trust-values", help="Accept values such as 5.0 and NULL as keys.")
+    ] = False,
+    stack: options.Stack = None,
+    inbox: options.InboxName = None,
+    as_json: options.Json = False,
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+) -> None:
+    """Mark keys as used, because an earlier system has done their work.
+
+    The whole file is checked before anything is written, and a second run is harmless. For keys in
+    Postgres, `STRIPE_INBOX_POSTGRES_DSN` takes the place of the app's secret.
+    """
+    target = find_target(stack, inbox)
+    # What is written is what was checked, even if the file is a pipe or changes meanwhile.
+    with (
+        file.open("rb") as stream,
+        closing(_importer(target, operation)) as importer,
+        TemporaryFile("w+", encoding="utf-8", newline="\n") as checked,
+    ):
+        source = KeyFile(
+            stream, header=header, delimiter=delimiter, encoding=encoding, trust_values=trust_values
+        )
+        try:
+            reading = check(source, operation, checked)
+            if reading.parts > 1 and operation in target.manifest.keyed_on_id:
+                raise KeyFileError(
+                    f"Row {reading.first[0][0]} has {reading.parts} columns, but the key of "
+                    f"{operation} is one id. Export that column alone."
+                )
+        except KeyFileError as error:
+            raise KeyFileError(f"Nothing was imported from {file}. {error}") from None
+        if not as_json:
+            _show(source, reading, operation, importer)
+        if reading.parts > 1:
+            note(
+                f"All {reading.parts} columns make up the key, in this order. With a column too "
+                "many, or two swapped, the import protects nothing."
+            )
+        if not target.runtime.control.pauses().active:
+            note(f"Warning: {target.label} is not paused, so an event may use a key first.")
+        writing = Writing()
+        if not dry_run:
+            options.confirm(
+                f"{operation} of {target.label} will never run for these "
+                f"{counted(reading.keys, 'key')} of {counted(reading.parts, 'part')}.",
+                yes=yes,
+            )
+            writing = _write(checked, reading.keys, importer)
+
+    if as_json:
+        counts = {kind.value: writing.counts[kind] for kind in Imported}
+        print_json(_view(source, reading, operation) | counts | {"dry_run": dry_run})
+    elif dry_run:
+        paragraph(f"Would import {counted(reading.keys, 'key')} into {target.label}.")
+    else:
+        say(f"Imported {counted(writing.counts[Imported.NEW], 'key')}.", "bold")
+        if before := writing.counts[Imported.BEFORE]:
+            say(f"{before:,} had been imported before, or came twice in the file.")
+    for kind, message in _TROUBLE.items():
+        if examples := ", ".join(writing.examples[kind]):
+            note(message.format(keys=counted(writing.counts[kind], "key"), examples=examples))
+    if writing.counts[Imported.HELD]:
+        raise typer.Exit(1)
+
+
+def check(source: KeyFile, operation: str, checked: IO[str]) -> Reading:
+    """Read the whole file, and leave each key's id on a line of `checked`."""
+    reading = Reading()
+    for row in _with_progress(source, "Checked"):
+        checked.write(OperationKey.of(operation, row[1]).id + "\n")
+        reading.keys += 1
+        (reading.first if reading.keys <= _SHOWN else reading.last).append(row)
+    return reading
+
+
+def _importer(target: Target, operation: str) -> Importer:
+    runtime, manifest = target.runtime, target.manifest
+    if operation not in manifest.operations:
+        raise ConfigurationError(
+            f"There is no operation {operation!r} in {target.label}. It has: "
+            f"{', '.join(sorted(manifest.operations)) or 'none'}. Deploy a new one before "
+            "importing its keys."
+        )
+    if operation not in manifest.postgres:
+        return DynamoImporter(runtime.dynamo, runtime.settings.keys_table)
+
+    require_extra("postgres", "psycopg")
+    from stripe_inbox._keys.postgres.store import PostgresImporter
+
+    if dsn := os.environ.get(DSN_VARIABLE):
+        return PostgresImporter(lambda fresh: dsn, runtime.clock)
+    if secret_id := runtime.settings.secrets.get(manifest.postgres[operation] or ""):
+        return PostgresImporter(
+            lambda fresh: runtime.secrets.get(secret_id, fresh=fresh), runtime.clock
+        )
+    raise ConfigurationError(
+        f"{operation} keeps its keys in Postgres, and the stack records no secret for that "
+        f"database. Put its DSN in the environment variable {DSN_VARIABLE}."
+    )
+
+
+def _write(checked: IO[str], total: int, importer: Importer) -> Writing:
+    checked.seek(0)
+    writing = Writing()
+    key_ids = (line.removesuffix("\n") for line in _with_progress(checked, "Importing", total))
+    try:
+        while batch := list(islice(key_ids, importer.batch_size)):
+            distinct = list(dict.fromkeys(batch))
+            for key_id, kind in zip(distinct, importer.add(distinct), strict=True):
+                writing.counts[kind] += 1
+                if kind in _TROUBLE and writing.counts[kind] <= _SHOWN:
+                    writing.examples[kind].append(key_id)
+            writing.counts[Imported.BEFORE] += len(batch) - len(distinct)
+    except BaseException:
+        note(
+            f"Stopped after {writing.counts.total():,} of {counted(total, 'key')}. Run this again "
+            "before you resume the inbox."
+        )
+        raise
+    return writing
+
+
+def _with_progress(rows: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
+    """A bar on a terminal, and otherwise a line now and then."""
+    with progress_bar() as bar:
+        task = bar.add_task(label, total=total)
+        for done, row in enumerate(rows, 1):
+            yield row
+            if done % 500 == 0:
+                bar.update(task, completed=done)
+            if bar.disable and done % _LOGGED_EVERY == 0:
+                note(f"{label} {done:,}" + (f" of {total:,}" if total else ""))
+
+
+def _show(source: KeyFile, reading: Reading, operation: str, importer: Importer) -> None:
+    print_fields(
+        {
+            "Keys": f"{reading.keys:,}, each of {counted(reading.parts, 'part')}",
+            "Header": ", ".join(filter(None, source.header)) if source.header else "none",
+            "Delimiter": source.delimiter,
+            "Blank rows": source.blank_rows or None,
+            "Into": importer.place,
+        }
+    )
+    say()
+    print_table(
+        ("Row", f"key= of {operation} must return exactly"),
+        ((row, repr(parts if parts[1:] else parts[0])) for row, parts in reading.sample),
+    )
+    say()
+
+
+def _view(source: KeyFile, reading: Reading, operation: str) -> dict[str, object]:
+    return {
+        "operation": operation,
+        "keys": reading.keys,
+        "parts": reading.parts,
+        "header": source.header,
+        "delimiter": source.delimiter or Delimiter.NONE,
+        "blank_rows": source.blank_rows,
+        "sample": [OperationKey.of(operation, parts).text for _, parts in reading.sample],
+    }
+
+
+def schema(as_json: options.Json = False) -> None:
+    """Print the SQL that a Postgres store needs, for your own migrations. Needs no stack."""
+    if as_json:
+        print_json({"sql": SCHEMA})
+    else:
+        sys.stdout.write(SCHEMA)  # never wrapped: a broken comment would become SQL

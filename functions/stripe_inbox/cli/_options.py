@@ -1,0 +1,37 @@
+"""Options that mean the same in every command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from stripe_inbox._core.settings import DEFAULT_STACK
+from stripe_inbox._dev.runner import STACK_VARIABLE
+from stripe_inbox.cli._output import plain
+from stripe_inbox.errors import StripeInboxError
+
+Stack = Annotated[
+    str | None,
+    typer.Option(
+        "--stack",
+        envvar=STACK_VARIABLE,
+        metavar="NAME",
+        show_default=DEFAULT_STACK,
+        help="The deployed stack.",
+    ),
+]
+InboxName = Annotated[
+    str | None, typer.Option("--inbox", metavar="NAME", help="Which inbox, if the stack has two.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen; change nothing.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+
+
+def confirm(what: str, *, yes: bool) -> None:
+    """Return only with consent. `what` is a sentence that says what is about to happen."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise StripeInboxError(f"{what} Pass --yes to go ahead, or --dry-run to look first.")
+    typer.confirm(f"{plain(what)} Go ahead?", abort=True, err=True)

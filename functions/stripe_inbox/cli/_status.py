@@ -1,0 +1,267 @@
+"""`stripe-inbox status`: what needs a person, and what they should run next."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from datetime import datetime
+
+import typer
+
+from stripe_inbox._clients import PATIENT
+from stripe_inbox._core.clock import EPOCH
+from stripe_inbox._inbox.row import Kind
+from stripe_inbox._inbox.views import Json, timestamp
+from stripe_inbox._oncall.status import MOST_GROUPED, Backlog, Health, read_health
+from stripe_inbox._reconciler.progress import RECONCILE_EVERY, RUNS_BEFORE_ALARM, Run, RunState
+from stripe_inbox.cli import _options as options
+from stripe_inbox.cli._output import (
+    Commands,
+    age,
+    counted,
+    paragraph,
+    print_fields,
+    print_json,
+    print_table,
+    say,
+)
+from stripe_inbox.cli._output import status as coloured
+from stripe_inbox.cli._target import Target, find_target
+
+# The alarms' limits, in sweeps: minutes on AWS, and seconds under `dev`.
+SWEEPS_UNTIL_SILENT, SWEEPS_UNTIL_OLD, SWEEPS_UNTIL_LEFT_ON = 10, 30, 60
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Problem:
+    alarm: str  # the alarm that fires for it, which is also its section of the runbook
+    message: str
+    commands: list[str]
+
+
+def problems_of(
+    target: Target, health: Health, dead_letters: int | None, command: Commands
+) -> Iterator[Problem]:
+    """Causes come before their symptoms: a pause or a silent sweeper makes rows old."""
+    sweep, now = target.runtime.settings.timing.sweep_every, health.at
+    if health.paused_for >= SWEEPS_UNTIL_LEFT_ON * sweep:
+        message = f"The inbox has been paused for {age(health.paused_for)}, so no handler runs."
+        yield Problem("pause-left-on", message, [command("resume")])
+    if (
+        now - (health.last_sweep or target.runtime.reader.created_at())
+        >= SWEEPS_UNTIL_SILENT * sweep
+    ):
+        message = f"The sweeper {_silence(health.last_sweep, now)}, so nothing is retried."
+        yield Problem("silent-sweeper", message, [_tail_log(target, "Sweeper")])
+    if dead_letters:
+        url = target.deployment.dead_letter_queue_url
+        message = (
+            f"The dead-letter queue holds {counted(dead_letters, 'message')}: the consumer crashed "
+            "or could not record an outcome. No event is lost. Read its log, fix the cause, then "
+            "empty the queue."
+        )
+        commands = [_tail_log(target, "Consumer"), f"aws sqs purge-queue --queue-url {url}"]
+        yield Problem("dead-letter-queue", message, commands)
+    if dead := len(health.dead.entries):
+        message = f"Work is undone in {counted(dead, 'dead row')}. Fix the cause, then replay."
+        replay = command("replay", "--state", "dead", "--dry-run")
+        yield Problem("dead-rows", message, [*_explain(health.dead, command), replay])
+    if health.open.oldest_age(now) >= SWEEPS_UNTIL_OLD * sweep:
+        message = f"The oldest open row has waited {age(health.open.oldest_age(now))}."
+        oldest = command("explain", health.open.entries[0].id)
+        commands = [command("resume") if health.pauses.active else oldest]
+        yield Problem("old-open-rows", message, commands)
+    yield from _of_reconciler(target, health.last_reconciliation, now, command)
+
+
+def _of_reconciler(
+    target: Target, run: Run | None, now: datetime, command: Commands
+) -> Iterator[Problem]:
+    reconcile = command("reconcile")
+    last = run.at if run else target.runtime.reader.created_at()
+    if now - last > RUNS_BEFORE_ALARM * RECONCILE_EVERY:
+        silence = _silence(run.at if run else None, now)
+        message = f"The reconciler {silence}, so events that never arrived are not recovered."
+        yield Problem("stalled-reconciler", message, [_tail_log(target, "Reconciler"), reconcile])
+    elif run and run.state is RunState.FAILED:
+        message = f"The last reconciliation failed: {run.error or run.error_class}"
+        yield Problem("stalled-reconciler", message, [reconcile])
+    elif run and run.state is RunState.BEHIND:
+        message = "The reconciler ran out of time, and is behind Stripe."
+        yield Problem("stalled-reconciler", message, [reconcile])
+    if run and run.too_large_ids:
+        message = (
+            f"Stripe has events that are too large to store: {', '.join(run.too_large_ids)}. Copy "
+            "each into a file, cut what the handlers do not read, and send it."
+        )
+        yield Problem("event-too-large", message, [command("send", "FILE")])
+    if run and run.gap:
+        message = (
+            f"Stripe no longer lists the events from {run.gap.start:%F %R}Z to "
+            f"{run.gap.end:%F %R}Z, and the reconciler never read them. Check that span by hand."
+        )
+        since = f"{run.gap.start:%FT%R}Z"
+        yield Problem("reconciliation-gap", message, [command("events", "list", "--since", since)])
+
+
+def _silence(last: datetime | None, now: datetime) -> str:
+    return f"has not run for {age(now - last)}" if last else "has never run"
+
+
+def _explain(backlog: Backlog, command: Commands) -> list[str]:
+    """One row of each of the largest groups."""
+    ids = list(dict.fromkeys(group.oldest.id for group in backlog.groups))
+    return [command("explain", row_id) for row_id in ids[:_EXAMPLES]]
+
+
+def _tail_log(target: Target, function: str) -> str:
+    if target.runtime.settings.local:
+        return "# read the log of `stripe-inbox dev`, or start it again"
+    # CloudFormation names the log group, so it has to be asked.
+    logical_id = re.sub(r"[^A-Za-z0-9]", "", target.name) + f"Functions{function}Logs"
+    query = f"StackResourceSummaries[?contains(LogicalResourceId,'{logical_id}')]"
+    return (
+        "aws logs tail --since 4h $(aws cloudformation list-stack-resources "
+        f'--stack-name {target.stack} --query "{query}.PhysicalResourceId" --output text)'
+    )
+
+
+def status(
+    stack: options.Stack = None, inbox: options.InboxName = None, as_json: options.Json = False
+) -> None:
+    """Show delivered against completed, and what is stuck.
+
+    The exit status is 1 when something needs a person.
+    """
+    target = find_target(stack, inbox)
+    runtime = target.runtime
+    health = read_health(runtime.reader, runtime.control, runtime.clock.now())
+    dead_letters = _dead_letters(target)
+    problems = list(problems_of(target, health, dead_letters, Commands(target.stack, inbox)))
+    if as_json:
+        print_json(_view(target, health, dead_letters, problems))
+    else:
+        _print_summary(target, health, dead_letters)
+        _print_groups(health)
+        _print_problems(problems, health)
+    if problems:
+        raise typer.Exit(1)
+
+
+def _dead_letters(target: Target) -> int | None:
+    if (url := target.deployment.dead_letter_queue_url) is None:
+        return None
+    sqs = target.runtime.session.client("sqs", config=PATIENT)
+    reply = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["ApproximateNumberOfMessages"])
+    return int(reply["Attributes"]["ApproximateNumberOfMessages"])
+
+
+def _view(
+    target: Target, health: Health, dead_letters: int | None, problems: list[Problem]
+) -> Json:
+    pauses, run = health.pauses, health.last_reconciliation
+    return {
+        "ok": not problems,
+        "stack": target.stack,
+        "inbox": target.name,
+        "mode": target.mode,
+        "since": timestamp(health.since),
+        "delivered": health.delivered,
+        "completed": health.completed,
+        "open": _backlog_view(health.open, health),
+        "dead": _backlog_view(health.dead, health),
+        "paused": pauses.active,
+        "paused_since": timestamp(None if pauses.since == EPOCH else pauses.since),
+        "paused_by": pauses.by if pauses.active else None,
+        "last_sweep": timestamp(health.last_sweep),
+        "last_reconciliation": run and run.view(),
+        "dead_letters": dead_letters,
+        "problems": list(map(asdict, problems)),
+    }
+
+
+def _backlog_view(backlog: Backlog, health: Health) -> Json:
+    return {
+        "events": backlog.count(Kind.EVENT),
+        "messages": backlog.count(Kind.MESSAGE),
+        "oldest_age_seconds": round(backlog.oldest_age(health.at).total_seconds()),
+        "groups": [
+            {
+                "operation": group.operation,
+                "error_class": group.error_class,
+                "rows": group.rows,
+                "oldest_id": group.oldest.id,
+            }
+            for group in backlog.groups
+        ],
+    }
+
+
+def _print_summary(target: Target, health: Health, dead_letters: int | None) -> None:
+    swept = f"{age(health.at - health.last_sweep)} ago" if health.last_sweep else "never"
+    print_fields(
+        {
+            "Inbox": f"{target.stack}/{target.name}, in {target.mode} mode",
+            "Delivered": f"{counted(health.delivered, 'event')} since {health.since:%F %R}Z",
+            "Completed": f"{health.completed:,} of those",
+            "Open": _backlog(health.open, health),
+            "Dead": _backlog(health.dead, health),
+            "Dead letters": dead_letters,
+            "Paused": f"YES, for {age(health.paused_for)}" if health.pauses.active else "no",
+            "Paused by": health.pauses.by if health.pauses.active else None,
+            "Last sweep": swept,
+            "Reconciler": _reconciler(health),
+        }
+    )
+
+
+def _backlog(backlog: Backlog, health: Health) -> str:
+    if not backlog.entries:
+        return "none"
+    counts = (counted(count, kind) for kind in Kind if (count := backlog.count(kind)))
+    return f"{' and '.join(counts)}, the oldest {age(backlog.oldest_age(health.at))} old"
+
+
+def _reconciler(health: Health) -> str:
+    if (run := health.last_reconciliation) is None:
+        return "has not run yet"
+    when = f"{age(health.at - run.at)} ago"
+    if run.state is RunState.OFF:
+        return f"OFF: it found no Stripe API key {when}"
+    return f"{run.state} {when}: {run.checked:,} checked, {run.recovered:,} recovered"
+
+
+def _print_groups(health: Health) -> None:
+    backlogs = {"dead": health.dead, "open": health.open}
+    rows = [
+        (
+            coloured(state),
+            group.rows,
+            group.operation or "(not run yet)",
+            group.error_class,
+            age(health.at - group.oldest.opened_at),
+        )
+        for state, backlog in backlogs.items()
+        for group in backlog.groups
+    ]
+    if rows:
+        say()
+        print_table(("State", "Rows", "Operation", "Error", "Oldest"), rows)
+    for state, backlog in backlogs.items():
+        if len(backlog.entries) > MOST_GROUPED:
+            say(f"Only the oldest {MOST_GROUPED:,} {state} rows are grouped.")
+
+
+def _print_problems(problems: list[Problem], health: Health) -> None:
+    for problem in problems:
+        say()
+        say(f"Needs a person: docs/operating/runbook.md#{problem.alarm}", "bold red")
+        paragraph(problem.message, "  ")
+        for command in problem.commands:
+            say(f"    {command}")
+    if not problems:
+        say()
+        if health.pauses.active:
+            say("No alarm yet, but no handler runs until the inbox is resumed.", "yellow")
+        else:
+            say("Nothing needs a person.", "green")

@@ -1,0 +1,110 @@
+"""What handlers raise to steer the pipeline, and what the pipeline raises."""
+
+import math
+from datetime import timedelta
+
+_LONGEST_WAIT = timedelta(days=3650)
+
+
+class Reject(Exception):  # noqa: N818
+    """No retry can help. The row goes `dead` and the alarm fires; the key stays unused."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+
+
+class Skip(Exception):  # noqa: N818
+    """The operation does not apply after all. Nothing is written and the key stays unused."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+
+
+class RetryLater(Exception):  # noqa: N818
+    """Not ready yet. Run again after `seconds`; no error is counted, but the deadline holds."""
+
+    def __init__(self, seconds: float) -> None:
+        if not isinstance(seconds, int | float) or math.isnan(seconds):
+            raise TypeError(f"RetryLater takes a number of seconds, not {seconds!r}.")
+        super().__init__(seconds)
+        self.delay = timedelta(seconds=min(max(seconds, 0), _LONGEST_WAIT.total_seconds()))
+
+
+class StripeInboxError(Exception):
+    """Base of this package's errors. The message names the cause and the remedy."""
+
+
+class ConfigurationError(StripeInboxError, ValueError):
+    """The app, the stack or the environment is set up in a way that cannot work."""
+
+
+class InvalidKeyError(StripeInboxError, ValueError):
+    """`key=` returned something that cannot protect an operation."""
+
+
+class StagingError(StripeInboxError, ValueError):
+    """A handler staged or returned something that could never be committed."""
+
+
+class ConditionFailedError(StripeInboxError):
+    """A `ConditionExpression` of the handler's own was false at commit."""
+
+
+class SecretUnavailableError(StripeInboxError):
+    """A secret could not be read from Secrets Manager."""
+
+
+class NotAnEventError(StripeInboxError, ValueError):
+    """The bytes are not a Stripe event."""
+
+
+class NotAllowedError(StripeInboxError):
+    """The row is not in a state that allows what a person asked for."""
+
+
+class NewerFormatError(StripeInboxError):
+    """A stored item was written by a later release than this one."""
+
+
+class LeaseLostError(StripeInboxError):
+    """The row or the key has passed to another worker, so this one may write nothing more."""
+
+
+class KeyBusyError(StripeInboxError):
+    """A live claimant holds the operation key."""
+
+
+class StaleReadError(StripeInboxError):
+    """An item read with `op.get` changed before the commit."""
+
+
+class HandlerExitedError(StripeInboxError):
+    """A handler called `sys.exit`."""
+
+
+class HandlerMissingError(StripeInboxError):
+    """A row still needs an operation or sender that the app no longer has."""
+
+
+class WorkerLostError(StripeInboxError):
+    """Workers took the row and never reported back."""
+
+
+class DeadlineExceededError(StripeInboxError):
+    """The row was still open at its deadline."""
+
+
+class NoApiKeyError(StripeInboxError):
+    """Stripe must be asked, and no API key is stored. Retried, since one may be stored soon."""
+
+
+class StripeUnavailableError(StripeInboxError):
+    """Stripe was unreachable, slow, failing or limiting the rate. Retried."""
+
+
+class StripeRequestError(StripeInboxError):
+    """Stripe refused the key or the request, or the event gives nothing safe to ask for."""
+
+
+class ObjectDeletedError(StripeInboxError, Reject):
+    """Stripe no longer has the object. No retry can help, so uncaught it is a `Reject`."""

@@ -1,1 +1,0 @@
-"""What handlers are written against. Import these names from `stripe_inbox`."""

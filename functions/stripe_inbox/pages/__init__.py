@@ -1,1 +1,0 @@
-"""The audit endpoint's HTML. Only the audit Lambda imports it."""

@@ -1,1 +1,0 @@
-"""The steps of the pipeline, shared by Lambda, the local runner and the test kit."""

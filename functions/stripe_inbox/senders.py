@@ -1,0 +1,176 @@
+"""Ready senders, for telling services that are written in other languages.
+
+Errors are kept on the row, so they hold neither the URL, which may be a credential, nor the reply.
+"""
+
+import json
+import math
+from base64 import b64decode
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+import boto3
+import urllib3
+from standardwebhooks import Webhook
+
+from stripe_inbox._app.app import App
+from stripe_inbox._app.operation import Message
+from stripe_inbox._clients import PATIENT
+from stripe_inbox._core.clock import DEFAULT_RETRY_FOR, Clock, SystemClock
+from stripe_inbox.errors import ConfigurationError, Reject, RetryLater, StripeInboxError
+
+if TYPE_CHECKING:
+    from mypy_boto3_events import EventBridgeClient
+
+
+class DeliveryError(StripeInboxError):
+    """The receiver did not take the message, which will be sent again."""
+
+
+_GONE = 410
+_REMEDIES = {
+    3: "Redirects are not followed: give the final URL.",
+    4: "Check the URL and the signing secret.",
+}
+
+
+def http(
+    app: App,
+    name: str,
+    *,
+    url: str,
+    secret: str,
+    timeout: timedelta = timedelta(seconds=10),
+    retry_for: timedelta = DEFAULT_RETRY_FOR,
+    clock: Clock | None = None,
+) -> None:
+    """Register a sender that posts each body as JSON, with the message's key as `webhook-id`.
+
+    `secret` is the `app.secret` name of the signing secret, `whsec_` and then base64.
+    """
+    target, authorization = _split_credentials(name, url)
+    if not isinstance(secret, str) or not secret or secret.startswith("whsec_"):
+        raise ConfigurationError(
+            f"secret= of {name!r} takes the name of a secret, not its value. Keep the value in "
+            "Secrets Manager, and pass it to StripeInbox in secrets=."
+        )
+    if not isinstance(timeout, timedelta) or timeout <= timedelta():
+        raise ConfigurationError(f"timeout of {name!r} must be like timedelta(seconds=10).")
+    now = (clock or SystemClock()).now
+
+    @app.sender(name, retry_for=retry_for)
+    def send(message: Message) -> None:
+        signer = _signer(secret, app.secret(secret))
+        body = json.dumps(message.body, separators=(",", ":"))
+        sent_at = now().replace(microsecond=0)
+        headers = {
+            "content-type": "application/json",
+            "user-agent": "stripe-inbox",
+            "webhook-id": message.key,
+            "webhook-timestamp": str(int(sent_at.timestamp())),
+            "webhook-signature": signer.sign(message.key, sent_at, body),
+        }
+        status, retry_after = _post(target, headers | authorization, body, timeout)
+        if status // 100 == 2:
+            return
+        if status == _GONE:
+            raise Reject("The receiver answered 410: it wants no more. Change or remove the URL.")
+        if (wait := _seconds_until(retry_after, now())) > 0:
+            raise RetryLater(wait)
+        remedy = _REMEDIES.get(status // 100, "Look in its logs.")
+        raise DeliveryError(f"The receiver answered {status}. {remedy}")
+
+
+def _post(url: str, headers: dict[str, str], body: str, timeout: timedelta) -> tuple[int, str]:
+    """The status and Retry-After. The reply's body is never read, however long or slow it is."""
+    try:
+        with urllib3.PoolManager(retries=False) as pool:
+            reply = pool.request(
+                "POST",
+                url,
+                body=body.encode(),
+                headers=headers,
+                timeout=urllib3.Timeout(total=timeout.total_seconds()),
+                redirect=False,
+                preload_content=False,
+            )
+            reply.close()
+            return reply.status, reply.headers.get("retry-after", "")
+    except urllib3.exceptions.HTTPError as error:
+        cause = type(error).__name__
+    # Raised out here, so that it does not carry the original as its context.
+    raise DeliveryError(f"The receiver did not answer ({cause}). Check that it is up and in reach.")
+
+
+def _seconds_until(retry_after: str, now: datetime) -> float:
+    """Zero for a header that is absent or unreadable, which leaves the wait to the backoff."""
+    with suppress(ValueError):
+        return seconds if math.isfinite(seconds := float(retry_after)) else 0
+    with suppress(ValueError, OverflowError):
+        date = parsedate_to_datetime(retry_after)
+        return (date.replace(tzinfo=date.tzinfo or UTC) - now).total_seconds()
+    return 0
+
+
+def _signer(name: str, value: str) -> Webhook:
+    # The library skips what is not base64, and would sign with a key that nobody else has.
+    encoded = value.strip().strip("\"'").removeprefix("whsec_").rstrip("=")
+    with suppress(ValueError):
+        if key := b64decode(encoded + "=" * (-len(encoded) % 4), validate=True):
+            return Webhook(key)
+    raise ConfigurationError(
+        f"The secret {name!r} is not a signing secret. Store whsec_ and then the output of "
+        "`openssl rand -base64 32`."
+    )
+
+
+def _split_credentials(name: str, url: object) -> tuple[str, dict[str, str]]:
+    with suppress(ValueError):
+        parts = urllib3.util.parse_url(url.strip() if isinstance(url, str) else "")
+        if parts.scheme in ("http", "https") and parts.host:
+            login = parts.auth and unquote(parts.auth if ":" in parts.auth else f"{parts.auth}:")
+            headers = urllib3.make_headers(basic_auth=login) if login else {}
+            return parts._replace(auth=None).url, headers
+    raise ConfigurationError(f"url= of {name!r} must be a URL such as https://example.com/hooks.")
+
+
+def eventbridge(
+    app: App,
+    name: str,
+    *,
+    bus: str = "default",
+    source: str = "stripe-inbox",
+    client: "EventBridgeClient | None" = None,
+    retry_for: timedelta = DEFAULT_RETRY_FOR,
+) -> None:
+    """Register a sender whose events have the detail-type `name` and the detail {key, body}.
+
+    EventBridge gives every attempt a new id, so a target drops repeats by `detail.key`.
+    """
+    if not all(isinstance(each, str) and each for each in (bus, source)) or source[:4] == "aws.":
+        raise ConfigurationError(
+            f"The sender {name!r} needs bus=, the name or ARN of an event bus, and a source= that "
+            'does not start with "aws.".'
+        )
+
+    @cache
+    def events() -> "EventBridgeClient":
+        # Made on first use: the app is also imported where there is no AWS, as by `cdk synth`.
+        return client or boto3.Session().client("events", config=PATIENT)
+
+    @app.sender(name, retry_for=retry_for)
+    def send(message: Message) -> None:
+        detail = json.dumps({"key": message.key, "body": message.body}, separators=(",", ":"))
+        reply = events().put_events(
+            Entries=[{"EventBusName": bus, "Source": source, "DetailType": name, "Detail": detail}]
+        )
+        [entry] = reply["Entries"]  # a refused entry comes inside a successful reply
+        if entry.get("ErrorCode") or not entry.get("EventId"):
+            raise DeliveryError(
+                f"EventBridge refused the event ({entry.get('ErrorCode')}). If that lasts, check "
+                f"that the consumer may put events on {bus!r}."
+            )

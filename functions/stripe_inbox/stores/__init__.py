@@ -1,1 +1,0 @@
-"""Stores and gateways: everything that talks to AWS, Postgres or Stripe."""

@@ -1,1 +1,0 @@
-"""Where operation keys live. Every store keeps the contract in `claim`."""

@@ -1,0 +1,227 @@
+"""Stripe objects and events for tests, in the shapes used from 2025-03-31.basil on.
+
+An object builder takes any field as a keyword. Ids default to `in_1`, `cus_1` and so on, so that
+objects built apart belong together.
+"""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from datetime import UTC, datetime, timedelta
+from itertools import count
+from typing import Any
+
+from stripe_inbox.testing._clock import START
+from stripe_inbox.testing._stripe_objects import Json, as_shown, collection_of
+
+_API_VERSION = "2025-03-31.basil"
+_CREATED = int((START - timedelta(days=1)).timestamp())
+_PERIOD_END = int((START + timedelta(days=30)).timestamp())
+_NUMBERS = count(1)
+
+
+def event(
+    type: str,
+    object: Mapping[str, Any] | None = None,
+    *,
+    previous: Mapping[str, Any] | None = None,
+    **fields: Any,
+) -> Json:
+    """An event with an id of its own, created after every event built before it."""
+    number = next(_NUMBERS)
+    data = {"object": as_shown(object or {})}
+    if previous is not None:
+        data["previous_attributes"] = dict(previous)
+    return {
+        "id": f"evt_test{number:06}",
+        "object": "event",
+        "type": type,
+        "api_version": _API_VERSION,
+        "created": _CREATED + number,
+        "livemode": False,
+        "pending_webhooks": 1,
+        "request": {"id": None, "idempotency_key": None},
+        "data": deepcopy(data),
+    } | fields
+
+
+def thin_event(
+    type: str, object: Mapping[str, Any] | None = None, *, account: str | None = None, **fields: Any
+) -> Json:
+    """A thin event, which only points at `object`. Add that to the fake Stripe to fetch it."""
+    number = next(_NUMBERS)
+    related = object and {
+        "id": object["id"],
+        "type": object["object"],
+        "url": f"{collection_of(object['object'])}/{object['id']}",
+    }
+    return {
+        "id": f"evt_test{number:06}",
+        "object": "v2.core.event",
+        "type": type,
+        "created": f"{datetime.fromtimestamp(_CREATED + number, UTC):%Y-%m-%dT%H:%M:%S}.000Z",
+        "livemode": False,
+        "context": account,
+        "related_object": related,
+    } | fields
+
+
+def twin(original: Mapping[str, Any]) -> Json:
+    """The same fact under another event id."""
+    return deepcopy(dict(original)) | {"id": f"{original['id']}_twin{next(_NUMBERS)}"}
+
+
+def line(
+    price: str = "price_1",
+    *,
+    product: str = "prod_1",
+    quantity: int = 1,
+    amount: int = 1000,
+    **fields: Any,
+) -> Json:
+    """One thing bought, for `lines=` of an invoice or a Checkout session, or `items=`."""
+    return {"price": price, "product": product, "quantity": quantity, "amount": amount} | fields
+
+
+def invoice(
+    id: str = "in_1",
+    *,
+    subscription: str | None = "sub_1",
+    lines: Sequence[Json] | None = None,
+    **fields: Any,
+) -> Json:
+    """A paid renewal invoice."""
+    lines = [line()] if lines is None else lines
+    total = sum(each["amount"] for each in lines)
+    is_paid = fields.get("status", "paid") == "paid"
+    data = [
+        {
+            "id": f"il_{id}_{place}",
+            "object": "line_item",
+            "amount": each["amount"],
+            "currency": fields.get("currency", "usd"),
+            "pricing": {
+                "type": "price_details",
+                "price_details": {"price": each["price"], "product": each["product"]},
+            },
+            **_own_fields(each),
+        }
+        for place, each in enumerate(lines, 1)
+    ]
+    parent = {
+        "type": "subscription_details",
+        "subscription_details": {"subscription": subscription},
+    }
+    return _object("invoice", id) | {
+        "customer": "cus_1",
+        "customer_email": "customer@example.com",
+        "status": "paid",
+        "billing_reason": "subscription_cycle" if subscription else "manual",
+        "parent": parent if subscription else None,
+        "total": total,
+        "amount_due": total,
+        "amount_paid": total if is_paid else 0,
+        "lines": _list(data, f"/v1/invoices/{id}/lines"),
+        **fields,
+    }
+
+
+def invoice_payment(id: str = "inpay_1", *, payment_intent: str = "pi_1", **fields: Any) -> Json:
+    """What links a payment, and so a refund or a dispute, to its invoice."""
+    payment = {"type": "payment_intent", "payment_intent": payment_intent}
+    defaults = {"invoice": "in_1", "payment": payment, "status": "paid", "amount_paid": 1000}
+    return _object("invoice_payment", id) | defaults | fields
+
+
+def checkout_session(
+    id: str = "cs_1", *, lines: Sequence[Json] | None = None, **fields: Any
+) -> Json:
+    """A completed, paid, one-off purchase."""
+    lines = [line()] if lines is None else lines
+    is_one_off = fields.get("mode", "payment") == "payment"
+    is_subscription = fields.get("mode") == "subscription"
+    data = [
+        {
+            "id": f"li_{id}_{place}",
+            "object": "item",
+            "amount_total": each["amount"],
+            "currency": fields.get("currency", "usd"),
+            "price": _price(each),
+            **_own_fields(each),
+        }
+        for place, each in enumerate(lines, 1)
+    ]
+    return _object("checkout.session", id) | {
+        "customer": "cus_1",
+        "client_reference_id": None,
+        "mode": "payment",
+        "status": "complete",
+        "payment_status": "paid",
+        "payment_intent": "pi_1" if is_one_off else None,
+        "subscription": "sub_1" if is_subscription else None,
+        "invoice": "in_1" if is_subscription else None,
+        "amount_total": sum(each["amount"] for each in lines),
+        "line_items": _list(data, f"/v1/checkout/sessions/{id}/line_items"),
+        **fields,
+    }
+
+
+def subscription(
+    id: str = "sub_1",
+    *,
+    items: Sequence[Json] | None = None,
+    current_period_end: int = _PERIOD_END,
+    **fields: Any,
+) -> Json:
+    """An active subscription."""
+    data = [
+        {
+            "id": f"si_{id}_{place}",
+            "object": "subscription_item",
+            "subscription": id,
+            "price": _price(each),
+            "current_period_end": current_period_end,
+            **_own_fields(each),
+        }
+        for place, each in enumerate([line()] if items is None else items, 1)
+    ]
+    return _object("subscription", id) | {
+        "customer": "cus_1",
+        "status": "active",
+        "cancel_at_period_end": False,
+        "items": _list(data, f"/v1/subscription_items?subscription={id}"),
+        **fields,
+    }
+
+
+def charge(id: str = "ch_1", **fields: Any) -> Json:
+    """A charge that succeeded."""
+    defaults = {"customer": "cus_1", "payment_intent": "pi_1", "amount": 1000, "amount_refunded": 0}
+    return _object("charge", id) | defaults | {"status": "succeeded", "paid": True} | fields
+
+
+def refund(id: str = "re_1", **fields: Any) -> Json:
+    """A refund that succeeded."""
+    defaults = {"charge": "ch_1", "payment_intent": "pi_1", "amount": 1000, "status": "succeeded"}
+    return _object("refund", id) | defaults | fields
+
+
+def dispute(id: str = "du_1", **fields: Any) -> Json:
+    """A dispute that has just been opened. Like Stripe's, it names no customer."""
+    defaults = {"charge": "ch_1", "payment_intent": "pi_1", "amount": 1000, "reason": "fraudulent"}
+    return _object("dispute", id) | defaults | {"status": "needs_response"} | fields
+
+
+def _object(kind: str, object_id: str) -> Json:
+    return {"id": object_id, "object": kind, "created": _CREATED, "currency": "usd", "metadata": {}}
+
+
+def _list(data: list[Json], url: str) -> Json:
+    return {"object": "list", "data": data, "has_more": False, "url": url}
+
+
+def _price(bought: Json) -> Json:
+    return {"id": bought["price"], "object": "price", "product": bought["product"]}
+
+
+def _own_fields(bought: Json) -> Json:
+    return {name: v for name, v in bought.items() if name not in ("price", "product", "amount")}

@@ -1,0 +1,331 @@
+"""A stand-in for Stripe's API, which the real SDK talks to over loopback."""
+
+import json
+import re
+import socket
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from dataclasses import dataclass, field
+from datetime import timedelta
+from http.server import BaseHTTPRequestHandler
+from itertools import count
+from math import inf
+from socketserver import ThreadingTCPServer
+from threading import RLock, Thread
+from typing import Any, Self
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from stripe_inbox._core.clock import Clock
+from stripe_inbox.errors import ConfigurationError
+from stripe_inbox.testing._stripe_objects import (
+    FILTERS,
+    ApiError,
+    Json,
+    as_shown,
+    collection_of,
+    filtered,
+    page,
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    params: dict[str, Any]  # the query and the body, nested; a form's values are strings
+    headers: Mapping[str, str] = field(repr=False)  # by lower-case name
+
+    @property
+    def account(self) -> str | None:
+        return self.headers.get("stripe-account") or self.headers.get("stripe-context")
+
+    @property
+    def idempotency_key(self) -> str | None:
+        return self.headers.get("idempotency-key")
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    body: Mapping[str, Any]
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+class Server(ThreadingTCPServer):
+    daemon_threads = True
+
+    def __init__(self, answer: Callable[[Request], Reply]) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.answer = answer
+        self.port: int = self.server_address[1]
+        self._stopping = False
+        self._thread = Thread(target=self._serve, name="fake-stripe", daemon=True)
+        self._thread.start()
+
+    def _serve(self) -> None:
+        while not self._stopping:  # `serve_forever` polls, which would slow every test's end
+            self.handle_request()
+        self.server_close()
+
+    def stop(self) -> None:
+        if not self._stopping:
+            self._stopping = True
+            with suppress(OSError):
+                socket.create_connection(("127.0.0.1", self.port), timeout=1).close()
+
+    def wait(self) -> None:
+        self._thread.join()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    disable_nagle_algorithm = True
+
+    def do_GET(self) -> None:
+        url = urlsplit(self.path)
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        sent = self.rfile.read(int(headers.get("content-length", 0))).decode(errors="replace")
+        is_json = sent and "json" in headers.get("content-type", "")
+        params = _nested(url.query) | (json.loads(sent) if is_json else _nested(sent))
+        reply = self.server.answer(Request(self.command, unquote(url.path), params, headers))
+        body = json.dumps(reply.body).encode()
+        self.send_response(reply.status)
+        framing = {"Content-Type": "application/json", "Content-Length": str(len(body))}
+        for name, value in {**framing, **reply.headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_POST = do_DELETE = do_GET  # noqa: N815
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+def _nested(form: str) -> dict[str, Any]:
+    """`a[b]=1&c[0]=2` as {"a": {"b": "1"}, "c": ["2"]}."""
+    root: dict[str, Any] = {}
+    for name, value in parse_qsl(form, keep_blank_values=True):
+        *parents, last = name.split("[")[0], *re.findall(r"\[([^\]]*)\]", name)
+        node = root
+        for parent in parents:
+            node = node.setdefault(parent or str(len(node)), {})
+        node[last or str(len(node))] = value
+    return {name: _with_lists(value) for name, value in root.items()}
+
+
+def _with_lists(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if list(value) == [str(place) for place in range(len(value))]:
+        return [_with_lists(each) for each in value.values()]
+    return {name: _with_lists(each) for name, each in value.items()}
+
+
+API_KEY = "sk_test_fake"
+
+_EVENTS_KEPT = timedelta(days=30)
+_ENDPOINTS = "/v1/webhook_endpoints"
+
+
+@dataclass
+class _Fault:
+    reply: Reply
+    times: float
+    path: str
+    after: int
+
+
+class FakeStripe:
+    """Give `url` and `api_key` to a client. With a clock, the event list covers only 30 days."""
+
+    api_key = API_KEY
+
+    def __init__(self, clock: Clock | None = None) -> None:
+        self.requests: list[Request] = []
+        self._clock = clock
+        self._objects: dict[tuple[str | None, str], dict[str, Json]] = defaultdict(dict)
+        self._stubs: dict[tuple[str, str], Json] = {}
+        self._faults: list[_Fault] = []
+        self._numbers = count(1)
+        self._lock = RLock()
+        # The server holds this object weakly, so one that nobody closes still frees its port.
+        answer = weakref.WeakMethod(self._answer)
+        self._server = Server(lambda request: (answer() or _gone)(request))
+        weakref.finalize(self, self._server.stop)
+        self.url = f"http://127.0.0.1:{self._server.port}"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._server.stop()
+        self._server.wait()
+
+    def add(self, obj: Mapping[str, Any], account: str | None = None) -> Json:
+        """Make this the latest state of an object, or add an event to the event list."""
+        stored: Json = json.loads(json.dumps(dict(obj)))
+        collection, object_id = _address(stored)
+        with self._lock:
+            self._objects[account, collection][object_id] = stored
+        return deepcopy(stored)
+
+    def delete(self, obj: Mapping[str, Any], account: str | None = None) -> None:
+        """As at Stripe, a customer leaves a stub marked `deleted`, and the rest leave a 404."""
+        collection, object_id = _address(obj)
+        with self._lock:
+            self._objects[account, collection].pop(object_id, None)
+            if obj["object"] == "customer":
+                self.add({"id": object_id, "object": "customer", "deleted": True}, account)
+
+    def stub(self, method: str, path: str, body: Mapping[str, Any]) -> None:
+        """Answer a call that the fake does not model, such as POST /v1/refunds."""
+        self._stubs[method.upper(), path] = deepcopy(dict(body))
+
+    def fail(
+        self,
+        status: int = 429,
+        *,
+        times: float = 1,
+        path: str = "",
+        after: int = 0,
+        retry_after: int | None = None,
+    ) -> None:
+        """Fail the next requests whose path starts with `path`, once `after` have passed."""
+        error = ApiError(status, "An injected failure.", "rate_limit" if status == 429 else None)
+        headers = {"Stripe-Should-Retry": "false"}  # the SDK would sleep on the wall clock
+        if retry_after is not None:
+            headers["Retry-After"] = str(retry_after)
+        with self._lock:
+            self._faults.append(_Fault(Reply(status, error.body, headers), times, path, after))
+
+    @contextmanager
+    def outage(self, status: int = 503) -> Iterator[None]:
+        """Fail every request made inside the block."""
+        self.fail(status, times=inf)
+        fault = self._faults[-1]
+        try:
+            yield
+        finally:
+            fault.times = 0
+
+    def _answer(self, request: Request) -> Reply:
+        with self._lock:
+            self.requests.append(request)
+            for fault in self._faults:
+                if fault.times > 0 and request.path.startswith(fault.path):
+                    fault.after -= 1
+                    if fault.after < 0:
+                        fault.times -= 1
+                        return fault.reply
+            try:
+                body = deepcopy(self._route(request))
+                for path in request.params.get("expand", []):
+                    self._expand(body, path.split("."), request.account)
+            except ApiError as error:
+                return Reply(error.status, error.body)
+            except (AttributeError, KeyError, TypeError, ValueError) as error:
+                return Reply(400, ApiError(400, f"Invalid request: {error!r}").body)
+            return Reply(200, body)
+
+    def _route(self, request: Request) -> Json:
+        if not request.headers.get("authorization", "").startswith(("Bearer sk_", "Bearer rk_")):
+            raise ApiError(401, "Invalid API Key provided.")
+        method, path, params = request.method, request.path, request.params
+        if (method, path) in self._stubs:
+            return self._stubs[method, path]
+        parent, _, last = path.rpartition("/")
+        if method != "GET" and _ENDPOINTS in (path, parent):
+            return self._change_endpoint(request)
+        if method != "GET":
+            raise ApiError(404, f"The fake Stripe has no {method} {path}. Add it with stub().")
+        if path == "/v1/account":
+            return {"id": request.account or "acct_fake", "object": "account"}
+        if path in FILTERS:
+            return page(path, filtered(path, self._newest_first(request), params), params, as_shown)
+        if path == "/v1/subscription_items":
+            owner = self._find(request.account, f"/v1/subscriptions/{params['subscription']}")
+            return page(path, owner["items"]["data"], params, dict)
+        if last in ("lines", "line_items"):
+            lines = self._find(request.account, parent).get(last, {}).get("data", [])
+            return page(path, lines, params, dict)
+        wants_lines = any(each.startswith("line_items") for each in params.get("expand", []))
+        return as_shown(self._find(request.account, path), line_items=wants_lines)
+
+    def _find(self, account: str | None, path: str) -> Json:
+        collection, _, object_id = path.rpartition("/")
+        found = self._objects[account, collection].get(object_id)
+        if found is None and collection == "/v1/accounts" and object_id == account:
+            return self._find(None, path)  # a connected account may read itself
+        if found is None:
+            raise ApiError(404, f"No such object: '{object_id}'", "resource_missing")
+        return found
+
+    def _newest_first(self, request: Request) -> list[Json]:
+        stored = self._objects[request.account, request.path].values()
+        listed = [each for each in stored if not each.get("deleted")]
+        if request.path == "/v1/events" and self._clock:
+            oldest = (self._clock.now() - _EVENTS_KEPT).timestamp()
+            listed = [each for each in listed if each.get("created", 0) >= oldest]
+        return sorted(listed, key=lambda each: each.get("created", 0))[::-1]
+
+    def _expand(self, node: Any, path: list[str], account: str | None) -> None:
+        if isinstance(node, list):
+            for each in node:
+                self._expand(each, path, account)
+        elif path and isinstance(node, dict):
+            name, value = path[0], node.get(path[0])
+            for (owner, _), objects in self._objects.items():
+                if owner == account and isinstance(value, str) and value in objects:
+                    node[name] = deepcopy(as_shown(objects[value]))
+            self._expand(node.get(name), path[1:], account)
+
+    def _change_endpoint(self, request: Request) -> Json:
+        changes = {name: value for name, value in request.params.items() if name != "expand"}
+        if request.path == _ENDPOINTS:
+            return self._create_endpoint(changes, request.account)
+        endpoint = self._find(request.account, request.path)
+        if request.method == "DELETE":
+            self.delete(endpoint, request.account)
+            return {"id": endpoint["id"], "object": "webhook_endpoint", "deleted": True}
+        if disabled := changes.pop("disabled", None):
+            changes["status"] = "disabled" if disabled.lower() == "true" else "enabled"
+        return self.add(endpoint | changes, request.account)
+
+    def _create_endpoint(self, fields: Json, account: str | None) -> Json:
+        if missing := {"url", "enabled_events"} - fields.keys():
+            raise ApiError(400, f"Missing required param: {min(missing)}.", "parameter_missing")
+        number = next(self._numbers)
+        is_connect = fields.pop("connect", "").lower() == "true"
+        endpoint: Json = {
+            "id": f"we_{number}",
+            "object": "webhook_endpoint",
+            "api_version": None,
+            "application": "ca_fake" if is_connect else None,
+            "description": None,
+            "livemode": False,
+            "metadata": {},
+            "status": "enabled",
+        }
+        # Stripe shows the secret this once.
+        return self.add(endpoint | fields, account) | {"secret": f"whsec_fake{number}"}
+
+
+def _address(obj: Mapping[str, Any]) -> tuple[str, str]:
+    kind, object_id = obj.get("object"), obj.get("id")
+    if not isinstance(kind, str) or not isinstance(object_id, str):
+        raise ConfigurationError(
+            'A Stripe object needs an "id" and an "object", as in '
+            '{"id": "cus_1", "object": "customer"}.'
+        )
+    return collection_of(kind), object_id
+
+
+def _gone(request: Request) -> Reply:
+    return Reply(503, ApiError(503, "This fake Stripe is no longer in use.").body)

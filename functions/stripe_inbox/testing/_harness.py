@@ -1,0 +1,274 @@
+"""The whole pipeline in a test: the real Lambda handlers, on moto, with a simulated clock."""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from dataclasses import replace
+from datetime import datetime, timedelta
+from itertools import count
+from random import Random
+from typing import Any, Self
+from unittest.mock import patch
+
+from botocore.exceptions import ClientError
+
+from stripe_inbox._app.app import App, SenderSpec
+from stripe_inbox._app.operation import Message
+from stripe_inbox._clients.dynamodb import Item, from_wire, to_wire
+from stripe_inbox._clients.log import Telemetry
+from stripe_inbox._clients.stripe import sign
+from stripe_inbox._core.envelope import Envelope
+from stripe_inbox._core.tables import Table
+from stripe_inbox._dev.resources import provision
+from stripe_inbox._inbox.items import row_in_stream
+from stripe_inbox._inbox.row import Row
+from stripe_inbox._keys.postgres import Postgres
+from stripe_inbox._pipeline.attempt import call
+from stripe_inbox._runtime import Runtime
+from stripe_inbox.errors import ConfigurationError, StripeInboxError
+from stripe_inbox.testing._clock import START, SimulatedClock
+from stripe_inbox.testing._fake_stripe import API_KEY, FakeStripe
+from stripe_inbox.testing._sandbox import moto_session, sandbox
+from stripe_inbox.testing._wiring import LAMBDA_TIMEOUT, Wiring, scan, without_stream
+
+EventLike = Mapping[str, Any] | str | bytes
+
+_SIGNING_SECRET = "whsec_harness"
+_NUMBERS = count(1)
+
+
+class DeliveryRefusedError(StripeInboxError):
+    """Ingest answered a test's event with something other than 200."""
+
+
+class Harness:
+    """An inbox of its own for `app`. `api_key=None` is a deployment that cannot read Stripe."""
+
+    def __init__(
+        self,
+        app: App,
+        *,
+        secrets: Mapping[str, str] | None = None,
+        api_key: str | None = API_KEY,
+        livemode: bool = False,
+        seed: int = 0,
+        start: datetime = START,
+    ) -> None:
+        if not isinstance(app, App):
+            raise ConfigurationError(f"Harness takes your App itself, not {app!r}. Import it.")
+        if start.tzinfo is None:
+            raise ConfigurationError("start= needs a time zone. Add tzinfo=datetime.UTC.")
+        self.app = app
+        self.clock = SimulatedClock(start)
+        self.stripe = FakeStripe(self.clock)
+        self.logs: list[dict[str, Any]] = []
+        self._attempted: list[tuple[str, Message]] = []
+        self._sent: list[tuple[str, Message]] = []
+        self._start = start
+        self._closed = False
+
+        name, session = f"harness-{next(_NUMBERS)}", moto_session()
+        session.events.register("before-parameter-build.dynamodb.CreateTable", without_stream)
+        with sandbox(self.stripe.url):
+            settings = provision(
+                session,
+                app,
+                name=name,
+                handlers="harness:app",
+                visibility_seconds=LAMBDA_TIMEOUT.seconds,
+                secrets=secrets,
+                livemode=livemode,
+                stripe_api_base=self.stripe.url,
+            )
+            telemetry = Telemetry(name, lambda line: self.logs.append(json.loads(line)))
+            self.runtime = Runtime(settings, session, self.clock, Random(seed), telemetry)
+            self._secrets = session.client("secretsmanager")
+            self._store_secret(settings.signing_secret_id, _SIGNING_SECRET)
+            if api_key and settings.api_key_secret_id:
+                self._store_secret(settings.api_key_secret_id, api_key)
+            self._wiring = Wiring(self.runtime, app)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop the fake Stripe, close the app's Postgres connections, and free the tables."""
+        if self._closed:
+            return
+        self._closed = True
+        self.stripe.close()
+        for operation in self.app.operations.values():
+            if isinstance(operation.store, Postgres):
+                operation.store.close()
+        settings = self.runtime.settings
+        own = [settings.inbox_table, settings.keys_table, settings.control_table]
+        for table in [*own, *settings.tables.values()]:
+            with suppress(ClientError):  # the end of the user's `mock_aws` has wiped it
+                self.runtime.dynamo.client.delete_table(TableName=table)
+
+    def deliver(self, event: EventLike) -> Row:
+        """Sign and post the event, run all that follows without a wait, and return its row."""
+        body = body_of(event)
+        with self._running():
+            # The SDK checks a signature's age against the wall clock.
+            answer = self._wiring.post(body.decode(), sign(body, _SIGNING_SECRET))
+            if answer["statusCode"] != 200:
+                reason = json.loads(answer["body"])["message"]
+                raise DeliveryRefusedError(f"Ingest answered {answer['statusCode']}. {reason}")
+            self._wiring.run_to_quiet()
+        return self.row(Envelope.parse(body).id)
+
+    def advance(self, seconds: float | timedelta) -> None:
+        """Let time pass, with every sweep, retry and deadline that falls within it."""
+        if isinstance(seconds, timedelta):
+            seconds = seconds.total_seconds()
+        if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
+            raise ConfigurationError(f"advance takes seconds from 0 up, not {seconds!r}.")
+        end = self.clock.now() + timedelta(seconds=seconds)
+        with self._running():
+            while (sweep := self._next_sweep(self._wiring.run_to_quiet())) and sweep <= end:
+                self.clock.move_to(sweep)
+                self._wiring.sweep()
+        self.clock.move_to(end)
+
+    def row(self, event: EventLike | Row) -> Row:
+        """The inbox row as it is now, by event, by earlier row, or by event id or message key."""
+        if isinstance(event, Row):
+            event = event.id
+        is_id = isinstance(event, str) and not event.lstrip().startswith("{")
+        row_id = str(event) if is_id else Envelope.parse(body_of(event)).id
+        self._require_open()
+        if row := self.runtime.reader.get(row_id):
+            return row
+        raise ConfigurationError(f"The inbox has no row {row_id!r}. Deliver the event first.")
+
+    def rows(self) -> list[Row]:
+        """Every event and outbox message, oldest first, without bodies."""
+        self._require_open()
+        images = scan(self.runtime, self.runtime.settings.inbox_table)
+        return sorted(map(row_in_stream, images), key=lambda row: row.received_at)
+
+    def item(
+        self, table: Table | str, key: Mapping[str, str] | None = None, /, **parts: str
+    ) -> Item | None:
+        """One item of an app's table, or None."""
+        spec, physical_name = self._table(table)
+        key = {**(key or {}), **parts}
+        if set(key) != set(spec.key_names) or not _has_key(spec, key):
+            raise _bad_key(spec, key)
+        return self.runtime.dynamo.get(physical_name, key)
+
+    def items(self, table: Table | str) -> list[Item]:
+        """Every item of an app's table, in key order."""
+        spec, physical_name = self._table(table)
+        found = map(from_wire, scan(self.runtime, physical_name))
+        return sorted(found, key=lambda item: [item[name] for name in spec.key_names])
+
+    def put(self, table: Table | str, item: Mapping[str, Any]) -> None:
+        """Write an item, as the rest of your system would."""
+        spec, physical_name = self._table(table)
+        if not _has_key(spec, item):
+            raise _bad_key(spec, item)
+        self.runtime.dynamo.put({"TableName": physical_name, "Item": to_wire(item)})
+
+    def sent(self, name: str | None = None) -> list[Message]:
+        """The messages that a sender, or any, was called with and did not raise on."""
+        return self._to_sender(name, self._sent)
+
+    def attempted(self, name: str | None = None) -> list[Message]:
+        """Like `sent`, with the calls that raised too."""
+        return self._to_sender(name, self._attempted)
+
+    def set_secret(self, name: str, value: str) -> None:
+        """Set what `app.secret(name)` returns, from the next handler on."""
+        if not isinstance(value, str) or not value:
+            raise ConfigurationError(f"The secret {name!r} must be a string that is not empty.")
+        settings = self.runtime.settings
+        secret_id = f"{settings.name}/app/{name}"
+        with self._running():
+            self._store_secret(secret_id, value)
+            settings = replace(settings, secrets={**settings.secrets, name: secret_id})
+            self.runtime = replace(self.runtime, settings=settings)
+            self._wiring.restart_consumer(self.runtime)  # its cache runs on the wall clock
+
+    def _store_secret(self, secret_id: str, value: str) -> None:
+        try:
+            self._secrets.put_secret_value(SecretId=secret_id, SecretString=value)
+        except self._secrets.exceptions.ResourceNotFoundException:
+            self._secrets.create_secret(Name=secret_id, SecretString=value)
+
+    def _next_sweep(self, open_rows: list[Row]) -> datetime | None:
+        """The first scheduled sweep that has something to do. Those before it are skipped."""
+        due = min((row.due for row in open_rows if row.due), default=None)
+        if due is None or self.runtime.control.pauses().active:
+            return None
+        every = self.runtime.settings.timing.sweep_every
+        first_due = math.ceil((due - self._start) / every)
+        first_to_come = (self.clock.now() - self._start) // every + 1
+        return self._start + max(first_due, first_to_come) * every
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        self._require_open()
+        with sandbox(self.stripe.url):
+            senders = self.app.senders
+            watched = {
+                name: replace(spec, send=self._watched(spec)) for name, spec in senders.items()
+            }
+            with patch.dict(senders, watched):
+                yield
+
+    def _watched(self, sender: SenderSpec) -> Callable[[Message], None]:
+        def send(message: Message) -> None:
+            entry = (sender.name, deepcopy(message))
+            self._attempted.append(entry)
+            call(sender.send, message)
+            self._sent.append(entry)
+
+        return send
+
+    def _to_sender(self, name: str | None, calls: list[tuple[str, Message]]) -> list[Message]:
+        known = {*self.app.senders, *(sender for sender, _ in self._attempted)}
+        if name is not None and name not in known:
+            raise ConfigurationError(f"The app has no sender {name!r}. It has {sorted(known)}.")
+        return [message for sender, message in calls if name in (None, sender)]
+
+    def _table(self, table: Table | str) -> tuple[Table, str]:
+        self._require_open()
+        name, tables = getattr(table, "name", str(table)), self.runtime.settings.tables
+        if name not in tables:
+            raise ConfigurationError(
+                f"The app had no table {name!r} when the harness was made. It had {sorted(tables)}."
+            )
+        return self.app.tables[name], tables[name]
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ConfigurationError("This harness is closed. Use it inside its `with` block.")
+
+
+def body_of(event: EventLike) -> bytes:
+    if isinstance(event, str | bytes):
+        return event.encode() if isinstance(event, str) else event
+    try:
+        return json.dumps(dict(event), indent=2).encode()
+    except (TypeError, ValueError) as error:
+        raise ConfigurationError(
+            f"Give one event, as a dict of JSON values or as its JSON text ({error})."
+        ) from None
+
+
+def _has_key(table: Table, item: Mapping[str, Any]) -> bool:
+    return all(isinstance(item.get(name), str) and item[name] for name in table.key_names)
+
+
+def _bad_key(table: Table, given: Mapping[str, Any]) -> ConfigurationError:
+    return ConfigurationError(
+        f"The key of {table.name!r} is {' and '.join(table.key_names)}, as strings that are not "
+        f"empty. Got {dict(given)!r}."
+    )

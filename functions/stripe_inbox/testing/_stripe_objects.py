@@ -1,0 +1,120 @@
+"""Where Stripe keeps its objects, and how it shows, filters and pages them. No I/O."""
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from stripe_inbox._core.envelope import id_of
+from stripe_inbox._core.event_types import matches
+
+Json = dict[str, Any]
+
+_EMBEDDED = 10  # how much of a list comes inside its parent
+_MOST_TYPES = 20
+_PAGING = {"limit", "starting_after", "ending_before", "expand"}
+_RANGES = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+# The lists that can be read, and what each can be filtered by besides `created`.
+FILTERS = {
+    "/v1/accounts": set(),
+    "/v1/charges": {"customer", "payment_intent"},
+    "/v1/checkout/sessions": {"customer", "payment_intent", "status", "subscription"},
+    "/v1/customers": {"email"},
+    "/v1/disputes": {"charge", "payment_intent"},
+    "/v1/events": {"type", "types", "delivery_success"},
+    "/v1/invoice_payments": {"invoice", "payment", "status"},
+    "/v1/invoices": {"customer", "status", "subscription"},
+    "/v1/payment_intents": {"customer"},
+    "/v1/prices": {"active", "product"},
+    "/v1/products": {"active"},
+    "/v1/refunds": {"charge", "payment_intent"},
+    "/v1/subscriptions": {"customer", "status"},
+    "/v1/webhook_endpoints": set(),
+}
+
+
+@dataclass
+class ApiError(Exception):
+    status: int
+    message: str
+    code: str | None = None
+
+    @property
+    def body(self) -> Json:
+        kind = "api_error" if self.status >= 500 else "invalid_request_error"
+        return {"error": {"type": kind, "code": self.code, "message": self.message}}
+
+
+def collection_of(kind: str) -> str:
+    """The path of a kind of object: `checkout.session` is under /v1/checkout/sessions."""
+    path = kind.replace(".", "/") + "s"
+    return f"/{path}" if kind.startswith("v2.") else f"/v1/{path}"
+
+
+def as_shown(stored: Mapping[str, Any], *, line_items: bool = False) -> Json:
+    """The object as a reply or an event holds it: long lists cut, Checkout's lines left out."""
+    shown = {name: value for name, value in stored.items() if line_items or name != "line_items"}
+    for name in ("lines", "line_items"):
+        listing = shown.get(name)
+        if isinstance(listing, dict) and len(listing.get("data", [])) > _EMBEDDED:
+            shown[name] = listing | {"data": listing["data"][:_EMBEDDED], "has_more": True}
+    return shown
+
+
+def filtered(path: str, objects: list[Json], params: Json) -> list[Json]:
+    filters = {name: value for name, value in params.items() if name not in _PAGING}
+    if unknown := filters.keys() - FILTERS[path] - {"created"}:
+        raise ApiError(400, f"Received unknown parameter: {min(unknown)}", "parameter_unknown")
+    if len(filters.get("types", [])) > _MOST_TYPES or {"type", "types"} <= filters.keys():
+        raise ApiError(400, f"Pass either type, or up to {_MOST_TYPES} types.")
+    if path == "/v1/subscriptions" and "status" not in filters:
+        objects = [each for each in objects if each.get("status") != "canceled"]
+    return [each for each in objects if all(_passes(each, *pair) for pair in filters.items())]
+
+
+def _passes(stored: Json, name: str, wanted: Any) -> bool:
+    match name, wanted:
+        case "status", "all":
+            return True
+        case "type", str():
+            return matches([wanted], stored["type"])
+        case "types", _:
+            return bool(stored["type"] in wanted)  # unlike `type`, these take no wildcard
+        case "delivery_success", _:
+            return _equals(not stored.get("pending_webhooks"), wanted)
+        case "created", dict():
+            created = stored.get("created", 0)
+            return all(_RANGES[bound](created, int(limit)) for bound, limit in wanted.items())
+        case "subscription", _ if stored.get("parent"):
+            return _equals(stored["parent"].get("subscription_details"), {name: wanted})
+    return _equals(stored.get(name), wanted)
+
+
+def _equals(value: Any, wanted: Any) -> bool:
+    if isinstance(wanted, dict):
+        return isinstance(value, dict) and all(_equals(value.get(n), w) for n, w in wanted.items())
+    if isinstance(value, bool):
+        return str(value).lower() == str(wanted).lower()
+    return bool((id_of(value) or str(value)) == wanted)
+
+
+def page(path: str, objects: list[Json], params: Json, show: Callable[[Json], Json]) -> Json:
+    limit = int(params.get("limit", 10))
+    if not 1 <= limit <= 100:
+        raise ApiError(400, "limit must be from 1 to 100.", "parameter_invalid_integer")
+    ids = [each.get("id") for each in objects]
+    cursor = params.get("starting_after") or params.get("ending_before")
+    if cursor and cursor not in ids:
+        raise ApiError(400, f"No such object: '{cursor}'", "resource_missing")
+    if "ending_before" in params:
+        rest = objects[: ids.index(cursor)]
+        data = rest[-limit:]
+    else:
+        rest = objects[ids.index(cursor) + 1 :] if cursor else objects
+        data = rest[:limit]
+    return {
+        "object": "list",
+        "url": path,
+        "has_more": len(rest) > limit,
+        "data": [*map(show, data)],
+    }

@@ -1,1 +1,0 @@
-"""Plain values: no I/O, and no imports from the layers above."""

@@ -1,0 +1,212 @@
+"""GET /events, and the listing that it shares with `events list`."""
+
+import base64
+import json
+from datetime import timedelta
+
+import pytest
+
+from stripe_inbox import Reject, RetryLater, Skip
+from stripe_inbox._clients.dynamodb import present, to_wire
+from stripe_inbox._dev.emulator import emulator_session
+from stripe_inbox._inbox import items
+from stripe_inbox._inbox.row import Row
+from stripe_inbox._inbox.search import MOST_EXAMINED
+from stripe_inbox.lambdas import audit
+from tests.support.rig import Rig
+from tests.support.shop import Shop, event
+from tests.support.sizes import sized
+
+
+def basic(credentials):
+    return "Basic " + base64.b64encode(credentials.encode()).decode()
+
+
+def audited(rig, password="sesame"):
+    rig.secretsmanager.put_secret_value(
+        SecretId=rig.settings.audit_secret_id, SecretString=password
+    )
+    handler = audit.build(rig.runtime)
+
+    def get(row_id=None, authorization=basic("audit:sesame"), **query):  # noqa: B008
+        request = present(
+            headers=present(authorization=authorization),
+            pathParameters=row_id and {"id": row_id},
+            queryStringParameters=query or None,
+        )
+        response = handler(request, rig.context())
+        return response["statusCode"], json.loads(response["body"])
+
+    rig.get = get
+    return rig
+
+
+def ids(rig, **query):
+    found, cursor = [], ""
+    while cursor is not None:
+        status, page = rig.get(**query, cursor=cursor)
+        assert status == 200
+        found, cursor = found + [each["id"] for each in page["events"]], page["next"]
+    return found
+
+
+@pytest.fixture(scope="module")
+def rig(ministack_url):
+    """One event in each state, a minute apart."""
+    shop = Shop()
+    rig = audited(Rig(emulator_session(ministack_url), shop.app))
+    happenings = {
+        "evt_done": [],
+        "evt_dead": [Reject("private")],
+        "evt_skip": [Skip("private")],
+        "evt_fail": [ValueError("private")],
+        "evt_wait": [RetryLater(3600)],
+    }
+    for number, (event_id, during) in enumerate(happenings.items()):
+        shop.during = during
+        rig.deliver(event(event_id, id=f"in_{number}", customer=f"cus_{number % 2}", n="private"))
+        rig.clock.sleep(60)
+    rig.post(event("evt_new", "charge.failed", id="ch_1", customer=None))
+    return rig
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ({}, "new wait fail skip dead done"),
+        ({"limit": "1"}, "new wait fail skip dead done"),
+        ({"state": "", "type": ""}, "new wait fail skip dead done"),
+        ({"state": "processed"}, "done"),
+        ({"state": "dead"}, "dead"),
+        ({"state": "ignored"}, "skip"),
+        ({"state": "retrying", "limit": "1"}, "wait fail"),
+        ({"state": "received"}, "new"),
+        ({"type": "charge.failed"}, "new"),
+        ({"type": "invoice.*", "since": "2m"}, "wait fail"),
+        ({"customer": "cus_1"}, "fail dead"),
+        ({"customer": "cus_1", "state": "retrying"}, "fail"),
+        ({"object": "in_2"}, "skip"),
+        ({"object": "in_2", "customer": "cus_1"}, ""),
+        ({"since": "2999-01-01T00:00:00 01:00"}, ""),
+        ({"customer": "cus_1 OR #state = :dead"}, ""),
+    ],
+)
+def test_filters_list_newest_first(rig, query, expected):
+    assert ids(rig, **query) == [f"evt_{name}" for name in expected.split()]
+
+
+def test_messages_show_under_their_event_or_by_kind(rig):
+    [message] = rig.get("evt_done")[1]["messages"]
+    assert (message["type"], message["object_id"]) == ("receipt", "evt_done")
+    assert ids(rig, kind="message") == ids(rig, kind="message", type="receipt") == [message["id"]]
+
+
+def test_no_private_text_is_served(rig):
+    listed = {each["id"]: each for each in rig.get()[1]["events"]}
+    assert "private" not in json.dumps([listed, *(rig.get(each) for each in listed)])
+    assert listed["evt_fail"]["error"]["class"] == "ValueError"
+    [grant] = listed["evt_done"]["operations"]
+    assert (grant["key"], grant["outcome"], grant["result"]) == ("in_0", "committed", None)
+    assert listed["evt_wait"]["operations"] == []
+
+
+@pytest.mark.parametrize(
+    "authorization",
+    [
+        *(None, "", "Basic", "Basic é", basic("audit:"), basic("audit:sesam")),
+        *(basic("admin:sesame"), basic("audit:sesame").replace("Basic", "Bearer")),
+    ],
+)
+def test_nothing_is_read_without_the_password(rig, authorization):
+    rig.calls.clear()
+    assert rig.get(authorization=authorization)[0] == 401
+    assert rig.get("evt_done", authorization)[0] == 401
+    assert {name for name, _ in rig.calls} <= {"GetSecretValue"}
+
+
+def test_a_blank_password_opens_nothing(on_ministack):
+    rig = audited(on_ministack(Shop().app), password=" ")
+    assert rig.get(authorization=basic("audit:"))[0] == 503
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        *({"state": "done"}, {"kind": "x"}, {"limit": "0"}, {"limit": "²"}, {"since": "soon"}),
+        *({"since": "9" * 30 + "d"}, {"cursor": "é"}, {"cursor": "AAAA"}, {"costumer": "cus_1"}),
+        *({"customer": "c" * 3000}, {"now": "1"}, {"cls": "1"}),
+    ],
+)
+def test_a_bad_query_is_a_400(rig, query):
+    status, body = rig.get(**query)
+    assert (status, body["error"]) == (400, "invalid_query")
+
+
+@pytest.mark.parametrize("row_id", ["evt_unknown", "e" * 3000])
+def test_an_unknown_id_is_a_404(rig, row_id):
+    assert rig.get(row_id)[0] == 404
+
+
+def test_it_only_queries_indexes_and_gets_items(rig):
+    rig.calls.clear()
+    for state in ("", "dead", "retrying", "processed"):
+        rig.get(state=state)
+    rig.get("evt_done")
+    assert {name for name, _ in rig.calls} <= {"Query", "GetItem", "BatchGetItem", "GetSecretValue"}
+    assert all("IndexName" in params for name, params in rig.calls if name == "Query")
+
+
+def test_expired_rows_are_hidden_before_dynamodb_deletes_them(on_ministack):
+    rig = audited(on_ministack(Shop().app))
+    rig.deliver(event("evt_old"))
+    rig.post(event("evt_open"))
+    rig.clock.sleep(timedelta(days=91).total_seconds())
+    assert ids(rig) == ["evt_open"]
+    assert rig.get("evt_old")[0] == 404
+
+
+def add_finished(rig, numbers, per_millisecond=1):
+    def put(number):
+        at = rig.clock.now() + timedelta(milliseconds=number // per_millisecond)
+        row = Row(id=f"evt_{number:06}", type="invoice.paid", received_at=at, customer="cus_1")
+        item = items.new_item(row, at, "test") | {"state": "processed", "lane": None, "due": None}
+        return {"PutRequest": {"Item": to_wire(present(**item))}}
+
+    for start in range(0, len(numbers), 25):
+        batch = [put(number) for number in numbers[start : start + 25]]
+        rig.dynamodb.batch_write_item(RequestItems={rig.settings.inbox_table: batch})
+
+
+def test_pages_neither_repeat_nor_miss_rows_of_one_millisecond(on_ministack):
+    rig = audited(on_ministack(Shop().app))
+    add_finished(rig, range(130), per_millisecond=60)
+    expected = [f"evt_{number:06}" for number in reversed(range(130))]
+    assert ids(rig, limit="17") == ids(rig, customer="cus_1", limit="13") == expected
+
+
+@sized("rows", 1000, 50_000)
+def test_a_first_page_reads_no_more_from_a_large_table(on_ministack, rows):
+    rig, counts = on_ministack(Shop().app), []
+
+    def count(parsed, **_):
+        counts.append(
+            parsed.get("ScannedCount", 0) + sum(map(len, parsed.get("Responses", {}).values()))
+        )
+
+    rig.runtime.dynamo.client.meta.events.register("after-call", count)
+    audited(rig)
+    queries = [{"state": "processed"}, {"state": "dead"}, {"type": "invoice.paid"}]
+    queries += [{"customer": "cus_1"}, {"customer": "cus_1", "state": "dead"}]
+
+    def items_read(query):
+        counts.clear()
+        assert rig.get(**query)[0] == 200
+        return sum(counts)
+
+    add_finished(rig, range(500))
+    small = [items_read(query) for query in queries]
+    add_finished(rig, range(500, rows))
+    large = [items_read(query) for query in queries]
+    assert all(many <= few * 1.2 for few, many in zip(small, large, strict=True)), (small, large)
+    assert 0 < max(large) < 3 * MOST_EXAMINED
+    assert rig.get(customer="cus_1", state="dead")[1]["next"] is not None

@@ -1,0 +1,217 @@
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from stripe_inbox import App, Postgres, billing
+from stripe_inbox._core.settings import parameter_path
+from stripe_inbox._keys.dynamodb import DynamoImporter
+from stripe_inbox.cli._keys import DSN_VARIABLE
+from tests.support.postgres import PASSWORD, Database
+from tests.support.rig import Killed
+from tests.support.shop import Shop, balances, event
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def load(cli, tmp_path):
+    def load(content, *options, operation="grant"):
+        (tmp_path / "keys.csv").write_text(content)
+        return cli("keys", "import", "--operation", operation, tmp_path / "keys.csv", *options)
+
+    return load
+
+
+@pytest.fixture
+def rig(deploy, monkeypatch):
+    rig = deploy()
+    monkeypatch.setattr("stripe_inbox.cli._target.SystemClock", lambda: rig.clock)
+    return rig
+
+
+def counts(result):
+    found = json.loads(result.stdout)
+    names = ("imported", "already_imported", "already_committed", "held")
+    return {name: found[name] for name in names if found[name]}
+
+
+def test_a_column_too_many_is_refused_where_a_trigger_brings_the_key(deploy, load, stack):
+    rig, app = deploy(), Shop(on=billing.invoice_paid(), key=None).app
+    rig.runtime.session.client("ssm").put_parameter(
+        Name=parameter_path(stack, "Inbox", "app"),
+        Value=json.dumps(app.manifest().to_dict()),
+        Type="String",
+        Overwrite=True,
+    )
+
+    result = load("invoice_id,credits\nin_1,500\n", "--yes")
+
+    assert (result.exit_code, rig.claims()) == (1, {})
+    assert "Row 2 has 2 columns" in result.stderr
+
+
+def test_an_imported_key_stops_its_grant_and_no_other(rig, load):
+    result = load("invoice\nin_1\nin_3\nin_1\n", "--yes", "--json")
+    assert counts(result) == {"imported": 2, "already_imported": 1}
+    rig.deliver(event("evt_1", id="in_1"), event("evt_2", id="in_2"))
+
+    assert rig.rows()["evt_1"] == "processed"
+    assert rig.outcomes("evt_1") == {"grant": "duplicate"}
+    assert rig.claims() == {"grant#in_1": None, "grant#in_2": "evt_2", "grant#in_3": None}
+    assert (balances(rig), len(rig.shop.receipts)) == ({"cus_1": 500}, 1)
+
+
+def test_columns_are_encoded_as_the_handlers_own_key_is(rig, load):
+    long = "x" * 600
+    shop = Shop(key=lambda event: (event.customer, event.object["seat"], event.object["note"]))
+    rig.deploy(shop.app)
+    load(f"cus_1;7;50%off\ncus_1;8;{long}\n", "--yes")
+    rig.deliver(event("evt_1", seat=7, note="50%off"), event("evt_2", seat=8, note=long))
+
+    assert rig.outcomes("evt_1") == rig.outcomes("evt_2") == {"grant": "duplicate"}
+    assert shop.runs == []
+
+
+def test_a_second_run_changes_nothing_and_names_what_both_systems_did(rig, load):
+    rig.deliver(event("evt_1", id="in_1"))
+    load("in_1\nin_2\n", "--yes")
+    before = rig.scan(rig.settings.keys_table)
+    rig.clock.sleep(3600)
+    result = load("in_1\nin_2\n", "--yes", "--json")
+
+    assert counts(result) == {"already_imported": 1, "already_committed": 1}
+    assert "already committed 1 key, such as grant#in_1" in result.stderr
+    assert rig.scan(rig.settings.keys_table) == before
+    assert rig.claims()["grant#in_1"] == "evt_1"
+
+
+def test_a_live_claim_is_left_alone_and_a_lapsed_one_is_taken(rig, load):
+    rig.after("UpdateItem", Killed(), table="keys")
+    with pytest.raises(Killed):
+        rig.deliver(event())
+    result = load("in_1\n", "--yes", "--json")
+    assert (result.exit_code, counts(result)) == (1, {"held": 1})
+    assert rig.claims() == {"grant#in_1": "held"}
+
+    rig.clock.sleep(600)
+    assert counts(load("in_1\n", "--yes", "--json")) == {"imported": 1}
+    rig.wait(minutes=10)
+    assert (rig.outcomes("evt_1"), balances(rig)) == ({"grant": "duplicate"}, {})
+
+
+def test_nothing_is_written_without_a_sound_file_a_known_operation_and_consent(rig, load):
+    many = "".join(f"in_{n}\n" for n in range(2 * DynamoImporter.batch_size))
+    for result, message in [
+        (load(many + "1.2E+11\n", "--yes"), "Row 1001, column 1"),
+        (load("in_1\n", "--yes", operation="grnat"), "It has: grant."),
+        (load("in_1\n"), "Pass --yes"),
+    ]:
+        assert result.exit_code == 1
+        assert message in result.stderr
+
+    preview = load("customer;bonus\ncus_1;welcome\n", "--dry-run")
+    for understood in ("1, each of 2 parts", "customer, bonus", "('cus_1', 'welcome')"):
+        assert understood in preview.stdout
+    assert "All 2 columns make up the key" in preview.stderr
+    assert "not paused" in preview.stderr
+    assert rig.claims() == {}
+
+
+def test_a_run_that_is_cut_short_says_so_and_the_next_finishes_it(rig, load, monkeypatch):
+    add = DynamoImporter.add
+
+    def add_until_the_third(self, key_ids):
+        if "grant#in_3" in key_ids:
+            raise OSError("The network is down.")
+        return add(self, key_ids)
+
+    monkeypatch.setattr(DynamoImporter, "batch_size", 2)
+    monkeypatch.setattr("stripe_inbox.cli._keys._LOGGED_EVERY", 2)
+    with monkeypatch.context() as outage:
+        outage.setattr(DynamoImporter, "add", add_until_the_third)
+        result = load("in_1\nin_2\nin_3\n", "--yes")
+    assert result.exit_code == 1
+    assert "Importing 2 of 3\nStopped after 2 of 3 keys" in result.stderr
+
+    result = load("in_1\nin_2\nin_3\n", "--yes", "--json")
+    assert counts(result) == {"imported": 1, "already_imported": 2}
+
+
+@pytest.fixture
+def database():
+    with closing(Database()) as database:
+        database.run("CREATE TABLE grants (invoice text)")
+        yield database
+
+
+@pytest.fixture
+def on_postgres(deploy, database, stack):
+    def on_postgres(store):
+        app = App(store=store)
+
+        @app.operation("grant", on="invoice.paid", key=lambda event: event.object["id"])
+        def grant(event, op):
+            op.sql.execute("INSERT INTO grants VALUES (%s)", [event.object["id"]])
+
+        rig = deploy(secrets={"database": database.dsn})
+        rig.deploy(app)
+        rig.runtime.session.client("ssm").put_parameter(
+            Name=parameter_path(stack, "Inbox", "app"),
+            Value=json.dumps(app.manifest().to_dict()),
+            Type="String",
+            Overwrite=True,
+        )
+        return rig
+
+    return on_postgres
+
+
+def test_keys_go_to_postgres_by_the_recorded_secret(on_postgres, database, load):
+    with closing(Postgres(secret="database")) as store:
+        rig = on_postgres(store)
+        rig.deliver(event("evt_1", id="in_1"))
+        assert PASSWORD not in load("in_1\nin_2\n", "--dry-run").output
+        first, second = (load("in_1\nin_2\n", "--yes", "--json") for _ in range(2))
+        rig.deliver(event("evt_2", id="in_2"), event("evt_3", id="in_3"))
+
+    assert counts(first) == {"imported": 1, "already_committed": 1}
+    assert counts(second) == {"already_imported": 1, "already_committed": 1}
+    assert database.keys() == {"grant#in_1": "evt_1", "grant#in_2": None, "grant#in_3": "evt_3"}
+    assert database.run("SELECT invoice FROM grants ORDER BY 1") == [("in_1",), ("in_3",)]
+    assert (rig.outcomes("evt_2"), rig.claims()) == ({"grant": "duplicate"}, {})
+
+
+def test_without_a_secret_the_dsn_comes_from_a_variable(on_postgres, database, load, monkeypatch):
+    on_postgres(Postgres(dsn=database.dsn))
+    assert DSN_VARIABLE in load("in_1\n", "--yes").stderr
+
+    monkeypatch.setenv(DSN_VARIABLE, database.dsn)
+    assert load("in_1\n", "--yes").exit_code == 0
+    database.run(f"REVOKE INSERT ON stripe_inbox_keys FROM {database.user}")
+    assert "Grant the user SELECT and INSERT" in load("in_2\n", "--yes").stderr
+    assert database.keys() == {"grant#in_1": None}
+
+
+def test_a_key_whose_postgres_claim_is_given_up_is_still_imported(on_postgres, database, load):
+    on_postgres(Postgres(secret="database"))
+    waiting = "SELECT 1 FROM pg_stat_activity WHERE usename = %s AND wait_event_type = 'Lock'"
+    finished = threading.Event()
+
+    def give_up_once_the_import_waits(worker):
+        while not database.run(waiting, database.user) and not finished.wait(0.01):
+            pass
+        worker.rollback()
+
+    with psycopg.connect(database.dsn) as worker, ThreadPoolExecutor() as pool:
+        worker.execute("INSERT INTO stripe_inbox_keys (id, format) VALUES ('grant#in_1', 1)")
+        pool.submit(give_up_once_the_import_waits, worker)
+        try:
+            result = load("in_1\n", "--yes", "--json")
+        finally:
+            finished.set()
+    assert counts(result) == {"imported": 1}
+    assert database.keys() == {"grant#in_1": None}

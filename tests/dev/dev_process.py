@@ -1,0 +1,96 @@
+"""A real `stripe-inbox dev`, seen from outside as a user's script would see it."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import requests
+
+from stripe_inbox._clients.dynamodb import from_wire
+from stripe_inbox._dev.emulator import emulator_session
+from stripe_inbox.cli._send import deliver
+
+COMMAND = [sys.executable, "-m", "stripe_inbox"]
+
+
+def eventually(check, seconds=120):
+    """Another process keeps its own time, so this polls. The limit only ends a failing test."""
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return result
+
+
+class Dev:
+    def __init__(self, process, log):
+        self.process, self.log = process, log
+        line = process.stdout.readline()
+        assert line, log.read_text()
+        self.about = json.loads(line)
+        self.endpoint = self.about["env"]["AWS_ENDPOINT_URL"]
+        self.session = emulator_session(self.endpoint)
+        self.dynamodb = self.session.client("dynamodb")
+
+    def post(self, event):
+        body = json.dumps(event).encode()
+        return deliver(self.about["webhook_url"], body, self.about["signing_secret"])
+
+    def audit(self, path="", **query):
+        with requests.Session() as http:
+            http.trust_env = False
+            credentials = (self.about["audit_user"], self.about["audit_password"])
+            return http.get(self.about["audit_url"] + path, params=query, auth=credentials)
+
+    def events(self, **query):
+        found, cursor = [], ""
+        while cursor is not None:
+            page = self.audit(**query, limit=200, cursor=cursor).json()
+            found, cursor = found + page["events"], page["next"]
+        return found
+
+    def settle(self, seconds=120):
+        def is_idle():
+            request = {
+                "TableName": "stripe-inbox-dev-inbox",
+                "IndexName": "by-lane",
+                "KeyConditionExpression": "lane = :lane",
+                "Limit": 1,
+            }
+            lanes = ({":lane": {"S": f"open#{shard}"}} for shard in range(8))
+            return not any(
+                self.dynamodb.query(**request, ExpressionAttributeValues=lane)["Items"]
+                for lane in lanes
+            )
+
+        eventually(is_idle, seconds)
+
+    def scan(self, table):
+        pages = self.dynamodb.get_paginator("scan").paginate(TableName=table)
+        return [from_wire(item) for page in pages for item in page["Items"]]
+
+    def balances(self):
+        items = self.scan(self.about["tables"]["credits"])
+        return {item["customer"]: item["balance"] for item in items}
+
+
+@contextmanager
+def dev_process(folder, *arguments, **environment):
+    log = folder / "dev.log"
+    with (
+        log.open("ab") as errors,
+        subprocess.Popen(
+            [*COMMAND, "dev", "--port", "0", "--json", *arguments],
+            cwd=folder,
+            env=os.environ | environment,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+        ) as process,
+    ):
+        try:
+            yield Dev(process, log)
+        finally:
+            process.kill()

@@ -1,0 +1,37 @@
+"""The guarantees page names only tests that exist."""
+
+import ast
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs" / "design" / "guarantees.md").read_text()
+
+
+def missing_from(page):
+    missing = []
+    for path, test in re.findall(r"`(tests/[^`:]+)(?:::([^`]+))?`", page):
+        file = ROOT / path
+        if not file.exists() or (test and test not in functions_in(file)):
+            missing.append((path, test))
+    return missing
+
+
+def functions_in(file):
+    statements = ast.parse(file.read_text()).body
+    return {each.name for each in statements if isinstance(each, ast.FunctionDef)}
+
+
+def test_each_named_test_exists():
+    assert missing_from(PAGE) == []
+
+
+def test_a_renamed_test_or_file_would_be_missed():
+    page = "`tests/test_guarantees.py::test_gone` and `tests/gone.py`"
+    assert missing_from(page) == [("tests/test_guarantees.py", "test_gone"), ("tests/gone.py", "")]
+
+
+def test_each_promise_names_its_tests_and_its_limits():
+    promises = re.findall(r"^## \d\. .*?(?=^## )", PAGE, re.M | re.S)
+    assert len(promises) == 6
+    assert [each for each in promises if "::test_" not in each or "Not promised" not in each] == []

@@ -1,0 +1,107 @@
+"""What every store promises. Each test runs on DynamoDB and on Postgres."""
+
+from functools import partial
+
+import pytest
+
+from stripe_inbox import Reject, RetryLater, Skip
+from tests.keys.shop import Shop, paid, raising
+from tests.support.rig import Killed, together
+
+
+@pytest.fixture(params=["dynamodb", "postgres"])
+def shop(request, on_ministack):
+    if request.param == "dynamodb":
+        return Shop(on_ministack)
+    return Shop(on_ministack, *map(request.getfixturevalue, ["postgres", "database"]))
+
+
+def test_a_key_commits_once_across_redeliveries_twins_and_years(shop):
+    shop.rig.deliver(paid(), paid(), paid("evt_twin"))
+    shop.rig.clock.sleep(5 * 365 * 86400)
+    shop.rig.deliver(paid("evt_late"))
+
+    shop.assert_granted_once()
+    assert len(shop.runs) == 1
+    assert shop.rig.row("evt_1").operations["grant"].result == '{"credits":500}'
+    for twin in ("evt_twin", "evt_late"):
+        record = shop.rig.row(twin).operations["grant"]
+        assert (record.outcome, record.winner) == ("duplicate", "evt_1")
+
+
+def test_keys_that_only_look_alike_each_commit(shop):
+    invoices = ["in_1", "IN_1", "in_1 ", "in_1'; --", "%s", "é" * 600]
+    shop.rig.deliver(*(paid(f"evt_{n}", invoice) for n, invoice in enumerate(invoices)))
+
+    assert (len(shop.keys()), shop.balance(), len(shop.sent)) == (6, 3000, 6)
+
+
+@pytest.mark.parametrize(
+    ("error", "state"),
+    [(OSError(), "retrying"), (RetryLater(5), "retrying"), (Skip(), "ignored"), (Reject(), "dead")],
+)
+def test_a_handler_that_raises_leaves_nothing_and_frees_the_key(shop, error, state):
+    shop.then = [raising(error)]
+    shop.rig.deliver(paid())
+    assert shop.rig.rows() == {"evt_1": state}
+    shop.assert_untouched()
+
+    shop.rig.deliver(paid("evt_twin"))
+    assert (list(shop.keys().values()), shop.balance(), len(shop.sent)) == (["evt_twin"], 500, 1)
+    assert shop.runs[0] == shop.runs[1]  # op.idempotency_key
+
+
+def test_a_held_key_means_later_and_never_done(shop):
+    def twin_arrives(op):
+        shop.rig.post(paid("evt_twin"))
+        shop.rig.consume("evt_twin")
+        raise Skip
+
+    shop.then = [twin_arrives]
+    shop.rig.deliver(paid())
+    assert shop.rig.rows() == {"evt_1": "ignored", "evt_twin": "retrying"}
+    assert shop.rig.outcomes("evt_twin") == {"grant": "waiting"}
+    assert shop.rig.row("evt_twin").error is None
+    shop.assert_untouched()
+
+    shop.rig.wait(minutes=2)
+    assert (list(shop.keys().values()), shop.balance(), len(shop.sent)) == (["evt_twin"], 500, 1)
+
+
+def test_the_retry_runs_after_a_worker_dies_holding_the_key(shop):
+    shop.then = [raising(Killed())]
+    with pytest.raises(Killed):
+        shop.rig.deliver(paid())
+    assert (shop.balance(), shop.messages()) == (0, [])
+
+    shop.rig.wait(minutes=2)
+    shop.assert_granted_once()
+
+
+def test_a_worker_that_wakes_after_its_successor_commits_nothing(shop):
+    def stall(op):
+        if shop.database:
+            shop.database.drop_connections()  # as the server's timeout does, in real time
+        shop.rig.wait(minutes=2)
+
+    shop.then = [stall]
+    shop.rig.deliver(paid())
+
+    shop.assert_granted_once()
+    assert len(shop.runs) == 2
+    assert "lease lost" in [line["message"] for line in shop.rig.logs()]
+
+
+def test_racing_threads_commit_each_key_once(shop):
+    for invoice in range(4):
+        twins = [f"evt_{invoice}_{n}" for n in range(5)]
+        for twin in twins:
+            shop.rig.post(paid(twin, f"in_{invoice}"))
+        together([partial(shop.rig.consume, twin) for twin in twins + twins[:1]])
+    shop.rig.wait(minutes=2)
+
+    assert set(shop.rig.rows().values()) == {"processed"}
+    assert (len(shop.runs), shop.balance(), len(shop.sent)) == (4, 2000, 4)
+    events = [row for row in shop.rig.rows() if row.startswith("evt_")]
+    winners = [row for row in events if shop.rig.outcomes(row) == {"grant": "committed"}]
+    assert sorted(winners) == sorted(shop.keys().values())

@@ -1,0 +1,110 @@
+import json
+from datetime import timedelta
+
+import pytest
+
+from stripe_inbox._core.settings import Deployment, parameter_path
+from stripe_inbox._reconciler.progress import Reconciliations
+from stripe_inbox.lambdas import reconciler
+from stripe_inbox.testing import FakeStripe
+from tests.support.rig import FakeClock
+from tests.support.shop import Shop, event
+
+URL = "https://inbox.example/webhook"
+
+
+class Countdown:
+    """A Lambda context whose time runs out after so many requests to Stripe."""
+
+    def __init__(self, stripe, requests):
+        self.stripe, self.last = stripe, len(stripe.requests) + requests
+
+    def get_remaining_time_in_millis(self):
+        return 600_000 if len(self.stripe.requests) < self.last else 0
+
+
+class Scene:
+    """An inbox that was deployed an hour ago, and the Stripe account that it serves."""
+
+    def __init__(self, make_rig, stripe, on="invoice.paid", key="sk_test_1", **settings):
+        self.shop, self.stripe = Shop(on), stripe
+        self.rig = rig = make_rig(self.shop.app, stripe_api_base=stripe.url, **settings)
+        self.deployment = Deployment(settings=rig.settings, webhook_url=URL)
+        self.record("deployment", self.deployment)
+        self.record("app", self.shop.app.manifest())
+        if key:
+            self.store_key(key)
+        self.store = Reconciliations(rig.runtime.control)
+        self.handler = reconciler.build(rig.runtime)
+        self.later(hours=1)
+
+    def record(self, name, value):
+        self.rig.runtime.session.client("ssm").put_parameter(
+            Name=parameter_path(self.rig.settings.name, name),
+            Value=json.dumps(value.to_dict()),
+            Type="String",
+            Overwrite=True,
+        )
+
+    def store_key(self, key):
+        secret_id = self.rig.settings.api_key_secret_id
+        self.rig.secretsmanager.put_secret_value(SecretId=secret_id, SecretString=key)
+
+    def later(self, **span):
+        self.rig.clock.sleep(timedelta(**span).total_seconds())
+
+    def ago(self, **span):
+        return self.rig.clock.now() - timedelta(**span)
+
+    def happened(self, event_id, type="invoice.paid", *, minutes_ago=30, account=None, **fields):
+        created = int(self.ago(minutes=minutes_ago).timestamp())
+        made = event(event_id, type, id=f"in_{event_id}") | {"pending_webhooks": 0}
+        return self.stripe.add(made | {"created": created} | fields, account)
+
+    def connect(self, *accounts, endpoint=True):
+        application = "ca_1" if endpoint else None
+        self.stripe.add(
+            {"id": "we_1", "object": "webhook_endpoint", "url": URL, "application": application}
+        )
+        for account in accounts:
+            self.stripe.add({"id": account, "object": "account"})
+
+    def scheduled(self, requests=1000):
+        self.handler({}, Countdown(self.stripe, requests))
+        return self.store.last_run()
+
+    def by_hand(self, **options):
+        manifest = self.shop.app.manifest()
+        made = reconciler.reconciler_of(self.rig.runtime, self.deployment, manifest, **options)
+        return made.reconcile(scheduled=False)
+
+    def events(self):
+        return {row_id for row_id in self.rig.rows() if row_id.startswith("evt")}
+
+    def event_requests(self):
+        return [each for each in self.stripe.requests if each.path == "/v1/events"]
+
+    def inbox_writes(self):
+        return [
+            name
+            for name, params in self.rig.calls
+            if name in ("PutItem", "UpdateItem")
+            and params["TableName"] == self.rig.settings.inbox_table
+        ]
+
+
+@pytest.fixture
+def scene(on_ministack):
+    # Without a clock the fake lists events of any age, so the limits under test are our own.
+    with FakeStripe() as stripe:
+        yield lambda **options: Scene(on_ministack, stripe, **options)
+
+
+@pytest.fixture
+def small_pages(monkeypatch):
+    monkeypatch.setattr("stripe_inbox._clients.stripe._PAGE_SIZE", 2)
+
+
+@pytest.fixture
+def long_ago():
+    return (FakeClock().now() - timedelta(days=100)).isoformat()

@@ -1,0 +1,108 @@
+import json
+from itertools import permutations
+
+import pytest
+
+from stripe_inbox import testing as t
+from stripe_inbox._core.event_types import matches
+from stripe_inbox.starter.handlers import CREDITS_PER_INVOICE, app
+from tests.support.recorded import public_events
+from tests.support.sizes import sized
+from tests.support.subscriptions import decide
+
+
+@pytest.fixture
+def six():
+    events = public_events("oscarychen-drf-stripe-subscription/webhook_subscription_*.json")
+    assert len(events) == 6
+    return sorted(events, key=lambda event: event["created"])
+
+
+def test_one_invoice_is_one_grant_and_one_receipt_that_logs_no_personal_data(
+    stripe_harness, caplog
+):
+    harness = stripe_harness(app)
+    paid = t.event("invoice.paid", t.invoice())
+    for event in (paid, paid, t.twin(paid), t.event("invoice.payment_succeeded", t.invoice())):
+        assert harness.deliver(event).state == "processed"
+    trial = t.event("invoice.paid", t.invoice("in_2", lines=[t.line(amount=0)]))
+    assert harness.deliver(trial).state == "ignored"
+
+    assert harness.items("credits") == [{"customer": "cus_1", "balance": CREDITS_PER_INVOICE}]
+    [receipt] = harness.sent("receipt")
+    assert harness.row(receipt.key).state == "processed"
+    assert receipt.key in caplog.text
+    assert "example.com" not in caplog.text + json.dumps(harness.logs)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"billing_reason": "subscription_update"},
+        {"subscription": None},
+        {"amount_paid": 0, "amount_paid_off_stripe": 1000},
+        {"amount_paid": 0, "paid_out_of_band": True},
+    ],
+    ids=["an upgrade", "a manual invoice", "paid off Stripe", "paid out of band"],
+)
+def test_every_invoice_that_brought_money_grants(stripe_harness, fields):
+    harness = stripe_harness(app)
+    assert harness.deliver(t.event("invoice.paid", t.invoice(**fields))).state == "processed"
+    assert harness.items("credits") == [{"customer": "cus_1", "balance": CREDITS_PER_INVOICE}]
+
+
+@pytest.mark.slow
+def test_the_starter_passes_the_exactly_once_check():
+    events = [
+        t.event("customer.subscription.deleted", t.subscription(status="canceled")),
+        t.event("invoice.paid", t.invoice()),
+    ]
+    ignore = ["version", "last_event_id", "subscription-states"]
+    tables = t.check_exactly_once(app, events, ignore=ignore)["tables"]
+    assert tables["subscriptions"]["cus_1/prod_1"]["status"] == "canceled"
+    assert tables["credits"]["cus_1"]["balance"] == CREDITS_PER_INVOICE
+
+
+def test_every_public_event_that_the_starter_handles_finishes(stripe_harness):
+    harness = stripe_harness(app, api_key=None)
+    types = [each for spec in app.operations.values() for each in spec.types]
+    handled = [event for event in public_events("*/*.json") if matches(types, event["type"])]
+    assert handled
+    for number, event in enumerate(handled):
+        row = harness.deliver(event | {"id": f"evt_{number}", "livemode": False})
+        assert row.state in ("processed", "ignored"), (event["type"], row.error)
+
+
+def test_six_public_events_end_in_one_state_for_all_720_orders(six):
+    expected = decide(six)
+    [row] = expected.values()
+    assert (row["status"], row["last_event_id"]) == ("canceled", six[-1]["id"])
+    assert all(decide(order) == expected for order in permutations(six))
+
+
+def test_the_five_before_the_cancellation_end_in_one_state_too(six):
+    for order in permutations(six[:5]):
+        [row] = decide(order).values()
+        assert (row["status"], row["last_event_id"]) == ("active", six[4]["id"])
+
+
+@sized("step", 719, 1)
+def test_the_orders_through_the_real_pipeline(six, on_ministack, step):
+    """Each order is a customer of its own, in one inbox."""
+    rig, orders = on_ministack(app), list(permutations(six))[::step]
+    for number, order in enumerate(orders):
+        for event in order:
+            theirs = {"object": event["data"]["object"] | {"customer": f"cus_{number}"}}
+            event_id = f"{event['id']}-{number}"
+            rig.post(event | {"id": event_id, "data": event["data"] | theirs})
+            rig.consume(event_id)
+        assert rig.row(event_id).state == "processed"
+
+    ends = [
+        row
+        | {"customer": None, "version": None, "last_event_id": row["last_event_id"].split("-")[0]}
+        for row in rig.items("subscriptions")
+    ]
+    assert ends == [ends[0]] * len(orders)
+    assert (ends[0]["status"], ends[0]["last_event_id"]) == ("canceled", six[-1]["id"])
+    assert set(rig.rows().values()) == {"processed"}
