@@ -19,12 +19,14 @@ from stripe_inbox.errors import (
 
 if TYPE_CHECKING:
     from stripe_inbox import billing
-    from stripe_inbox._app.app import App, DynamoDB
+    from stripe_inbox._app.app import App
     from stripe_inbox._app.event import Event
     from stripe_inbox._app.operation import Message, Operation
     from stripe_inbox._core.tables import Table
     from stripe_inbox._inbox.row import Outcome, Row, State
-    from stripe_inbox._keys.postgres import SCHEMA, Postgres
+    from stripe_inbox._keys.dynamodb import DynamoDB
+    from stripe_inbox._keys.postgres import Postgres
+    from stripe_inbox._keys.postgres.schema import SCHEMA
 
 __all__ = [
     "SCHEMA",
@@ -55,14 +57,14 @@ __all__ = [
 # Loaded on first use, so that ingest's cold start pays for none of them.
 _HOMES = {
     "App": "_app.app",
-    "DynamoDB": "_app.app",
+    "DynamoDB": "_keys.dynamodb",
     "Event": "_app.event",
     "Message": "_app.operation",
     "Operation": "_app.operation",
     "Outcome": "_inbox.row",
     "Postgres": "_keys.postgres",
     "Row": "_inbox.row",
-    "SCHEMA": "_keys.postgres",
+    "SCHEMA": "_keys.postgres.schema",
     "State": "_inbox.row",
     "Table": "_core.tables",
 }

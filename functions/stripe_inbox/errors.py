@@ -94,6 +94,10 @@ class DeadlineExceededError(StripeInboxError):
     """The row was still open at its deadline."""
 
 
+class PostgresUnavailableError(StripeInboxError):
+    """The database could not be reached. The message holds no part of the DSN."""
+
+
 class NoApiKeyError(StripeInboxError):
     """Stripe must be asked, and no API key is stored. Retried, since one may be stored soon."""
 

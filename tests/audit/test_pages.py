@@ -133,7 +133,7 @@ def test_the_gap_is_the_open_and_dead_events_as_in_status(rig):
         "6 delivered, 4 completed, 2 open, 0 dead",
     ]
     assert re.search("Delivered 7 .* Completed 4 .* Open 2 .* Dead 1 ", text(html))
-    health = read_health(rig.runtime.reader, rig.runtime.control, rig.clock.now())
+    health = read_health(rig.runtime.reader, rig.runtime.control, rig.clock.now()).overview
     assert (health.delivered, health.completed) == (7, 4)
 
 

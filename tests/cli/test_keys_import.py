@@ -8,8 +8,8 @@ import pytest
 
 from stripe_inbox import App, Postgres, billing
 from stripe_inbox._core.settings import parameter_path
-from stripe_inbox._keys.dynamodb import DynamoImporter
-from stripe_inbox.cli._keys import DSN_VARIABLE
+from stripe_inbox._keys.deployed import DSN_VARIABLE
+from stripe_inbox._keys.dynamodb import DynamoKeys
 from tests.support.postgres import PASSWORD, Database
 from tests.support.rig import Killed
 from tests.support.shop import Shop, balances, event
@@ -104,7 +104,7 @@ def test_a_live_claim_is_left_alone_and_a_lapsed_one_is_taken(rig, load):
 
 
 def test_nothing_is_written_without_a_sound_file_a_known_operation_and_consent(rig, load):
-    many = "".join(f"in_{n}\n" for n in range(2 * DynamoImporter.batch_size))
+    many = "".join(f"in_{n}\n" for n in range(2 * DynamoKeys.import_batch_size))
     for result, message in [
         (load(many + "1.2E+11\n", "--yes"), "Row 1001, column 1"),
         (load("in_1\n", "--yes", operation="grnat"), "It has: grant."),
@@ -122,17 +122,17 @@ def test_nothing_is_written_without_a_sound_file_a_known_operation_and_consent(r
 
 
 def test_a_run_that_is_cut_short_says_so_and_the_next_finishes_it(rig, load, monkeypatch):
-    add = DynamoImporter.add
+    add = DynamoKeys.import_keys
 
     def add_until_the_third(self, key_ids):
         if "grant#in_3" in key_ids:
             raise OSError("The network is down.")
         return add(self, key_ids)
 
-    monkeypatch.setattr(DynamoImporter, "batch_size", 2)
+    monkeypatch.setattr(DynamoKeys, "import_batch_size", 2)
     monkeypatch.setattr("stripe_inbox.cli._keys._LOGGED_EVERY", 2)
     with monkeypatch.context() as outage:
-        outage.setattr(DynamoImporter, "add", add_until_the_third)
+        outage.setattr(DynamoKeys, "import_keys", add_until_the_third)
         result = load("in_1\nin_2\nin_3\n", "--yes")
     assert result.exit_code == 1
     assert "Importing 2 of 3\nStopped after 2 of 3 keys" in result.stderr

@@ -11,10 +11,9 @@ import boto3
 from moto import mock_aws
 
 import tests.conftest  # noqa: F401  (it keeps real credentials out of reach)
-from stripe_inbox import Postgres, Reject, RetryLater, Skip
+from stripe_inbox import SCHEMA, Postgres, Reject, RetryLater, Skip
 from stripe_inbox._core.settings import Deployment, parameter_path
 from stripe_inbox._keys.encoding import OperationKey
-from stripe_inbox._keys.postgres import SCHEMA
 from stripe_inbox._oncall.pause import PauseSwitch
 from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox._reconciler.progress import Lap, Reconciliations

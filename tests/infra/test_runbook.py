@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from stripe_inbox._core.clock import AWS_TIMING
+from stripe_inbox._core.monitoring import Alarm
 from stripe_inbox.cli import _status as problems
 
 pytestmark = pytest.mark.slow
@@ -22,7 +23,8 @@ def test_every_alarm_links_to_a_section_with_commands_and_an_end(starter):
 
 def test_status_names_real_alarms_and_uses_their_limits(starter):
     found, sweep = starter.alarms(), AWS_TIMING.sweep_every.total_seconds()
-    named = set(re.findall(r'Problem\("([a-z-]+)"', Path(problems.__file__).read_text()))
+    source = Path(problems.__file__).read_text()
+    named = {Alarm[name] for name in re.findall(r"Problem\(\s*Alarm\.(\w+)", source)}
     assert len(named) == 8
     assert named <= found.keys()
     assert found["old-open-rows"]["Threshold"] == problems.SWEEPS_UNTIL_OLD * sweep

@@ -180,10 +180,10 @@ def acknowledging_a_failed_write():
 def messages_stored_before_the_commit():
     commit = keys.DynamoClaim.commit
 
-    def eager(claim, done, writes, messages, receipt):
-        for message in messages:
+    def eager(claim, done, writes, row_update):
+        for message in done.outbox:
             claim._inbox.add(message, "eager")
-        commit(claim, done, writes, [], receipt)
+        commit(claim, replace(done, outbox=()), writes, row_update)
 
     yield patch.object(keys.DynamoClaim, "commit", eager)
 

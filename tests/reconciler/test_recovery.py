@@ -21,7 +21,7 @@ def test_a_missed_event_takes_effect_once_though_stripe_delivers_it_later(scene)
     assert (run.state, run.checked, run.recovered_ids) == ("complete", 1, ["evt_missed"])
     row = s.rig.row("evt_missed")
     assert (row.received_at, json.loads(payload.decompress(row.body))) == (s.ago(), missed)
-    view = row_view(row, private=False)
+    view = row_view(row)
     assert (view["recovered"], view["deliveries"], view["stripe_delivery"]) == (True, 0, "pending")
     assert s.rig.metric("EventsNew") == s.rig.metric("EventsRecovered") == [1]
 

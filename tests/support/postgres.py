@@ -16,7 +16,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from stripe_inbox._keys.postgres import SCHEMA
+from stripe_inbox import SCHEMA
 
 PASSWORD = "only-for-tests"
 

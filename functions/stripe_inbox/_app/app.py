@@ -13,7 +13,9 @@ from stripe_inbox._app.trigger import Condition, KeyFunction, Trigger, object_id
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR
 from stripe_inbox._core.settings import Manifest
 from stripe_inbox._core.tables import Table
-from stripe_inbox._keys.postgres import Postgres, ReadSecret
+from stripe_inbox._keys import ReadSecret, Store
+from stripe_inbox._keys.deployed import databases
+from stripe_inbox._keys.dynamodb import DynamoDB
 from stripe_inbox.errors import ConfigurationError
 
 Handler = TypeVar("Handler", bound=Callable[[Event, Operation], Any])
@@ -21,14 +23,6 @@ Sender = TypeVar("Sender", bound=Callable[[Message], Any])
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,99}")
 _PATTERN = re.compile(r"[^\s,?]+")
-
-
-@dataclass(frozen=True)
-class DynamoDB:
-    """The default store. As `store=`, it keeps one operation out of an app's Postgres."""
-
-
-Store = DynamoDB | Postgres
 
 
 @dataclass(frozen=True)
@@ -141,11 +135,7 @@ class App:
             operations={name: list(spec.types) for name, spec in self.operations.items()},
             senders=list(self.senders),
             keyed_on_id=[name for name, spec in self.operations.items() if spec.key is object_id],
-            postgres={
-                name: spec.store.secret
-                for name, spec in self.operations.items()
-                if isinstance(spec.store, Postgres)
-            },
+            postgres=databases({name: spec.store for name, spec in self.operations.items()}),
         )
 
 

@@ -50,13 +50,14 @@ def endpoint(runtime: Runtime) -> Handler:
             raise _RefusedError(404, "not_found", message)
         if site:
             return _html(200, site.detail(row))
-        return _json(200, views.detail_view(row, search.messages_of(row.id), private=False))
+        messages = map(views.redacted, search.messages_of(row.id))
+        return _json(200, views.detail_view(views.redacted(row), messages))
 
     def listing(parameters: Mapping[str, str], site: Site | None) -> Response:
         if site:
             return _html(200, site.listing(parameters))
         page = search.page(Query.parse(runtime.clock.now(), **parameters))
-        return _json(200, views.page_view(page.rows, page.cursor, private=False))
+        return _json(200, views.page_view(map(views.redacted, page.rows), page.cursor))
 
     def audit(request: Any, context: Any) -> Response:
         row_id, site = (request.get("pathParameters") or {}).get("id"), None

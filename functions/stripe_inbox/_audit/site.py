@@ -2,7 +2,6 @@
 
 import re
 from base64 import b64encode
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,13 +14,13 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from stripe_inbox._audit.chart import Chart, chart_of
+from stripe_inbox._audit.chart import chart_of
+from stripe_inbox._core.clock import timestamp
 from stripe_inbox._inbox.control import Control
-from stripe_inbox._inbox.items import StateIndex
-from stripe_inbox._inbox.overview import ArrivalCounts, recent_hours
+from stripe_inbox._inbox.overview import by_kind, read_overview
 from stripe_inbox._inbox.row import Kind, Row, State
 from stripe_inbox._inbox.search import InboxSearch, InvalidQueryError, Query, could_be_id
-from stripe_inbox._inbox.views import redacted, timestamp
+from stripe_inbox._inbox.views import redacted
 from stripe_inbox._oncall.selection import NO_CUSTOMER, query_about
 from stripe_inbox._oncall.timeline import Timeline
 
@@ -74,20 +73,13 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals["style"] = Markup(_STYLE)
-_TEMPLATES.filters.update(timestamp=timestamp, number="{:,}".format)
+_TEMPLATES.filters.update(
+    by_kind=by_kind, chart=chart_of, timestamp=timestamp, number="{:,}".format
+)
 
 
 def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(values)
-
-
-@dataclass(frozen=True)
-class Overview:
-    delivered: int
-    completed: int
-    chart: Chart
-    open: Counter[Kind]  # of any age, as is `dead`
-    dead: Counter[Kind]
 
 
 @dataclass(frozen=True)
@@ -117,7 +109,7 @@ class Site:
             found_as=found_as,
             rows=[redacted(row) for row in page.rows],
             cursor=page.cursor,
-            overview=None if given else self._overview(),
+            overview=None if given else read_overview(self.search.reader, self.control, self.now),
             paused=self.control.pauses().since is not None,
             states=list(State),
             no_customer=NO_CUSTOMER,
@@ -139,22 +131,6 @@ class Site:
         if query := query_about(self.search, subject):
             return "customer" if query.customer else "object"
         return "type"
-
-    def _overview(self) -> Overview:
-        reader = self.search.reader
-        delivered = ArrivalCounts(self.control, reader).by_hour(self.now)
-        open_rows, dead_rows = (
-            list(reader.indexed(StateIndex.OPEN)),
-            list(reader.indexed(StateIndex.DEAD)),
-        )
-        hours = recent_hours(self.now, delivered, open_rows, dead_rows)
-        return Overview(
-            delivered=sum(hour.delivered for hour in hours),
-            completed=sum(hour.completed for hour in hours),
-            chart=chart_of(hours),
-            open=Counter(entry.kind for entry in open_rows),
-            dead=Counter(entry.kind for entry in dead_rows),
-        )
 
     def _render(self, template: str, **values: Any) -> str:
         settings = self.control.settings

@@ -60,6 +60,21 @@ def known_event_types() -> frozenset[str]:
 
 
 @dataclass(frozen=True)
+class Page:
+    objects: list[Json]
+    has_more: bool
+
+
+def _every(read: Callable[[str | None], Page], after: str | None = None) -> Iterator[Json]:
+    while True:
+        page = read(after)
+        yield from page.objects
+        if not page.has_more:
+            return
+        after = page.objects[-1]["id"]
+
+
+@dataclass(frozen=True)
 class StripeGateway:
     """Stripe's API in plain dicts. It never retries: its callers have a backoff of their own."""
 
@@ -123,16 +138,15 @@ class StripeGateway:
 
     def list(self, path: str, /, **parameters: Any) -> Iterator[Json]:
         """Every object of a v1 list, a page at a time."""
-        parameters = {"limit": _PAGE_SIZE} | parameters
-        while True:
-            page = self._request("get", path, parameters)
-            objects = page.get("data")
-            if not isinstance(objects, list) or (page.get("has_more") and not objects):
-                raise StripeUnavailableError(f"Stripe's answer for {path} is not a whole list.")
-            yield from objects
-            if not page.get("has_more"):
-                return
-            parameters["starting_after"] = objects[-1]["id"]
+        return _every(lambda after: self.page(path, after, **parameters))
+
+    def page(self, path: str, after: str | None, /, **parameters: Any) -> Page:
+        cursor = {"starting_after": after} if after else {}
+        answer = self._request("get", path, {"limit": _PAGE_SIZE} | parameters | cursor)
+        objects, has_more = answer.get("data"), bool(answer.get("has_more"))
+        if not isinstance(objects, list) or (has_more and not objects):
+            raise StripeUnavailableError(f"Stripe's answer for {path} is not a whole list.")
+        return Page(objects, has_more)
 
     def _request(self, method: str, path: str, parameters: Json) -> Json:
         if not _PATH.fullmatch(path):
@@ -143,7 +157,8 @@ class StripeGateway:
             raise _translated(error, path) from None
         if not isinstance(response.data, dict):
             raise StripeUnavailableError(f"Stripe's answer for {path} is not an object.")
-        return _plain(response.body)
+        parsed: Json = json.loads(response.body)  # the SDK's own parse is made of OrderedDicts
+        return parsed
 
 
 @cache
@@ -153,11 +168,6 @@ def _http_client(timeout: float) -> "stripe.HTTPClient":
     if (log := logging.getLogger("stripe")).level == logging.NOTSET:
         log.setLevel(logging.WARNING)  # below this, the SDK logs bodies and error messages
     return stripe.RequestsClient(timeout=timeout)
-
-
-def _plain(body: str) -> Json:
-    parsed: Json = json.loads(body)  # the SDK's own parse is made of OrderedDicts
-    return parsed
 
 
 def _translated(error: "stripe.StripeError", path: str) -> Exception:
@@ -193,13 +203,9 @@ class OutOfTimeError(Exception):
 
 
 @dataclass(frozen=True)
-class Page:
-    objects: list[Json]
-    has_more: bool
-
-
-@dataclass(frozen=True)
 class Pages:
+    """Stripe's lists, for those who can wait out rate limits and brief failures."""
+
     stripe: StripeGateway
     clock: Clock
     random: Random
@@ -208,27 +214,17 @@ class Pages:
     def page(
         self, path: str, *, account: str | None = None, after: str | None = None, **filters: Any
     ) -> Page:
-        parameters = {"limit": _PAGE_SIZE, **filters} | ({"starting_after": after} if after else {})
+        def request() -> Page:
+            if not self.has_time():
+                raise OutOfTimeError
+            return self.stripe.for_account(account).page(path, after, **filters)
+
         for wait in _WAITS:
             try:
-                return self._request(path, account, parameters)
+                return request()
             except StripeUnavailableError:
                 self.clock.sleep(wait * self.random.uniform(0.5, 1))
-        return self._request(path, account, parameters)
+        return request()
 
     def all(self, path: str, *, after: str | None = None) -> Iterator[Json]:
-        while True:
-            page = self.page(path, after=after)
-            yield from page.objects
-            if not page.has_more:
-                return
-            after = page.objects[-1]["id"]
-
-    def _request(self, path: str, account: str | None, parameters: Json) -> Page:
-        if not self.has_time():
-            raise OutOfTimeError
-        answer = self.stripe.for_account(account).get(path, **parameters)
-        objects, has_more = answer.get("data"), bool(answer.get("has_more"))
-        if not isinstance(objects, list) or (has_more and not objects):
-            raise StripeUnavailableError(f"Stripe's answer for {path} is not a whole list.")
-        return Page(objects, has_more)
+        return _every(lambda last: self.page(path, after=last), after)

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from random import Random
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
@@ -30,6 +30,20 @@ def to_millis(moment: datetime) -> int:
 
 def from_millis(millis: int) -> datetime:
     return EPOCH + millis * _MILLISECOND
+
+
+def time_or_none(stored: Any) -> datetime | None:
+    return None if stored is None else from_millis(int(stored))
+
+
+def millis_or_none(time: datetime | None) -> int | None:
+    return None if time is None else to_millis(time)
+
+
+def timestamp(moment: datetime | None) -> str | None:
+    if moment is None:
+        return None
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 DEFAULT_RETRY_FOR = timedelta(days=3)

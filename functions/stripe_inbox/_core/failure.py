@@ -13,7 +13,7 @@ _OUR_CODE = Path(__file__).parents[1]
 @dataclass(frozen=True)
 class Failure:
     error_class: str
-    message: str = field(repr=False)  # may hold personal data, so it is never logged
+    message: str | None = field(repr=False)  # may hold personal data, so it is never logged
     at: datetime
     operation: str | None = None
     where: str | None = None  # "file.py:line"
@@ -21,6 +21,11 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException, at: datetime, operation: str | None = None) -> Self:
         return cls(type(error).__name__, message_of(error), at, operation, location_of(error))
+
+    @property
+    def summary(self) -> str:
+        place = f" at {self.where}" if self.where else ""
+        return f"{self.error_class}{place}" + (f": {self.message}" if self.message else "")
 
 
 def message_of(error: BaseException) -> str:

@@ -55,3 +55,28 @@ _UNITS = {
     Metric.OLDEST_OPEN_AGE: "Seconds",
     Metric.PAUSED_FOR: "Seconds",
 }
+
+
+class Alarm(StrEnum):
+    """Each is also a section of the runbook."""
+
+    DEAD_ROWS = "dead-rows"
+    OLD_OPEN_ROWS = "old-open-rows"
+    DEAD_LETTER_QUEUE = "dead-letter-queue"
+    INGEST_ERRORS = "ingest-errors"
+    SIGNATURE_FAILURES = "signature-failures"
+    REJECTED_REQUESTS = "rejected-requests"
+    EVENT_TOO_LARGE = "event-too-large"
+    SILENT_SWEEPER = "silent-sweeper"
+    FAILING_SWEEPER = "failing-sweeper"
+    PAUSE_LEFT_ON = "pause-left-on"
+    STALLED_RECONCILER = "stalled-reconciler"
+    RECONCILIATION_GAP = "reconciliation-gap"
+
+    @property
+    def runbook(self) -> str:
+        return f"docs/operating/runbook.md#{self}"
+
+
+# The alarms' limits, in sweeps: minutes on AWS, and seconds under `dev`.
+SWEEPS_UNTIL_SILENT, SWEEPS_UNTIL_OLD, SWEEPS_UNTIL_LEFT_ON = 10, 30, 60

@@ -40,7 +40,7 @@ class Settings:
     start_paused: bool = False
     reconcile_since: str | None = None  # ISO 8601, with an offset
     stripe_api_base: str | None = None
-    local: bool = False  # waits of seconds rather than minutes
+    local: bool = False  # picks the `timing`, and nothing else
 
     @property
     def retention(self) -> timedelta:
@@ -61,9 +61,7 @@ class Settings:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
-        # Unknown names are dropped, so that a command can read a stack newer than itself.
-        known = {each.name for each in fields(cls)}
-        return cls(**{name: value for name, value in values.items() if name in known})
+        return cls(**_known(cls, values))
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> Self:
@@ -75,6 +73,7 @@ class Settings:
         return cls.from_dict(json.loads(environment[SETTINGS_VARIABLE]))
 
 
+STACK_VARIABLE = "STRIPE_INBOX_STACK"
 DEFAULT_STACK = "StripeInbox"
 DEPLOYMENT_PARAMETER = "deployment"
 MANIFEST_PARAMETER = "app"
@@ -91,6 +90,8 @@ class Deployment:
     audit_url: str | None = None
     dead_letter_queue_url: str | None = None
     alarm_topic_arn: str | None = None
+    forwarder: str | None = None  # what brings Stripe's events, where no endpoint does
+    log_hint: str | None = None  # where to read the log, where that is not CloudWatch
 
     def to_dict(self) -> dict[str, Any]:
         values = asdict(self) | {"settings": self.settings.to_dict()}
@@ -98,13 +99,7 @@ class Deployment:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
-        return cls(
-            settings=Settings.from_dict(values["settings"]),
-            webhook_url=values["webhook_url"],
-            audit_url=values.get("audit_url"),
-            dead_letter_queue_url=values.get("dead_letter_queue_url"),
-            alarm_topic_arn=values.get("alarm_topic_arn"),
-        )
+        return cls(**_known(cls, {**values, "settings": Settings.from_dict(values["settings"])}))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,9 +123,10 @@ class Manifest:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
-        return cls(
-            operations=values["operations"],
-            senders=values["senders"],
-            postgres=values["postgres"],
-            keyed_on_id=values.get("keyed_on_id", []),
-        )
+        return cls(**_known(cls, values))
+
+
+def _known(record: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Unknown names are dropped, so that a command can read a stack newer than itself."""
+    names = {each.name for each in fields(record)}
+    return {name: value for name, value in values.items() if name in names}

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 from stripe_inbox.errors import NewerFormatError
 
-FORMAT_VERSION = 1
 
-
-def require_known_format(version: int) -> None:
-    if version > FORMAT_VERSION:
+def require_known_format(version: int, newest: int) -> None:
+    """Rows, keys and control items each have a format version of their own."""
+    if version > newest:
         raise NewerFormatError(
-            f"This item has format {version}, and this release reads up to {FORMAT_VERSION}. "
+            f"This item has format {version}, and this release reads up to {newest}. "
             "Upgrade stripe-inbox."
         )
 

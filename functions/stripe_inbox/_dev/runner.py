@@ -18,6 +18,7 @@ from stripe_inbox._core.clock import SystemClock
 from stripe_inbox._core.settings import (
     DEPLOYMENT_PARAMETER,
     MANIFEST_PARAMETER,
+    STACK_VARIABLE,
     Deployment,
     parameter_path,
 )
@@ -36,7 +37,7 @@ from stripe_inbox._runtime import Handler, Runtime
 from stripe_inbox.lambdas import audit, consumer, ingest, reconciler, relay, sweeper
 
 STARTER_APP = "stripe_inbox.starter.handlers:app"
-STACK_VARIABLE = "STRIPE_INBOX_STACK"
+SECRET_PREFIX = "STRIPE_INBOX_SECRET_"
 DEV_STACK = "stripe-inbox-dev"  # apart from any stack that is deployed to the same emulator
 
 _INBOX = "Inbox"
@@ -133,7 +134,11 @@ def _store_secrets(runtime: Runtime, seeds: Seeds) -> tuple[str, str]:
 def _record(inbox: LocalInbox, app: App) -> None:
     """Leave the parameters that a deploy leaves, by which the commands find an inbox."""
     deployment = Deployment(
-        settings=inbox.runtime.settings, webhook_url=inbox.webhook_url, audit_url=inbox.audit_url
+        settings=inbox.runtime.settings,
+        webhook_url=inbox.webhook_url,
+        audit_url=inbox.audit_url,
+        forwarder="stripe listen",
+        log_hint="read the log of `stripe-inbox dev`, or start it again",
     )
     ssm = inbox.runtime.session.client("ssm")
     records = {
@@ -150,6 +155,10 @@ def _record(inbox: LocalInbox, app: App) -> None:
         )
 
 
+def _how_to_set(secret: str) -> str:
+    return f"Set {SECRET_PREFIX}{secret.upper().replace('-', '_')} and restart `stripe-inbox dev`."
+
+
 @contextmanager
 def _running(runtime: Runtime, app: App, gateway: Gateway) -> Iterator[None]:
     def invoking(handler: Handler, timeout: timedelta = TIMEOUT) -> Integration:
@@ -162,7 +171,7 @@ def _running(runtime: Runtime, app: App, gateway: Gateway) -> Iterator[None]:
         "GET /events/{id}": read,
     }
     sweep_every = runtime.settings.timing.sweep_every.total_seconds()
-    build_consumer = partial(consumer.build, runtime, app)
+    build_consumer = partial(consumer.build, runtime, app, _how_to_set)
     reconcile = invoking(reconciler.build(runtime, f"{DEV_STACK}/{_INBOX}"), RECONCILE_TIMEOUT)
     jobs: list[tuple[str, Callable[[], object], float]] = [
         ("relay", StreamPoller(runtime, relay.build(runtime)).poll, 0),

@@ -7,7 +7,9 @@ from typing import Any
 from stripe_inbox._clients.dynamodb import Dynamo, Item, present, to_wire
 from stripe_inbox._core.clock import EPOCH, from_millis, to_millis
 from stripe_inbox._core.settings import Settings
-from stripe_inbox._core.tables import FORMAT_VERSION, require_known_format
+from stripe_inbox._core.tables import require_known_format
+
+CONTROL_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,11 @@ class Control:
     def read(self, item_id: str) -> Item | None:
         item = self.dynamo.get(self.settings.control_table, {"id": item_id})
         if item:
-            require_known_format(int(item["v"]))
+            require_known_format(int(item["v"]), CONTROL_FORMAT)
         return item
 
     def write(self, item_id: str, **attributes: Any) -> None:
-        item = present(id=item_id, v=FORMAT_VERSION, **attributes)
+        item = present(id=item_id, v=CONTROL_FORMAT, **attributes)
         self.dynamo.put({"TableName": self.settings.control_table, "Item": to_wire(item)})
 
     def pauses(self) -> Pauses:

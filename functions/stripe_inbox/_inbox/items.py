@@ -7,9 +7,9 @@ from enum import StrEnum
 from typing import Any
 
 from stripe_inbox._clients.dynamodb import Item, from_wire, present
-from stripe_inbox._core.clock import from_millis, to_millis
+from stripe_inbox._core.clock import from_millis, millis_or_none, time_or_none, to_millis
 from stripe_inbox._core.failure import Failure
-from stripe_inbox._core.tables import FORMAT_VERSION, require_known_format
+from stripe_inbox._core.tables import require_known_format
 from stripe_inbox._inbox.row import (
     HistoryEntry,
     Kind,
@@ -20,8 +20,10 @@ from stripe_inbox._inbox.row import (
     StripeDelivery,
 )
 
-# An index partition takes about 1,000 writes a second. A row writes its lane twice and the
-# other indexes once. These counts may grow, but never shrink: rows would drop out of sight.
+ROW_FORMAT = 1
+
+# An index partition takes about 1,000 writes a second. A row writes the state index twice and
+# the others once. These counts may grow, but never shrink: rows would drop out of sight.
 STATE_SHARDS = 8
 TIME_SHARDS = 4
 
@@ -35,15 +37,15 @@ SUMMARY = (
 
 
 class StateIndex(StrEnum):
-    """The parts of the sparse index. A processed row, the common kind, is in none."""
+    """The parts of the sparse index, stored as `lane`. A processed row, the common kind, is in none."""
 
     OPEN = "open"
     DEAD = "dead"
     IGNORED = "ignored"
 
 
-def state_shard(lane: StateIndex, row_id: str) -> str:
-    return _shard(lane, row_id, STATE_SHARDS)
+def state_shard(index: StateIndex, row_id: str) -> str:
+    return _shard(index, row_id, STATE_SHARDS)
 
 
 def shards(prefix: str, count: int) -> list[str]:
@@ -57,7 +59,7 @@ def _shard(prefix: str, row_id: str, count: int) -> str:
 def new_item(row: Row, due: datetime, writer: str) -> Item:
     return present(
         id=row.id,
-        v=FORMAT_VERSION,
+        v=ROW_FORMAT,
         kind=row.kind.value,
         type=row.type,
         received_at=to_millis(row.received_at),
@@ -82,7 +84,7 @@ def new_item(row: Row, due: datetime, writer: str) -> Item:
 
 
 def to_row(item: Mapping[str, Any]) -> Row:
-    require_known_format(int(item["v"]))
+    require_known_format(int(item["v"]), ROW_FORMAT)
     # Only a key's own commit writes `commits`, so no later failure can overwrite one.
     records = {name: _record(name, each) for name, each in item.get("notes", {}).items()}
     for name, commit in item.get("commits", {}).items():
@@ -106,16 +108,16 @@ def to_row(item: Mapping[str, Any]) -> Row:
         unreported=int(item.get("unreported", 0)),
         dispatches=int(item.get("dispatches", 0)),
         unanswered=int(item.get("unanswered", 0)),
-        due=moment(item.get("due")),
-        not_before=moment(item.get("not_before")),
+        due=time_or_none(item.get("due")),
+        not_before=time_or_none(item.get("not_before")),
         retry_for=timedelta(seconds=int(item["retry_for"])) if "retry_for" in item else None,
-        redelivered_at=moment(item.get("redelivered_at")),
-        replayed_at=moment(item.get("replayed_at")),
-        finished_at=moment(item.get("finished_at")),
-        expires_at=moment(item["expires_at"] * 1000) if "expires_at" in item else None,
+        redelivered_at=time_or_none(item.get("redelivered_at")),
+        replayed_at=time_or_none(item.get("replayed_at")),
+        finished_at=time_or_none(item.get("finished_at")),
+        expires_at=time_or_none(item["expires_at"] * 1000) if "expires_at" in item else None,
         error=_failure(item.get("error")),
         operations=dict(sorted(records.items(), key=lambda pair: (pair[1].at, pair[0]))),
-        history=tuple(_moment(each) for each in item.get("history", [])),
+        history=tuple(_history_entry(each) for each in item.get("history", [])),
     )
 
 
@@ -138,7 +140,7 @@ def notes_item(records: Mapping[str, OperationRecord]) -> Item:
             reason=record.reason,
             error=failure_item(record.error),
             failures=record.failures or None,
-            retry_at=millis(record.retry_at),
+            retry_at=millis_or_none(record.retry_at),
         )
         for name, record in records.items()
         if record.outcome is not Outcome.COMMITTED
@@ -156,7 +158,7 @@ def _record(name: str, item: Mapping[str, Any]) -> OperationRecord:
         reason=item.get("reason"),
         error=_failure(item.get("error")),
         failures=int(item.get("failures", 0)),
-        retry_at=moment(item.get("retry_at")),
+        retry_at=time_or_none(item.get("retry_at")),
     )
 
 
@@ -185,18 +187,10 @@ def history_item(history: Iterable[HistoryEntry]) -> list[Item]:
     ]
 
 
-def _moment(item: Mapping[str, Any]) -> HistoryEntry:
+def _history_entry(item: Mapping[str, Any]) -> HistoryEntry:
     return HistoryEntry(
         from_millis(int(item["at"])), item["what"], item.get("detail"), item.get("by")
     )
-
-
-def moment(stored: Any) -> datetime | None:
-    return None if stored is None else from_millis(int(stored))
-
-
-def millis(time: datetime | None) -> int | None:
-    return None if time is None else to_millis(time)
 
 
 def seconds(span: timedelta | None) -> int | None:

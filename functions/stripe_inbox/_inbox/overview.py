@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 
 from stripe_inbox._core.clock import from_millis, to_millis
 from stripe_inbox._inbox.control import Control
+from stripe_inbox._inbox.items import StateIndex
 from stripe_inbox._inbox.reader import InboxReader, IndexEntry
 from stripe_inbox._inbox.row import Kind
 
@@ -81,13 +82,42 @@ class Hour:
         return max(0, self.delivered - self.open - self.dead)
 
 
+@dataclass(frozen=True)
+class Overview:
+    at: datetime
+    hours: list[Hour]  # oldest first
+    open: list[IndexEntry]  # of any age and oldest first, as is `dead`
+    dead: list[IndexEntry]
+
+    @property
+    def delivered(self) -> int:
+        return sum(hour.delivered for hour in self.hours)
+
+    @property
+    def completed(self) -> int:
+        return sum(hour.completed for hour in self.hours)
+
+
+def read_overview(reader: InboxReader, control: Control, now: datetime) -> Overview:
+    # Counted before the open rows are read, so that a new arrival cannot pass for completed.
+    delivered = ArrivalCounts(control, reader).by_hour(now)
+    still_open, dead = (
+        sorted(reader.indexed(state), key=lambda entry: (entry.opened_at, entry.id))
+        for state in (StateIndex.OPEN, StateIndex.DEAD)
+    )
+    return Overview(now, recent_hours(now, delivered, still_open, dead), still_open, dead)
+
+
+def by_kind(entries: Iterable[IndexEntry]) -> Counter[Kind]:
+    return Counter(entry.kind for entry in entries)
+
+
 def recent_hours(
     now: datetime,
     delivered: Counter[datetime],
     open_rows: Iterable[IndexEntry],
     dead_rows: Iterable[IndexEntry],
 ) -> list[Hour]:
-    """Oldest first. Count `delivered` before the lanes, so that no arrival passes for completed."""
     still_open, dead = _events_by_hour(open_rows), _events_by_hour(dead_rows)
     starts = (window_start(now) + timedelta(hours=number) for number in range(HOURS))
     return [Hour(start, delivered[start], still_open[start], dead[start]) for start in starts]

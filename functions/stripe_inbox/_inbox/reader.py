@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from stripe_inbox._clients.dynamodb import Dynamo, Item, Request, expressions, from_wire
-from stripe_inbox._core.clock import Part, from_millis, to_millis
+from stripe_inbox._core.clock import Part, from_millis, time_or_none, to_millis
 from stripe_inbox._core.tables import BY_STATE, BY_TIME, Index
 from stripe_inbox._inbox import items
 from stripe_inbox._inbox.items import StateIndex
@@ -73,8 +73,8 @@ class InboxReader:
                 report(item["id"], error)
         return rows
 
-    def indexed(self, lane: StateIndex) -> Iterator[IndexEntry]:
-        for shard in items.shards(lane, items.STATE_SHARDS):
+    def indexed(self, index: StateIndex) -> Iterator[IndexEntry]:
+        for shard in items.shards(index, items.STATE_SHARDS):
             yield from self._shard(shard)
 
     def overdue(self, now: datetime, part: Part) -> Iterator[IndexEntry]:
@@ -84,10 +84,10 @@ class InboxReader:
         in_order = heapq.merge(*streams, key=lambda entry: entry.due)
         return takewhile(lambda entry: entry.due <= now, in_order)
 
-    def census(self, lane: StateIndex, now: datetime) -> Census:
+    def census(self, index: StateIndex, now: datetime) -> Census:
         """DynamoDB does the counting, and sends only entries older than the oldest so far."""
         rows, oldest = 0, now
-        for shard in items.shards(lane, items.STATE_SHARDS):
+        for shard in items.shards(index, items.STATE_SHARDS):
             request = expressions(
                 {"shard": shard, "oldest": to_millis(oldest)},
                 KeyConditionExpression=_IN_SHARD,
@@ -161,7 +161,7 @@ def _entry(on_wire: Item) -> IndexEntry:
         kind=Kind(item["kind"]),
         due=from_millis(int(item["due"])),
         received_at=received_at,
-        opened_at=items.moment(item.get("replayed_at")) or received_at,
+        opened_at=time_or_none(item.get("replayed_at")) or received_at,
     )
 
 

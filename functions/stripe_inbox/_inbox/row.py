@@ -10,13 +10,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Self
 
-from stripe_inbox._core.envelope import Envelope, id_of
 from stripe_inbox._core.failure import Failure
 
 HISTORY_LENGTH = 20
-# What a `Moment` can be, besides the state in which an attempt left the row.
+# What a `HistoryEntry` can be, besides the state in which an attempt left the row.
 REPLAYED, CLOSED, ERASED = "replayed", "closed", "erased"
 
 
@@ -119,19 +117,6 @@ class Row:
     operations: Mapping[str, OperationRecord] = field(default_factory=dict)
     history: tuple[HistoryEntry, ...] = ()
 
-    @classmethod
-    def of_event(cls, event: Envelope, body: bytes, now: datetime, secret: str | None) -> Self:
-        return cls(
-            id=event.id,
-            type=event.type,
-            received_at=now,
-            body=body,
-            customer=event.customer
-            or id_of(event.previous.get("customer")),  # as on a detached card
-            object_id=event.object_id,
-            secret=secret,
-        )
-
     @property
     def opened_at(self) -> datetime:
         """When the clock for this row's deadline started."""
@@ -141,8 +126,8 @@ class Row:
     def is_erased(self) -> bool:
         return any(entry.what == ERASED for entry in self.history)
 
-    def history_with(self, moment: HistoryEntry) -> tuple[HistoryEntry, ...]:
-        return (*self.history, moment)[-HISTORY_LENGTH:]
+    def history_with(self, entry: HistoryEntry) -> tuple[HistoryEntry, ...]:
+        return (*self.history, entry)[-HISTORY_LENGTH:]
 
 
 @dataclass(frozen=True)

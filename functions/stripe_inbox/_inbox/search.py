@@ -204,7 +204,7 @@ class InboxSearch:
         return heapq.merge(*streams, reverse=True)
 
     def _open_positions(self, kind: Kind, oldest: int) -> Iterator[Position]:
-        # This lane is in order of due time, so it is read whole.
+        # Open rows are in order of due time, so all are read.
         entries = (entry for entry in self.reader.indexed(StateIndex.OPEN) if entry.kind is kind)
         positions = (Position(to_millis(entry.received_at), entry.id) for entry in entries)
         return iter(sorted((each for each in positions if each.millis >= oldest), reverse=True))
@@ -238,7 +238,7 @@ def _narrowest(query: Query) -> tuple[Index, list[str]]:
         return BY_OBJECT, [query.object_id]
     if query.customer:
         return BY_CUSTOMER, [query.customer]
-    # A dead or ignored row's `due` is its time of receipt, so these lanes are in listing order.
+    # A dead or ignored row's `due` is its time of receipt, so their shards are in listing order.
     if query.state is State.DEAD:
         return BY_STATE, items.shards(StateIndex.DEAD, STATE_SHARDS)
     if query.type and "*" not in query.type and query.kind is Kind.EVENT:

@@ -15,7 +15,7 @@ from stripe_inbox._clients.dynamodb import (
     present,
     to_wire,
 )
-from stripe_inbox._core.clock import to_millis
+from stripe_inbox._core.clock import millis_or_none, to_millis
 from stripe_inbox._core.failure import without_message
 from stripe_inbox._core.settings import Settings
 from stripe_inbox._inbox import items
@@ -105,7 +105,9 @@ class Inbox:
             item = refused.item  # our own claim, whose first reply was lost
         return Lease(items.to_row(item), token, until)
 
-    def receipt(self, lease: Lease, commit: OperationRecord, verdict: Verdict | None) -> Request:
+    def commit_update(
+        self, lease: Lease, commit: OperationRecord, verdict: Verdict | None
+    ) -> Request:
         """The row's side of a commit. With a verdict it also ends the attempt."""
         changes = self._changes_for(lease.row, verdict) if verdict else {}
         return self._change(
@@ -201,7 +203,7 @@ class Inbox:
     def _as_seen(self, row: Row, changes: Item, add: str = "", also: str = "") -> Request:
         seen = {
             "seen_state": row.state.value,
-            "seen_due": items.millis(row.due) or 0,
+            "seen_due": millis_or_none(row.due) or 0,
             "seen_attempts": row.attempts,
             "seen_dispatches": row.dispatches,
         }
@@ -209,12 +211,12 @@ class Inbox:
         return self._change(row.id, changes, condition, seen, add=add)
 
     def _changes_for(self, row: Row, verdict: Verdict) -> Item:
-        state, lane = verdict.state, _INDEXED.get(verdict.state)
+        state, index = verdict.state, _INDEXED.get(verdict.state)
         changes: Item = {
             "state": state.value,
-            "lane": lane and items.state_shard(lane, row.id),
-            "due": lane and to_millis(verdict.retry_at or row.received_at),
-            "not_before": items.millis(verdict.retry_at),
+            "lane": index and items.state_shard(index, row.id),
+            "due": index and to_millis(verdict.retry_at or row.received_at),
+            "not_before": millis_or_none(verdict.retry_at),
             "retry_for": items.seconds(verdict.retry_for),
             "error": items.failure_item(verdict.error),
             "notes": items.notes_item(verdict.operations) or None,

@@ -1,13 +1,22 @@
-"""One run's hold on one operation key."""
+"""The key store: where an operation key commits once, together with the handler's writes.
 
+Every store keeps this contract, and nothing outside this package asks which store it has.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Protocol
+from enum import StrEnum
+from typing import Any, ClassVar, Protocol
 
 from stripe_inbox._clients.dynamodb import Request
-from stripe_inbox._inbox.row import Row
+from stripe_inbox._inbox.row import Lease, Row
+from stripe_inbox._inbox.writer import Inbox
+from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.staging import StagedItem
+
+KEY_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -17,26 +26,73 @@ class Commit:
     event_id: str | None  # None for an imported key
     at: datetime
     result: str | None = field(default=None, repr=False)  # JSON
+    outbox: Sequence[Row] = ()  # its messages, until they are in the inbox
+
+
+class Imported(StrEnum):
+    NEW = "imported"
+    BEFORE = "already_imported"
+    COMMITTED = "already_committed"  # by an event here, so both systems have done its work
+    HELD = "held"  # by a running handler, which may yet fail and leave it unused
 
 
 class Claim(Protocol):
+    """One run's hold on one key."""
+
     def acquire(self) -> Commit | None:
         """Take the key, or return its earlier commit. Raises `KeyBusyError` if it is held."""
 
     def connection(self) -> Any:
         """The SQL connection whose transaction holds the key."""
 
-    def commit(
-        self,
-        commit: Commit,
-        writes: Sequence[StagedItem],
-        messages: Sequence[Row],
-        receipt: Request,
-    ) -> None:
-        """Commit the key, the writes and the messages as one; `receipt` records it on the event.
+    def read_state(self, name: str) -> str | None:
+        """What was last committed under this name. The key commits only if that still stands."""
 
-        Raises `LeaseLostError` if this run no longer holds the key or the event.
+    def write_state(self, name: str, state: str) -> None:
+        """Replace what was read, in the key's transaction."""
+
+    def commit(self, commit: Commit, writes: Sequence[StagedItem], row_update: Request) -> None:
+        """Commit the key, the writes, the state and the outbox as one.
+
+        `row_update` records that on the event, in a store that `commits_with_row`.
         """
 
-    def release(self) -> None:
-        """Give the key up if this run still holds it uncommitted, and otherwise do nothing."""
+    def release(self, *, interrupted: bool) -> None:
+        """Give the key up unless it has committed. Never raises: a claim also lapses by itself."""
+
+
+class KeyStore(Protocol):
+    import_batch_size: int
+
+    def place(self) -> str:
+        """Where the keys are, for a person to check."""
+
+    def claim(self, key: OperationKey, lease: Lease) -> Claim: ...
+
+    def look_up(self, key: OperationKey, until: datetime) -> Commit | None:
+        """The key's commit, without claiming it. Raises `KeyBusyError` if it is held."""
+
+    def clear_outbox(self, key: OperationKey, until: datetime) -> None:
+        """Forget the key's messages, now that the inbox has them."""
+
+    def import_keys(self, key_ids: Sequence[str]) -> list[Imported]:
+        """Mark these distinct keys as used. None that is used or held is changed."""
+
+    def close(self) -> None: ...
+
+
+class ReadSecret(Protocol):
+    def __call__(self, name: str, /, *, fresh: bool = False) -> str: ...
+
+
+class Store(ABC):
+    """What `store=` takes. It touches nothing until it is opened for an inbox and used."""
+
+    # If not, messages wait with their key, and the pipeline copies them and then tells the row.
+    commits_with_row: ClassVar[bool]
+
+    @abstractmethod
+    def open(self, inbox: Inbox, read_secret: ReadSecret) -> KeyStore: ...
+
+    def close(self) -> None:  # noqa: B027
+        """Close any connections that are kept between events. A later event opens a new one."""

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from enum import StrEnum
-from typing import NoReturn, Protocol
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NoReturn
 
 from botocore.exceptions import ClientError
 
 from stripe_inbox._clients.dynamodb import (
-    Dynamo,
     Item,
     Refused,
     Request,
@@ -18,12 +18,12 @@ from stripe_inbox._clients.dynamodb import (
     to_wire,
 )
 from stripe_inbox._core.clock import from_millis, to_millis
-from stripe_inbox._core.tables import FORMAT_VERSION, require_known_format
-from stripe_inbox._inbox.row import Lease, Row
+from stripe_inbox._core.tables import KEYS, require_known_format
+from stripe_inbox._inbox.row import Lease
 from stripe_inbox._inbox.writer import Inbox
-from stripe_inbox._keys import Commit
+from stripe_inbox._keys import KEY_FORMAT, Commit, Imported, ReadSecret, Store
 from stripe_inbox._keys.encoding import OperationKey
-from stripe_inbox._keys.staging import StagedItem, require_one_transaction
+from stripe_inbox._keys.staging import StagedItem, Staging, require_one_transaction
 from stripe_inbox.errors import (
     ConditionFailedError,
     KeyBusyError,
@@ -34,16 +34,68 @@ from stripe_inbox.errors import (
 
 # A committed key has no lease, so neither of these can ever be true of it.
 _IS_OURS = "#token = :token AND attribute_exists(#lease_until)"
-_HAS_LAPSED = "#lease_until <= :now"
+_IS_UNUSED = "attribute_not_exists(#id) OR #lease_until <= :now"
 
-_KEY, _RECEIPT, _FIRST_WRITE = 0, 1, 2  # places in the transaction
+_KEY, _ROW, _FIRST_WRITE = 0, 1, 2  # places in the transaction
 
 
-def commit_in(item: Item) -> Commit | None:
-    require_known_format(int(item["v"]))
-    if "committed_at" not in item:
-        return None
-    return Commit(item.get("event_id"), from_millis(int(item["committed_at"])), item.get("result"))
+_STATE = "#state#"  # no operation's name starts with "#"
+_WRITERS = 32  # the size of the client's connection pool
+
+
+@dataclass(frozen=True)
+class DynamoDB(Store):
+    """The default store. As `store=`, it keeps one operation out of an app's Postgres."""
+
+    commits_with_row = True
+
+    def open(self, inbox: Inbox, read_secret: ReadSecret) -> "DynamoKeys":
+        return DynamoKeys(inbox)
+
+
+class DynamoKeys:
+    import_batch_size = 500
+
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+        self._dynamo = inbox.dynamo
+        self._table = inbox.settings.keys_table
+
+    def place(self) -> str:
+        return f"the DynamoDB table {self._table}"
+
+    def claim(self, key: OperationKey, lease: Lease) -> "DynamoClaim":
+        return DynamoClaim(self._inbox, key, lease)
+
+    def look_up(self, key: OperationKey, until: datetime) -> Commit | None:
+        if (item := self._dynamo.get(self._table, {"id": key.id})) is None:
+            return None
+        if item.get("lease_until", 0) > to_millis(self._dynamo.clock.now()):
+            raise KeyBusyError("Another worker holds this key.")
+        return _commit_in(item)
+
+    def clear_outbox(self, key: OperationKey, until: datetime) -> None:
+        """No message waits here: each is a row of the inbox from the moment of its commit."""
+
+    def import_keys(self, key_ids: Sequence[str]) -> list[Imported]:
+        with ThreadPoolExecutor(_WRITERS) as writers:  # BatchWriteItem takes no condition
+            return list(writers.map(self._import, key_ids))
+
+    def close(self) -> None:
+        """The client is the inbox's."""
+
+    def _import(self, key_id: str) -> Imported:
+        now = to_millis(self._dynamo.clock.now())
+        item = to_wire({"id": key_id, "v": KEY_FORMAT, "committed_at": now})
+        # A lapsed claim is an unused key. Replacing it also fences off its worker.
+        unused = expressions({"now": now}, ConditionExpression=_IS_UNUSED)
+        try:
+            self._dynamo.put({"TableName": self._table, "Item": item} | unused)
+        except Refused as refused:
+            if commit := _commit_in(refused.item):
+                return Imported.COMMITTED if commit.event_id else Imported.BEFORE
+            return Imported.HELD
+        return Imported.NEW
 
 
 class DynamoClaim:
@@ -53,11 +105,13 @@ class DynamoClaim:
         self._lease = lease
         self._token = inbox.new_token()
         self._address = {"TableName": inbox.settings.keys_table, "Key": {"id": {"S": key.id}}}
+        self._state = Staging(inbox.dynamo, {KEYS.name: inbox.settings.keys_table})
+        self._may_hold = False
 
     def acquire(self) -> Commit | None:
         request = self._address | expressions(
             {
-                "format": FORMAT_VERSION,
+                "format": KEY_FORMAT,
                 "token": self._token,
                 "event": self._lease.row.id,
                 "until": to_millis(self._lease.until),
@@ -66,12 +120,14 @@ class DynamoClaim:
             UpdateExpression=(
                 "SET #v = :format, #token = :token, #event_id = :event, #lease_until = :until"
             ),
-            ConditionExpression=f"attribute_not_exists(#id) OR {_HAS_LAPSED} OR ({_IS_OURS})",
+            ConditionExpression=f"{_IS_UNUSED} OR ({_IS_OURS})",
         )
+        self._may_hold = True  # a call that fails may have landed
         try:
             self._dynamo.update(request)
         except Refused as refused:
-            if earlier := commit_in(refused.item):
+            self._may_hold = False
+            if earlier := _commit_in(refused.item):
                 return earlier
             raise KeyBusyError("Another worker holds this key.") from None
         return None
@@ -81,27 +137,31 @@ class DynamoClaim:
             "op.sql needs a Postgres store. Pass store=Postgres(...) to App or to this operation."
         )
 
-    def commit(
-        self,
-        commit: Commit,
-        writes: Sequence[StagedItem],
-        messages: Sequence[Row],
-        receipt: Request,
-    ) -> None:
+    def read_state(self, name: str) -> str | None:
+        if (item := self._state.read(KEYS, {"id": _STATE + name})) is None:
+            return None
+        require_known_format(int(item["v"]), KEY_FORMAT)
+        return str(item["state"])
+
+    def write_state(self, name: str, state: str) -> None:
+        item = {"id": _STATE + name, "v": KEY_FORMAT, "state": state}
+        self._state.write("Put", KEYS, {"Item": item})
+
+    def commit(self, commit: Commit, writes: Sequence[StagedItem], row_update: Request) -> None:
+        writes = [*writes, *self._state.items]
         actions = [
             {"Update": self._completion(commit)},
-            {"Update": receipt},
+            {"Update": row_update},
             *(staged.action() for staged in writes),
-            *({"Put": self._inbox.insertion(message, self._token)} for message in messages),
+            *({"Put": self._inbox.insertion(message, self._token)} for message in commit.outbox),
         ]
         require_one_transaction(actions)
         try:
             self._dynamo.transact(actions)
         except Refused as refused:
             key = refused.items.get(_KEY, {})
-            if key.get("token") == self._token and commit_in(key):
-                return  # a resend met our own commit
-            raise _explain(refused, writes) from None
+            if not (key.get("token") == self._token and _commit_in(key)):  # or a resend met it
+                raise _explain(refused, writes) from None
         except ClientError as error:
             invalid = invalid_actions(error)
             for place, staged in enumerate(writes, _FIRST_WRITE):
@@ -111,9 +171,12 @@ class DynamoClaim:
                         f"committed. Fix the write or the item: {invalid[place]}"
                     ) from None
             raise
+        self._may_hold = False
 
-    def release(self) -> None:
-        with suppress(Refused):
+    def release(self, *, interrupted: bool) -> None:
+        if interrupted or not self._may_hold:  # a worker that is being stopped makes no more calls
+            return
+        with suppress(Exception):
             self._dynamo.delete(
                 self._address | expressions({"token": self._token}, ConditionExpression=_IS_OURS)
             )
@@ -127,8 +190,15 @@ class DynamoClaim:
         )
 
 
+def _commit_in(item: Item) -> Commit | None:
+    require_known_format(int(item["v"]), KEY_FORMAT)
+    if "committed_at" not in item:
+        return None
+    return Commit(item.get("event_id"), from_millis(int(item["committed_at"])), item.get("result"))
+
+
 def _explain(refused: Refused, writes: Sequence[StagedItem]) -> Exception:
-    if _RECEIPT in refused.items:
+    if _ROW in refused.items:
         return LeaseLostError("The event has passed to another worker.")
     if _KEY in refused.items:
         return KeyBusyError("The key has passed to another worker.")
@@ -139,54 +209,3 @@ def _explain(refused: Refused, writes: Sequence[StagedItem]) -> Exception:
         f"The ConditionExpression of a write to {found[0][0].table.name!r} was false, so nothing "
         "was committed. To let that pass, read the item with op.get and raise Skip."
     )
-
-
-_WRITERS = 32  # the size of the client's connection pool
-
-
-class Imported(StrEnum):
-    NEW = "imported"
-    BEFORE = "already_imported"
-    COMMITTED = "already_committed"  # by an event here, so both systems have done its work
-    HELD = "held"  # by a running handler, which may yet fail and leave it unused
-
-
-class Importer(Protocol):
-    batch_size: int
-    place: str  # where the keys go, for a person to check
-
-    def add(self, key_ids: Sequence[str]) -> list[Imported]:
-        """What became of each of these distinct keys. None that is used or held is changed."""
-
-    def close(self) -> None: ...
-
-
-class DynamoImporter:
-    batch_size = 500
-
-    def __init__(self, dynamo: Dynamo, table: str) -> None:
-        self._dynamo = dynamo
-        self._table = table
-        self._writers = ThreadPoolExecutor(_WRITERS)
-        self.place = f"the DynamoDB table {table}"
-
-    def add(self, key_ids: Sequence[str]) -> list[Imported]:
-        return list(self._writers.map(self._add, key_ids))  # BatchWriteItem takes no condition
-
-    def close(self) -> None:
-        self._writers.shutdown(cancel_futures=True)
-
-    def _add(self, key_id: str) -> Imported:
-        now = to_millis(self._dynamo.clock.now())
-        item = to_wire({"id": key_id, "v": FORMAT_VERSION, "committed_at": now})
-        # A lapsed claim is an unused key. Replacing it also fences off its worker.
-        unused = expressions(
-            {"now": now}, ConditionExpression="attribute_not_exists(#id) OR #lease_until <= :now"
-        )
-        try:
-            self._dynamo.put({"TableName": self._table, "Item": item} | unused)
-        except Refused as refused:
-            if commit := commit_in(refused.item):
-                return Imported.COMMITTED if commit.event_id else Imported.BEFORE
-            return Imported.HELD
-        return Imported.NEW

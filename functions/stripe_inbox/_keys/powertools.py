@@ -6,7 +6,6 @@ erase its successor's record, and records completion after the effect rather tha
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from aws_lambda_powertools.utilities.idempotency import (
@@ -27,18 +26,11 @@ from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox.errors import ConfigurationError, KeyBusyError
 
 _DISABLED = "POWERTOOLS_IDEMPOTENCY_DISABLED"
+_FALSE = ("", "0", "f", "false", "n", "no", "off")
 
 
 def require_idempotency_enabled() -> None:
-    if os.environ.get(_DISABLED, "").strip().lower() not in (
-        "",
-        "0",
-        "f",
-        "false",
-        "n",
-        "no",
-        "off",
-    ):
+    if os.environ.get(_DISABLED, "").strip().lower() not in _FALSE:
         raise ConfigurationError(
             f"{_DISABLED} is set, which would drop every staged write. Unset it."
         )
@@ -81,12 +73,7 @@ class FencedPersistence(BasePersistenceLayer):
         self._commit()
 
     def _delete_record(self, data_record: DataRecord) -> None:
-        self.release()
-
-    def release(self) -> None:
-        # An unreleased claim lapses by itself, and the first error is the one worth recording.
-        with suppress(Exception):
-            self._claim.release()
+        """`run_once` releases the claim, as Powertools would not after a failed commit."""
 
 
 def _taken(record: DataRecord, status: str) -> IdempotencyItemAlreadyExistsError:
@@ -120,6 +107,7 @@ def run_once(
         except Exception as error:
             raise _HandlerError(error) from None
 
+    interrupted = False
     try:
         protected(text=key.text)
     except _HandlerError as carrier:
@@ -127,6 +115,10 @@ def run_once(
     except IdempotencyAlreadyInProgressError:
         raise KeyBusyError("Another worker holds this key.") from None
     except IdempotencyPersistenceLayerError as wrapper:
-        layer.release()  # Powertools leaves the claim in place when a commit fails
         raise wrapper.__cause__ or wrapper from None
+    except BaseException:
+        interrupted = True
+        raise
+    finally:
+        claim.release(interrupted=interrupted)
     return layer.earlier

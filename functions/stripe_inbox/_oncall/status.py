@@ -1,19 +1,23 @@
 """The state of a whole inbox. It reads open and dead rows, and never the finished ones."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from stripe_inbox._core.clock import EPOCH
 from stripe_inbox._inbox.control import Control, Pauses
-from stripe_inbox._inbox.items import StateIndex
-from stripe_inbox._inbox.overview import ArrivalCounts, Hour, recent_hours, window_start
+from stripe_inbox._inbox.overview import (
+    ArrivalCounts,
+    Overview,
+    by_kind,
+    read_overview,
+)
 from stripe_inbox._inbox.reader import InboxReader, IndexEntry
 from stripe_inbox._inbox.row import Kind, Row, State
 from stripe_inbox._reconciler.progress import Reconciliations, Run
 
-MOST_GROUPED = 1000  # of each lane, oldest first; the counts cover every row
+MOST_GROUPED = 1000  # open, and as many dead, oldest first; the counts cover every row
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Backlog:
     groups: list[Group]  # largest first
 
     def count(self, kind: Kind) -> int:
-        return sum(entry.kind is kind for entry in self.entries)
+        return by_kind(self.entries)[kind]
 
     def oldest_age(self, now: datetime) -> timedelta:
         return max(now - self.entries[0].opened_at, timedelta()) if self.entries else timedelta()
@@ -40,9 +44,7 @@ class Backlog:
 
 @dataclass(frozen=True)
 class Health:
-    at: datetime
-    since: datetime
-    hours: list[Hour]  # from then on
+    overview: Overview
     open: Backlog
     dead: Backlog
     pauses: Pauses
@@ -50,13 +52,8 @@ class Health:
     last_reconciliation: Run | None
 
     @property
-    def delivered(self) -> int:
-        return sum(hour.delivered for hour in self.hours)
-
-    @property
-    def completed(self) -> int:
-        """Those of `delivered` that are processed or ignored."""
-        return sum(hour.completed for hour in self.hours)
+    def at(self) -> datetime:
+        return self.overview.at
 
     @property
     def paused_for(self) -> timedelta:
@@ -66,29 +63,23 @@ class Health:
 
 
 def read_health(reader: InboxReader, control: Control, now: datetime) -> Health:
-    arrivals = ArrivalCounts(control, reader)
-    # Counted before the lanes are read, so that a new arrival cannot pass for completed.
-    delivered = arrivals.by_hour(now)
-    still_open, dead = _backlog(reader, StateIndex.OPEN), _backlog(reader, StateIndex.DEAD)
+    overview = read_overview(reader, control, now)
     return Health(
-        at=now,
-        since=window_start(now),
-        hours=recent_hours(now, delivered, still_open.entries, dead.entries),
-        open=still_open,
-        dead=dead,
+        overview,
+        open=_backlog(reader, overview.open, lambda state: state.is_open),
+        dead=_backlog(reader, overview.dead, lambda state: state is State.DEAD),
         pauses=control.pauses(),
-        last_sweep=arrivals.last_sweep(),
+        last_sweep=ArrivalCounts(control, reader).last_sweep(),
         last_reconciliation=Reconciliations(control).last_run(),
     )
 
 
-def _backlog(reader: InboxReader, lane: StateIndex) -> Backlog:
-    entries = sorted(reader.indexed(lane), key=lambda entry: (entry.opened_at, entry.id))
+def _backlog(
+    reader: InboxReader, entries: list[IndexEntry], belongs: Callable[[State], bool]
+) -> Backlog:
     by_cause = defaultdict(list)
     for row in reader.summaries([entry.id for entry in entries[:MOST_GROUPED]]):
-        if (
-            row.state.is_open if lane is StateIndex.OPEN else row.state is State.DEAD
-        ):  # the index lags
+        if belongs(row.state):  # the index lags
             for cause in _causes(row):
                 by_cause[cause].append(row)
     groups = (Group(*cause, len(rows), rows[0]) for cause, rows in by_cause.items())

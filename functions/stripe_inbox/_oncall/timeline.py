@@ -1,13 +1,15 @@
 """What happened to an event, in order: deliveries, attempts, operations and messages."""
 
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from stripe_inbox._core.failure import Failure
 from stripe_inbox._inbox.row import HistoryEntry, Kind, OperationRecord, Outcome, Row, State
 from stripe_inbox._inbox.search import InboxSearch
-from stripe_inbox._keys.dynamodb import commit_in
+from stripe_inbox._keys import KeyStore
 from stripe_inbox._keys.encoding import OperationKey
+
+_LOOK_UP_TIME = timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Timeline:
 @dataclass(frozen=True)
 class TimelineReader:
     search: InboxSearch
-    keys_table: str
+    keys: KeyStore  # a key in another store is not found, and keeps its result to itself
 
     def timeline_of(self, row: Row) -> Timeline:
         if row.kind is Kind.MESSAGE:
@@ -56,8 +58,7 @@ class TimelineReader:
         if record.result or not record.key or not has_commit:
             return record
         key = OperationKey(record.name, record.key)
-        item = self.search.reader.dynamo.get(self.keys_table, {"id": key.id})
-        commit = commit_in(item) if item else None  # a key in Postgres is not here
+        commit = self.keys.look_up(key, self.search.reader.dynamo.clock.now() + _LOOK_UP_TIME)
         return replace(record, result=commit.result) if commit else record
 
 
@@ -109,10 +110,7 @@ def _of_record(record: OperationRecord) -> TimelineEntry:
 
 
 def _of_failure(failure: Failure | None) -> tuple[str, ...]:
-    if failure is None:
-        return ()
-    place = f" at {failure.where}" if failure.where else ""
-    return (f"{failure.error_class}{place}{': ' if failure.message else ''}{failure.message}",)
+    return (failure.summary,) if failure else ()
 
 
 def _of_history(entry: HistoryEntry) -> TimelineEntry:

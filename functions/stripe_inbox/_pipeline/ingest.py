@@ -14,8 +14,8 @@ from stripe_inbox._core.clock import Clock
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._core.monitoring import Metric
 from stripe_inbox._inbox import payload
-from stripe_inbox._inbox.row import Row
 from stripe_inbox._inbox.writer import Inbox
+from stripe_inbox._pipeline.admit import Source, TooLargeError, WrongModeError, admit
 from stripe_inbox.errors import NotAnEventError
 
 T = TypeVar("T")
@@ -44,16 +44,13 @@ class _Refusal(Exception):  # noqa: N818
 class Ingest:
     inbox: Inbox
     keyring: Keyring
-    livemode: bool
     clock: Clock
     telemetry: Telemetry
 
     def receive(self, body: bytes, signature: str | None) -> Answer:
         started = self.clock.now()
         try:
-            row = self._row(body, self._verify(body, signature, started), started)
-            writer = self.inbox.new_token()
-            is_new = self._in_time(started, lambda: self.inbox.add(row, writer))
+            event, is_new = self._admit(body, self._verify(body, signature, started), started)
         except _Refusal as refusal:
             self.telemetry.warning(
                 refusal.message, {refusal.metric: 1}, code=refusal.code, id=refusal.event_id
@@ -66,14 +63,14 @@ class Ingest:
 
         if not is_new and self._has_time(started):
             with suppress(Exception):  # the count is a courtesy, and the event is safe
-                self.inbox.count_delivery(row.id, started)
+                self.inbox.count_delivery(event.id, started)
         took = (self.clock.now() - started) / timedelta(milliseconds=1)
         counted = Metric.EVENTS_NEW if is_new else Metric.EVENTS_DUPLICATE
         self.telemetry.info(
             "stored" if is_new else "duplicate",
             {counted: 1, Metric.TIME_TO_ACKNOWLEDGE: round(took, 1)},
-            id=row.id,
-            type=row.type,
+            id=event.id,
+            type=event.type,
         )
         return Answer(200, {"received": True, "duplicate": not is_new})
 
@@ -93,22 +90,20 @@ class Ingest:
             raise _BAD_SIGNATURE() if signature else _NO_SIGNATURE()
         return signer
 
-    def _row(self, body: bytes, signer: str, now: datetime) -> Row:
+    def _admit(self, body: bytes, signer: str, now: datetime) -> tuple[Envelope, bool]:
         try:
-            event = Envelope.parse(body)
+            event, source = Envelope.parse(body), Source(secret=signer)
+            return event, admit(self.inbox, event, body, source, now, partial(self._in_time, now))
         except NotAnEventError as error:
             raise _Refusal(400, "not_an_event", str(error), Metric.REQUESTS_REJECTED) from None
-        # Live Connect endpoints also get test events. The consumer ignores them.
-        is_connect_test = self.livemode and event.account is not None
-        if event.livemode not in (None, self.livemode) and not is_connect_test:
-            theirs, ours = ("test", "live") if self.livemode else ("live", "test")
-            message = f"This is a {theirs} event at a {ours} inbox. Send it to a {theirs} inbox."
-            raise _Refusal(400, "wrong_mode", message, Metric.REQUESTS_REJECTED, event.id)
-        compressed = payload.compress(body)
-        if len(compressed) > payload.MAX_COMPRESSED_BYTES:
-            message = "The body is over 300 KB when compressed."
-            raise _Refusal(413, "too_large", message, Metric.SIGNED_TOO_LARGE, event.id)
-        return Row.of_event(event, compressed, now, secret=signer)
+        except WrongModeError as error:
+            raise _Refusal(
+                400, "wrong_mode", str(error), Metric.REQUESTS_REJECTED, event.id
+            ) from None
+        except TooLargeError as error:
+            raise _Refusal(
+                413, "too_large", str(error), Metric.SIGNED_TOO_LARGE, event.id
+            ) from None
 
     def _has_time(self, started: datetime) -> bool:
         return self.clock.now() - started < _LAST_CALL

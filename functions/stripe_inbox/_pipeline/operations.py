@@ -9,17 +9,16 @@ from typing import Any
 from stripe_inbox._app.app import App, OperationSpec
 from stripe_inbox._app.event import Event
 from stripe_inbox._app.operation import Operation, to_json
+from stripe_inbox._clients.dynamodb import Request
 from stripe_inbox._clients.stripe import StripeGateway
 from stripe_inbox._core.clock import Clock
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._core.event_types import PROBE_TYPE, matches
 from stripe_inbox._inbox import payload
-from stripe_inbox._inbox.row import Kind, Lease, OperationRecord, Outcome, Row
+from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, Row, Verdict
 from stripe_inbox._inbox.writer import Inbox
-from stripe_inbox._keys import Claim, Commit
-from stripe_inbox._keys.dynamodb import DynamoClaim
+from stripe_inbox._keys import Commit, KeyStore
 from stripe_inbox._keys.encoding import OperationKey
-from stripe_inbox._keys.postgres import Postgres
 from stripe_inbox._keys.powertools import run_once
 from stripe_inbox._keys.staging import Staging
 from stripe_inbox._pipeline.attempt import Attempt, call
@@ -57,20 +56,19 @@ class Operations:
                 attempt.record_error(spec.name, error, key.text)
 
     def _find_unrecorded_commits(self, attempt: Attempt, body: bytes) -> None:
-        """Postgres commits before the row hears of it, and by the retry `when=` may be false.
-
-        Finding the key also sends its messages on.
-        """
+        """A store may commit before the row hears of it, and by the retry `when=` may be false."""
         for spec in self.app.operations.values():
-            if not isinstance(spec.store, Postgres) or not attempt.is_retry_of(spec.name):
+            if spec.store.commits_with_row or not attempt.is_retry_of(spec.name):
                 continue
             key = None
             try:
                 if (key := self._earlier_key(attempt, spec, body)) is None:
                     continue
-                earlier = _look_up(self._claim(spec, key, attempt.lease))
-                if earlier and earlier.event_id == attempt.row.id:
-                    self._record_own_commit(attempt, key, earlier)
+                store = self._store(spec)
+                if earlier := store.look_up(key, attempt.lease.until):
+                    self._hand_over(attempt, store, key, earlier)
+                    if earlier.event_id == attempt.row.id:
+                        self._record_own_commit(attempt, key, earlier)
             except LeaseLostError:
                 raise
             except Exception as error:
@@ -136,54 +134,65 @@ class Operations:
         context: Any,
         is_last: bool,
     ) -> None:
-        claim = self._claim(spec, key, attempt.lease)
+        store = self._store(spec)
+        claim = store.claim(key, attempt.lease)
         staging = Staging(self.inbox.dynamo, self.inbox.settings.tables)
         outbox: list[tuple[str, bytes]] = []
-        result: str | None = None
+        done: Commit
+        verdict: Verdict | None
 
         def handle() -> None:
-            nonlocal result
+            nonlocal done, verdict
             op = Operation(key, staging, outbox, self.app.senders, claim.connection)
-            if (returned := call(spec.handler, event, op)) is not None:
-                result = to_json(returned, "The handler's result", _MAX_RESULT_BYTES).decode()
+            result = _result(call(spec.handler, event, op))
+            now = self.clock.now()
+            done = Commit(event.id, now, result, self._messages(attempt.row, key, outbox, now))
+            # The last operation's transaction ends the attempt too, which saves a write.
+            verdict = attempt.verdict(_committed(key, done)) if is_last else None
+
+        def row_update() -> Request:
+            return self.inbox.commit_update(attempt.lease, _committed(key, done), verdict)
 
         def commit() -> None:
-            done = Commit(event.id, self.clock.now(), result)
-            record = _committed(key, done)
-            # The last operation's transaction ends the attempt too, which saves a write.
-            verdict = attempt.verdict(record) if is_last else None
-            messages = self._messages(attempt.row, key, outbox, done.at)
-            receipt = self.inbox.receipt(attempt.lease, record, verdict)
-            claim.commit(done, staging.items, messages, receipt)
-            attempt.record(record)
-            attempt.messages_staged += len(messages)
-            attempt.settled = verdict
+            claim.commit(done, staging.items, row_update())
 
-        try:
-            earlier = run_once(key, claim, handle, commit, context)
-        finally:
-            if isinstance(spec.store, Postgres):
-                claim.release()  # Powertools does not after an interrupt, and locks would linger
-        if earlier and earlier.event_id == event.id:
-            self._record_own_commit(attempt, key, earlier)
-        elif earlier:
-            now = self.clock.now()
-            attempt.record(
-                OperationRecord(
-                    spec.name, Outcome.DUPLICATE, now, key.text, winner=earlier.event_id
+        if earlier := run_once(key, claim, handle, commit, context):
+            self._hand_over(attempt, store, key, earlier)
+            if earlier.event_id == event.id:
+                self._record_own_commit(attempt, key, earlier)
+            else:
+                now, winner = self.clock.now(), earlier.event_id
+                attempt.record(
+                    OperationRecord(spec.name, Outcome.DUPLICATE, now, key.text, winner=winner)
                 )
-            )
+            return
+        if not spec.store.commits_with_row:
+            self._hand_over(attempt, store, key, done)
+            self.inbox.write_fenced(row_update())
+        attempt.record(_committed(key, done))
+        attempt.messages_staged += len(done.outbox)
+        attempt.settled = verdict
+
+    def _hand_over(
+        self, attempt: Attempt, store: KeyStore, key: OperationKey, commit: Commit
+    ) -> None:
+        """Copy waiting messages to the inbox. Their ids are fixed, so a second copy adds nothing.
+
+        Each step leaves enough behind for anyone to take the next: commit, copy, clear, record.
+        """
+        for message in commit.outbox:
+            self.inbox.add(message, attempt.lease.token)
+        if commit.outbox:
+            store.clear_outbox(key, attempt.lease.until)
 
     def _record_own_commit(self, attempt: Attempt, key: OperationKey, commit: Commit) -> None:
         """An earlier attempt committed, and stopped before it could say so on the row."""
         record = _committed(key, commit)
-        self.inbox.write_fenced(self.inbox.receipt(attempt.lease, record, None))
+        self.inbox.write_fenced(self.inbox.commit_update(attempt.lease, record, None))
         attempt.record(record)
 
-    def _claim(self, spec: OperationSpec, key: OperationKey, lease: Lease) -> Claim:
-        if isinstance(spec.store, Postgres):
-            return spec.store.claim(self.inbox, key, lease, self.app.secret)
-        return DynamoClaim(self.inbox, key, lease)
+    def _store(self, spec: OperationSpec) -> KeyStore:
+        return spec.store.open(self.inbox, self.app.secret)
 
     def _event(self, body: bytes) -> Event:
         return Event(Envelope.parse(body), self.stripe)
@@ -210,11 +219,10 @@ class Operations:
         return messages
 
 
-def _look_up(claim: Claim) -> Commit | None:
-    try:
-        return claim.acquire()
-    finally:
-        claim.release()
+def _result(returned: object) -> str | None:
+    if returned is None:
+        return None
+    return to_json(returned, "The handler's result", _MAX_RESULT_BYTES).decode()
 
 
 def _committed(key: OperationKey, commit: Commit) -> OperationRecord:

@@ -72,7 +72,7 @@ class Sweeper:
                     self.telemetry.info("swept", {Metric.ROWS_REDISPATCHED: moved.redispatched})
             return
         open_rows, dead_rows = (
-            self.reader.census(lane, now) for lane in (StateIndex.OPEN, StateIndex.DEAD)
+            self.reader.census(index, now) for index in (StateIndex.OPEN, StateIndex.DEAD)
         )
         try:
             if open_rows.rows:

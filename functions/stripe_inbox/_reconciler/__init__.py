@@ -12,7 +12,7 @@ from stripe_inbox._clients.stripe import Json, OutOfTimeError, Pages, StripeGate
 from stripe_inbox._core.clock import EPOCH, Clock, from_millis
 from stripe_inbox._core.event_types import is_thin
 from stripe_inbox._core.monitoring import Metric
-from stripe_inbox._core.settings import Settings
+from stripe_inbox._core.settings import Deployment, Settings
 from stripe_inbox._reconciler.events import CatchUp, Recovery
 from stripe_inbox._reconciler.progress import Lap, Reconciliations, Run, RunState
 from stripe_inbox.errors import (
@@ -38,7 +38,7 @@ class Reconciler:
     store: Reconciliations
     settings: Settings
     patterns: Sequence[str]
-    webhook_url: str
+    deployment: Deployment
     clock: Clock
     random: Random
     telemetry: Telemetry
@@ -91,9 +91,9 @@ class Reconciler:
 
     def _connect_began(self, pages: Pages) -> datetime | None:
         """Until it had a Connect endpoint, the app was not meant to see those accounts' events."""
-        if self.settings.local:
-            return EPOCH  # `dev` has no endpoint, and `stripe listen` forwards both kinds
-        endpoints = endpoints_at(self.webhook_url, pages.all("/v1/webhook_endpoints"))
+        if self.deployment.forwarder:
+            return EPOCH  # it brings both kinds
+        endpoints = endpoints_at(self.deployment.webhook_url, pages.all("/v1/webhook_endpoints"))
         return min((each.created for each in endpoints if each.connect), default=None)
 
     def _next_in_turn(self, pages: Pages) -> Iterator[Json]:
@@ -133,11 +133,11 @@ class Reconciler:
         if self.recovery.dry_run:
             return
         self.store.save_run(run)
-        log = self.telemetry.info if run.is_healthy and not run.gap else self.telemetry.warning
+        log = self.telemetry.warning if run.trouble or run.gap else self.telemetry.info
         log(
             "reconciler off" if run.state is RunState.OFF else "reconciled",
             {
-                Metric.RECONCILER_HEALTHY: int(run.is_healthy),
+                Metric.RECONCILER_HEALTHY: int(not run.trouble),
                 Metric.RECONCILER_ON: int(run.state is not RunState.OFF),
                 Metric.RECONCILER_GAP: int(run.gap is not None),
                 Metric.DELIVERED_UNFINISHED: run.unfinished,

@@ -13,11 +13,11 @@ from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._core.event_types import TypeFilter, matches, type_filters
 from stripe_inbox._core.monitoring import Metric
 from stripe_inbox._core.settings import Settings
-from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.items import StateIndex
 from stripe_inbox._inbox.reader import InboxReader
 from stripe_inbox._inbox.row import Kind, Row, StripeDelivery
 from stripe_inbox._inbox.writer import Inbox
+from stripe_inbox._pipeline.admit import Source, TooLargeError, WrongModeError, admit, require_mode
 from stripe_inbox._reconciler.progress import (
     IDS_KEPT,
     Checkpoint,
@@ -72,19 +72,18 @@ class Recovery:
             self.inbox.note_stripe_delivery(row.id, delivery)
 
     def _recover(self, event: Envelope, run: Run) -> None:
-        body = payload.compress(json.dumps(event.document).encode())
-        if len(body) > payload.MAX_COMPRESSED_BYTES:
-            # Failing here would hold every later event behind this one.
+        body, now = json.dumps(event.document).encode(), self.clock.now()
+        source = Source(recovered=True, stripe_delivery=_delivery(event))
+        try:
+            if not admit(self.inbox, event, body, source, now, lambda put: self.dry_run or put()):
+                return  # its delivery came in just now
+        except TooLargeError:  # failing here would hold every later event behind this one
             self.telemetry.warning("too large", {Metric.SIGNED_TOO_LARGE: 1}, id=event.id)
             _keep(run.too_large_ids, event.id)
             return
         if not self.dry_run:
-            row = Row.of_event(event, body, self.clock.now(), secret=None)
-            row = replace(row, deliveries=0, recovered=True, stripe_delivery=_delivery(event))
-            if not self.inbox.add(row, self.inbox.new_token()):
-                return  # its delivery came in just now
             counts = {Metric.EVENTS_NEW: 1, Metric.EVENTS_RECOVERED: 1}
-            self.telemetry.info("recovered", counts, id=row.id, type=row.type)
+            self.telemetry.info("recovered", counts, id=event.id, type=event.type)
         run.recovered += 1
         _keep(run.recovered_ids, event.id)
 
@@ -171,12 +170,14 @@ class CatchUp:
         if account:  # a handler must always be able to tell whose event it has
             listed = listed | {"account": account}
         event = Envelope.parse(json.dumps(listed).encode())
-        if event.livemode not in (None, self.settings.livemode):
+        try:
+            require_mode(event, self.settings.livemode)
+        except WrongModeError:
             theirs, ours = ("live", "test") if event.livemode else ("test", "live")
             raise StripeRequestError(
                 f"The API key lists {theirs} events, and this inbox is in {ours} mode. "
                 f"Store a {ours} key."
-            )
+            ) from None
         return event
 
     def _horizon(self) -> datetime:

@@ -10,14 +10,12 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
-from stripe_inbox._core.clock import from_millis, to_millis
+from stripe_inbox._core.clock import from_millis, millis_or_none, time_or_none, timestamp, to_millis
 from stripe_inbox._inbox.control import Control
-from stripe_inbox._inbox.items import millis, moment
-from stripe_inbox._inbox.views import timestamp
 
 RECONCILE_EVERY = timedelta(hours=1)
 RECONCILE_TIMEOUT = timedelta(minutes=10)
-RUNS_BEFORE_ALARM = 3
+STALLED_AFTER = 3 * RECONCILE_EVERY
 IDS_KEPT = 100  # of each list in a `Run`
 
 
@@ -56,11 +54,13 @@ class Run:
     notes: list[str] = field(default_factory=list)  # what the run did not cover
 
     @property
-    def is_healthy(self) -> bool:
-        return self.state in (RunState.COMPLETE, RunState.OFF)
-
-    def is_overdue(self, now: datetime) -> bool:
-        return now - self.at > RUNS_BEFORE_ALARM * RECONCILE_EVERY
+    def trouble(self) -> str | None:
+        """What keeps this run from counting as healthy, for the alarm, `status` and `doctor`."""
+        if self.state is RunState.FAILED:
+            return f"Its last run failed: {self.error or self.error_class}"
+        if self.state is RunState.BEHIND:
+            return "Its last run was out of time, and it is behind Stripe."
+        return None
 
     def view(self) -> dict[str, Any]:
         gap = self.gap and {"start": timestamp(self.gap.start), "end": timestamp(self.gap.end)}
@@ -80,6 +80,10 @@ class Run:
             "error": self.error_class and {"class": self.error_class, "message": self.error},
             "notes": self.notes,
         }
+
+
+def is_silent(last_run_at: datetime, now: datetime) -> bool:
+    return now - last_run_at > STALLED_AFTER
 
 
 @dataclass(frozen=True)
@@ -134,7 +138,7 @@ class Reconciliations:
             at=from_millis(int(item["at"])),
             scheduled=item["scheduled"],
             state=RunState(item["state"]),
-            read_until=moment(item.get("read_until")),
+            read_until=time_or_none(item.get("read_until")),
             connected_accounts=int(item["connected_accounts"]),
             checked=int(item["checked"]),
             recovered=int(item["recovered"]),
@@ -153,7 +157,7 @@ class Reconciliations:
         encoded = {
             "at": to_millis(run.at),
             "state": run.state.value,
-            "read_until": millis(run.read_until),
+            "read_until": millis_or_none(run.read_until),
             "gap": gap and [to_millis(each) for each in (gap.start, gap.end, gap.found_at)],
         }
         self.control.write(_RUN, **(asdict(run) | encoded))

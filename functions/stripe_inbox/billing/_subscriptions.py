@@ -4,11 +4,12 @@ import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from stripe_inbox._app.app import App, DynamoDB
+from stripe_inbox._app.app import App
 from stripe_inbox._app.event import Event, segment
 from stripe_inbox._app.operation import Operation
 from stripe_inbox._core.envelope import dig, id_of
 from stripe_inbox._core.tables import Table
+from stripe_inbox._keys.dynamodb import DynamoDB
 from stripe_inbox.billing._history import ENDED, History, Item, Snapshot, State, standing
 from stripe_inbox.errors import NewerFormatError, NoApiKeyError, ObjectDeletedError, Skip
 

@@ -17,13 +17,11 @@ import typer
 from stripe_inbox import _audit
 from stripe_inbox._app.loading import load_app
 from stripe_inbox._dev.emulator import is_loopback, ministack, point_this_process_at
-from stripe_inbox._dev.runner import STARTER_APP, LocalInbox, Seeds, local_inbox
+from stripe_inbox._dev.runner import SECRET_PREFIX, STARTER_APP, LocalInbox, Seeds, local_inbox
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import log_as_json, log_for_people, print_fields
 from stripe_inbox.cli._secret import api_key_from, signing_secret_from
 from stripe_inbox.errors import ConfigurationError
-
-_SECRET_PREFIX = "STRIPE_INBOX_SECRET_"
 
 
 def dev(
@@ -92,8 +90,8 @@ def _seeds(secret: str | None, environment: Mapping[str, str]) -> Seeds:
         app_secrets={
             name: value
             for variable, value in environment.items()
-            if variable.startswith(_SECRET_PREFIX) and value
-            for name in _spellings(variable.removeprefix(_SECRET_PREFIX))
+            if variable.startswith(SECRET_PREFIX) and value
+            for name in _spellings(variable.removeprefix(SECRET_PREFIX))
         },
     )
 

@@ -15,7 +15,7 @@ from stripe_inbox._clients.endpoints import Endpoint, endpoints_at, lacks_secret
 from stripe_inbox._clients.secrets import SigningSecrets
 from stripe_inbox._clients.stripe import Pages, known_event_types
 from stripe_inbox._core.event_types import PROBE_TYPE, enabled_events, is_thin, unknown_types
-from stripe_inbox._reconciler.progress import Reconciliations, RunState
+from stripe_inbox._reconciler.progress import Reconciliations, RunState, is_silent
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._errors import describe
 from stripe_inbox.cli._output import print_json, say
@@ -120,8 +120,10 @@ class Doctor:
         elif self._endpoints:
             for endpoint in self._endpoints:
                 yield self._about(endpoint)
-        elif self._settings.local and self._settings.stripe_api_base is None:
-            yield Finding(Level.SKIPPED, "Stripe reaches `dev` through `stripe listen`.")
+        elif (
+            forwarder := self._target.deployment.forwarder
+        ) and not self._settings.stripe_api_base:
+            yield Finding(Level.SKIPPED, f"Stripe reaches this inbox through `{forwarder}`.")
         elif (patterns := self._target.manifest.types) and all(map(is_thin, patterns)):
             yield Finding(Level.SKIPPED, "The app handles only thin events.")
         else:
@@ -192,12 +194,12 @@ class Doctor:
             yield Finding(Level.WARNING, "It is off: missed events are not recovered.", _STORE_KEY)
         elif run is None or run.state is RunState.OFF:
             yield Finding(Level.SKIPPED, "It has not run with this API key yet.")
-        elif run.is_overdue(self._runtime.clock.now()):
+        elif is_silent(run.at, self._runtime.clock.now()):
             remedy = f"Check its schedule and its log. {try_it}"
             yield Finding(Level.FAILED, f"It last ran at {run.at:%F %R}Z.", remedy)
-        elif run.state is RunState.FAILED:
-            message = f"Its last run failed: {run.error or run.error_class}"
-            yield Finding(Level.FAILED, message, try_it)
+        elif run.trouble:
+            level = Level.FAILED if run.state is RunState.FAILED else Level.WARNING
+            yield Finding(level, run.trouble, try_it)
         elif run.recovered:
             # No API gives an endpoint's secret, so this is the one sign here of a wrong one.
             message = f"Its last run found events that never arrived: {run.recovered}."

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from stripe_inbox._core.clock import SystemClock
-from stripe_inbox._core.failure import Failure
 from stripe_inbox._inbox import payload, views
 from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, Row, State
 from stripe_inbox._inbox.search import DEFAULT_LIMIT, MAX_LIMIT, Query
@@ -53,7 +52,7 @@ def list_events(
     )
     page = find_target(stack, inbox).search.page(query)
     if as_json:
-        print_json(views.page_view(page.rows, page.cursor, private=True))
+        print_json(views.page_view(page.rows, page.cursor))
         return
     if page.rows:
         _print_rows(page.rows, query.kind)
@@ -78,7 +77,7 @@ def show(
     row = target.row(row_id)
     body = payload.decompress(row.body) if with_payload and row.body else None
     if as_json:
-        view = views.detail_view(row, target.search.messages_of(row.id), private=True)
+        view = views.detail_view(row, target.search.messages_of(row.id))
         print_json(view | {"payload": body and json.loads(body)} if with_payload else view)
     elif not with_payload:
         _print_detail(row, target.search.messages_of(row.id))
@@ -124,7 +123,7 @@ def _print_detail(row: Row, messages: list[Row]) -> None:
             "Attempts": row.attempts,
             "Next attempt": row.not_before if row.state is State.RETRYING else None,
             "Finished": row.finished_at,
-            "Error": row.error and _failure(row.error),
+            "Error": row.error and row.error.summary,
         }
     )
     if records := [each for each in row.operations.values() if each.outcome is not Outcome.WAITING]:
@@ -150,8 +149,3 @@ def _detail(record: OperationRecord) -> str | None:
     if record.winner:
         return f"committed by {record.winner}"
     return record.reason or record.result
-
-
-def _failure(failure: Failure) -> str:
-    place = f" at {failure.where}" if failure.where else ""
-    return f"{failure.error_class}{place}: {failure.message}"

@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
+from stripe_inbox._core.clock import timestamp
 from stripe_inbox._inbox import views
 from stripe_inbox._inbox.row import Kind, Row, State
 from stripe_inbox._inbox.search import MAX_LIMIT, Page, Position
+from stripe_inbox._keys.dynamodb import DynamoKeys
 from stripe_inbox._oncall.selection import NO_CUSTOMER, query_about
 from stripe_inbox._oncall.timeline import Timeline, TimelineReader
 from stripe_inbox.cli import _options as options
@@ -36,7 +38,7 @@ def explain(
     subject, after = subject.strip(), Position.from_cursor(cursor) if cursor else None
     target = find_target(stack, inbox)
     found_as, page = _find(target, subject, limit, after)
-    reader = TimelineReader(target.search, target.runtime.settings.keys_table)
+    reader = TimelineReader(target.search, DynamoKeys(target.runtime.inbox))
     timelines = [reader.timeline_of(row) for row in reversed(page.rows)]
     notes = [NO_CUSTOMER] if found_as == "customer" else []
     if as_json:
@@ -80,10 +82,10 @@ def _find(target: Target, subject: str, limit: int, after: Position | None) -> t
 
 def _view(timeline: Timeline) -> views.Json:
     entries = [
-        {"at": views.timestamp(entry.at), "what": entry.what, "details": entry.details}
+        {"at": timestamp(entry.at), "what": entry.what, "details": entry.details}
         for entry in timeline.entries
     ]
-    return views.detail_view(timeline.row, timeline.messages, private=True) | {"timeline": entries}
+    return views.detail_view(timeline.row, timeline.messages) | {"timeline": entries}
 
 
 def _print(timeline: Timeline, command: Commands) -> None:

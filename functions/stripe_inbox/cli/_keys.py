@@ -1,6 +1,5 @@
 """`stripe-inbox keys import` and `schema`"""
 
-import os
 import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -13,10 +12,10 @@ from typing import IO, Annotated, TypeVar
 
 import typer
 
-from stripe_inbox._core.extras import require_extra
-from stripe_inbox._keys.dynamodb import DynamoImporter, Imported, Importer
+from stripe_inbox._keys import Imported, KeyStore
+from stripe_inbox._keys.deployed import open_deployed
 from stripe_inbox._keys.encoding import OperationKey
-from stripe_inbox._keys.postgres import SCHEMA
+from stripe_inbox._keys.postgres.schema import SCHEMA
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._key_files import Delimiter, KeyFile, KeyFileError
 from stripe_inbox.cli._output import (
@@ -31,8 +30,6 @@ from stripe_inbox.cli._output import (
 from stripe_inbox.cli._repair import progress_bar
 from stripe_inbox.cli._target import Target, find_target
 from stripe_inbox.errors import ConfigurationError
-
-DSN_VARIABLE = "STRIPE_INBOX_POSTGRES_DSN"
 
 _SHOWN = 3  # keys from each end of the file, and of each kind of trouble
 _LOGGED_EVERY = 50_000
@@ -105,9 +102,10 @@ def import_keys(
     # What is written is what was checked, even if the file is a pipe or changes meanwhile.
     with (
         file.open("rb") as stream,
-        closing(_importer(target, operation)) as importer,
+        closing(_store(target, operation)) as store,
         TemporaryFile("w+", encoding="utf-8", newline="\n") as checked,
     ):
+        place = store.place()  # before the file is read, so that a wrong address is found at once
         source = KeyFile(
             stream, header=header, delimiter=delimiter, encoding=encoding, trust_values=trust_values
         )
@@ -121,7 +119,7 @@ def import_keys(
         except KeyFileError as error:
             raise KeyFileError(f"Nothing was imported from {file}. {error}") from None
         if not as_json:
-            _show(source, reading, operation, importer)
+            _show(source, reading, operation, place)
         if reading.parts > 1:
             note(
                 f"All {reading.parts} columns make up the key, in this order. With a column too "
@@ -136,7 +134,7 @@ def import_keys(
                 f"{counted(reading.keys, 'key')} of {counted(reading.parts, 'part')}.",
                 yes=yes,
             )
-            writing = _write(checked, reading.keys, importer)
+            writing = _write(checked, reading.keys, store)
 
     if as_json:
         counts = {kind.value: writing.counts[kind] for kind in Imported}
@@ -164,7 +162,7 @@ def check(source: KeyFile, operation: str, checked: IO[str]) -> Reading:
     return reading
 
 
-def _importer(target: Target, operation: str) -> Importer:
+def _store(target: Target, operation: str) -> KeyStore:
     runtime, manifest = target.runtime, target.manifest
     if operation not in manifest.operations:
         raise ConfigurationError(
@@ -172,32 +170,17 @@ def _importer(target: Target, operation: str) -> Importer:
             f"{', '.join(sorted(manifest.operations)) or 'none'}. Deploy a new one before "
             "importing its keys."
         )
-    if operation not in manifest.postgres:
-        return DynamoImporter(runtime.dynamo, runtime.settings.keys_table)
-
-    require_extra("postgres", "psycopg")
-    from stripe_inbox._keys.postgres.store import PostgresImporter
-
-    if dsn := os.environ.get(DSN_VARIABLE):
-        return PostgresImporter(lambda fresh: dsn, runtime.clock)
-    if secret_id := runtime.settings.secrets.get(manifest.postgres[operation] or ""):
-        return PostgresImporter(
-            lambda fresh: runtime.secrets.get(secret_id, fresh=fresh), runtime.clock
-        )
-    raise ConfigurationError(
-        f"{operation} keeps its keys in Postgres, and the stack records no secret for that "
-        f"database. Put its DSN in the environment variable {DSN_VARIABLE}."
-    )
+    return open_deployed(operation, manifest, runtime.inbox, runtime.secrets)
 
 
-def _write(checked: IO[str], total: int, importer: Importer) -> Writing:
+def _write(checked: IO[str], total: int, store: KeyStore) -> Writing:
     checked.seek(0)
     writing = Writing()
     key_ids = (line.removesuffix("\n") for line in _with_progress(checked, "Importing", total))
     try:
-        while batch := list(islice(key_ids, importer.batch_size)):
+        while batch := list(islice(key_ids, store.import_batch_size)):
             distinct = list(dict.fromkeys(batch))
-            for key_id, kind in zip(distinct, importer.add(distinct), strict=True):
+            for key_id, kind in zip(distinct, store.import_keys(distinct), strict=True):
                 writing.counts[kind] += 1
                 if kind in _TROUBLE and writing.counts[kind] <= _SHOWN:
                     writing.examples[kind].append(key_id)
@@ -223,14 +206,14 @@ def _with_progress(rows: Iterable[T], label: str, total: int | None = None) -> I
                 note(f"{label} {done:,}" + (f" of {total:,}" if total else ""))
 
 
-def _show(source: KeyFile, reading: Reading, operation: str, importer: Importer) -> None:
+def _show(source: KeyFile, reading: Reading, operation: str, place: str) -> None:
     print_fields(
         {
             "Keys": f"{reading.keys:,}, each of {counted(reading.parts, 'part')}",
             "Header": ", ".join(filter(None, source.header)) if source.header else "none",
             "Delimiter": source.delimiter,
             "Blank rows": source.blank_rows or None,
-            "Into": importer.place,
+            "Into": place,
         }
     )
     say()

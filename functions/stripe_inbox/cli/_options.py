@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from stripe_inbox._core.settings import DEFAULT_STACK
-from stripe_inbox._dev.runner import STACK_VARIABLE
+from stripe_inbox._core.settings import DEFAULT_STACK, STACK_VARIABLE
 from stripe_inbox.cli._output import plain
 from stripe_inbox.errors import StripeInboxError
 

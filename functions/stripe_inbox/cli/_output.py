@@ -17,8 +17,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from stripe_inbox._core.monitoring import INBOX_DIMENSION, OPERATION_DIMENSION, Metric
-from stripe_inbox._core.settings import DEFAULT_STACK
-from stripe_inbox._dev.runner import STACK_VARIABLE
+from stripe_inbox._core.settings import DEFAULT_STACK, STACK_VARIABLE
 
 _COLOURS = {
     **dict.fromkeys(("processed", "committed", "stored", "ok"), "green"),

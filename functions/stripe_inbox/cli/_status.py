@@ -8,11 +8,18 @@ from datetime import datetime
 import typer
 
 from stripe_inbox._clients import PATIENT
-from stripe_inbox._core.clock import EPOCH
+from stripe_inbox._core.clock import EPOCH, timestamp
+from stripe_inbox._core.monitoring import (
+    SWEEPS_UNTIL_LEFT_ON,
+    SWEEPS_UNTIL_OLD,
+    SWEEPS_UNTIL_SILENT,
+    Alarm,
+)
+from stripe_inbox._inbox.overview import window_start
 from stripe_inbox._inbox.row import Kind
-from stripe_inbox._inbox.views import Json, timestamp
+from stripe_inbox._inbox.views import Json
 from stripe_inbox._oncall.status import MOST_GROUPED, Backlog, Health, read_health
-from stripe_inbox._reconciler.progress import RECONCILE_EVERY, RUNS_BEFORE_ALARM, Run, RunState
+from stripe_inbox._reconciler.progress import Run, RunState, is_silent
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import (
     Commands,
@@ -27,14 +34,12 @@ from stripe_inbox.cli._output import (
 from stripe_inbox.cli._output import status as coloured
 from stripe_inbox.cli._target import Target, find_target
 
-# The alarms' limits, in sweeps: minutes on AWS, and seconds under `dev`.
-SWEEPS_UNTIL_SILENT, SWEEPS_UNTIL_OLD, SWEEPS_UNTIL_LEFT_ON = 10, 30, 60
 _EXAMPLES = 3
 
 
 @dataclass(frozen=True)
 class Problem:
-    alarm: str  # the alarm that fires for it, which is also its section of the runbook
+    alarm: Alarm  # the one that fires for it
     message: str
     commands: list[str]
 
@@ -46,13 +51,13 @@ def problems_of(
     sweep, now = target.runtime.settings.timing.sweep_every, health.at
     if health.paused_for >= SWEEPS_UNTIL_LEFT_ON * sweep:
         message = f"The inbox has been paused for {age(health.paused_for)}, so no handler runs."
-        yield Problem("pause-left-on", message, [command("resume")])
+        yield Problem(Alarm.PAUSE_LEFT_ON, message, [command("resume")])
     if (
         now - (health.last_sweep or target.runtime.reader.created_at())
         >= SWEEPS_UNTIL_SILENT * sweep
     ):
         message = f"The sweeper {_silence(health.last_sweep, now)}, so nothing is retried."
-        yield Problem("silent-sweeper", message, [_tail_log(target, "Sweeper")])
+        yield Problem(Alarm.SILENT_SWEEPER, message, [_tail_log(target, "Sweeper")])
     if dead_letters:
         url = target.deployment.dead_letter_queue_url
         message = (
@@ -61,16 +66,16 @@ def problems_of(
             "empty the queue."
         )
         commands = [_tail_log(target, "Consumer"), f"aws sqs purge-queue --queue-url {url}"]
-        yield Problem("dead-letter-queue", message, commands)
+        yield Problem(Alarm.DEAD_LETTER_QUEUE, message, commands)
     if dead := len(health.dead.entries):
         message = f"Work is undone in {counted(dead, 'dead row')}. Fix the cause, then replay."
         replay = command("replay", "--state", "dead", "--dry-run")
-        yield Problem("dead-rows", message, [*_explain(health.dead, command), replay])
+        yield Problem(Alarm.DEAD_ROWS, message, [*_explain(health.dead, command), replay])
     if health.open.oldest_age(now) >= SWEEPS_UNTIL_OLD * sweep:
         message = f"The oldest open row has waited {age(health.open.oldest_age(now))}."
         oldest = command("explain", health.open.entries[0].id)
         commands = [command("resume") if health.pauses.active else oldest]
-        yield Problem("old-open-rows", message, commands)
+        yield Problem(Alarm.OLD_OPEN_ROWS, message, commands)
     yield from _of_reconciler(target, health.last_reconciliation, now, command)
 
 
@@ -78,30 +83,32 @@ def _of_reconciler(
     target: Target, run: Run | None, now: datetime, command: Commands
 ) -> Iterator[Problem]:
     reconcile = command("reconcile")
-    last = run.at if run else target.runtime.reader.created_at()
-    if now - last > RUNS_BEFORE_ALARM * RECONCILE_EVERY:
+    if is_silent(run.at if run else target.runtime.reader.created_at(), now):
         silence = _silence(run.at if run else None, now)
         message = f"The reconciler {silence}, so events that never arrived are not recovered."
-        yield Problem("stalled-reconciler", message, [_tail_log(target, "Reconciler"), reconcile])
-    elif run and run.state is RunState.FAILED:
-        message = f"The last reconciliation failed: {run.error or run.error_class}"
-        yield Problem("stalled-reconciler", message, [reconcile])
-    elif run and run.state is RunState.BEHIND:
-        message = "The reconciler ran out of time, and is behind Stripe."
-        yield Problem("stalled-reconciler", message, [reconcile])
+        yield Problem(
+            Alarm.STALLED_RECONCILER, message, [_tail_log(target, "Reconciler"), reconcile]
+        )
+    elif run and run.trouble:
+        yield Problem(
+            Alarm.STALLED_RECONCILER, f"The reconciler is stalled. {run.trouble}", [reconcile]
+        )
+
     if run and run.too_large_ids:
         message = (
             f"Stripe has events that are too large to store: {', '.join(run.too_large_ids)}. Copy "
             "each into a file, cut what the handlers do not read, and send it."
         )
-        yield Problem("event-too-large", message, [command("send", "FILE")])
+        yield Problem(Alarm.EVENT_TOO_LARGE, message, [command("send", "FILE")])
     if run and run.gap:
         message = (
             f"Stripe no longer lists the events from {run.gap.start:%F %R}Z to "
             f"{run.gap.end:%F %R}Z, and the reconciler never read them. Check that span by hand."
         )
         since = f"{run.gap.start:%FT%R}Z"
-        yield Problem("reconciliation-gap", message, [command("events", "list", "--since", since)])
+        yield Problem(
+            Alarm.RECONCILIATION_GAP, message, [command("events", "list", "--since", since)]
+        )
 
 
 def _silence(last: datetime | None, now: datetime) -> str:
@@ -115,8 +122,8 @@ def _explain(backlog: Backlog, command: Commands) -> list[str]:
 
 
 def _tail_log(target: Target, function: str) -> str:
-    if target.runtime.settings.local:
-        return "# read the log of `stripe-inbox dev`, or start it again"
+    if hint := target.deployment.log_hint:
+        return f"# {hint}"
     # CloudFormation names the log group, so it has to be asked.
     logical_id = re.sub(r"[^A-Za-z0-9]", "", target.name) + f"Functions{function}Logs"
     query = f"StackResourceSummaries[?contains(LogicalResourceId,'{logical_id}')]"
@@ -165,9 +172,9 @@ def _view(
         "stack": target.stack,
         "inbox": target.name,
         "mode": target.mode,
-        "since": timestamp(health.since),
-        "delivered": health.delivered,
-        "completed": health.completed,
+        "since": timestamp(window_start(health.at)),
+        "delivered": health.overview.delivered,
+        "completed": health.overview.completed,
         "open": _backlog_view(health.open, health),
         "dead": _backlog_view(health.dead, health),
         "paused": pauses.active,
@@ -198,12 +205,13 @@ def _backlog_view(backlog: Backlog, health: Health) -> Json:
 
 
 def _print_summary(target: Target, health: Health, dead_letters: int | None) -> None:
+    delivered = counted(health.overview.delivered, "event")
     swept = f"{age(health.at - health.last_sweep)} ago" if health.last_sweep else "never"
     print_fields(
         {
             "Inbox": f"{target.stack}/{target.name}, in {target.mode} mode",
-            "Delivered": f"{counted(health.delivered, 'event')} since {health.since:%F %R}Z",
-            "Completed": f"{health.completed:,} of those",
+            "Delivered": f"{delivered} since {window_start(health.at):%F %R}Z",
+            "Completed": f"{health.overview.completed:,} of those",
             "Open": _backlog(health.open, health),
             "Dead": _backlog(health.dead, health),
             "Dead letters": dead_letters,
@@ -255,7 +263,7 @@ def _print_groups(health: Health) -> None:
 def _print_problems(problems: list[Problem], health: Health) -> None:
     for problem in problems:
         say()
-        say(f"Needs a person: docs/operating/runbook.md#{problem.alarm}", "bold red")
+        say(f"Needs a person: {problem.alarm.runbook}", "bold red")
         paragraph(problem.message, "  ")
         for command in problem.commands:
             say(f"    {command}")

@@ -1,5 +1,6 @@
 """The queue: runs the user's handlers."""
 
+from collections.abc import Callable
 from typing import Any
 
 from stripe_inbox._app.app import App
@@ -12,7 +13,13 @@ from stripe_inbox._runtime import Handler, Runtime, entry_point
 from stripe_inbox.errors import SecretUnavailableError
 
 
-def build(runtime: Runtime, app: App | None = None) -> Handler:
+def _how_to_pass(secret: str) -> str:
+    return f"Pass it to StripeInbox as secrets={{{secret!r}: ...}}."
+
+
+def build(
+    runtime: Runtime, app: App | None = None, secret_remedy: Callable[[str], str] = _how_to_pass
+) -> Handler:
     require_idempotency_enabled()
     settings, inbox, secrets = runtime.settings, runtime.inbox, runtime.secrets
     app = app or load_app(settings.handlers)
@@ -32,11 +39,7 @@ def build(runtime: Runtime, app: App | None = None) -> Handler:
         except SecretUnavailableError as error:
             if name in settings.secrets:
                 raise
-            remedy = f"Pass it to StripeInbox as secrets={{{name!r}: ...}}."
-            if settings.local:
-                variable = "STRIPE_INBOX_SECRET_" + name.upper().replace("-", "_")
-                remedy = f"Set {variable} and restart `stripe-inbox dev`."
-            raise SecretUnavailableError(f"{error}. {remedy}") from None
+            raise SecretUnavailableError(f"{error}. {secret_remedy(name)}") from None
 
     def consume(batch: Any, context: Any) -> dict[str, Any]:
         app.bind_secrets(read_secret)

@@ -16,7 +16,7 @@ def build(runtime: Runtime) -> Handler:
     dynamo = Dynamo(session.client("dynamodb", config=HASTY), clock, runtime.random, tries=1)
     secrets = Secrets(session.client("secretsmanager", config=HASTY))
     keyring = Keyring(secrets, settings.signing_secret_id, clock)
-    ingest = Ingest(Inbox(dynamo, settings), keyring, settings.livemode, clock, runtime.telemetry)
+    ingest = Ingest(Inbox(dynamo, settings), keyring, clock, runtime.telemetry)
 
     def receive(request: Any, context: Any) -> dict[str, Any]:
         answer = ingest.receive(

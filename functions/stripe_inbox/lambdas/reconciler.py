@@ -28,7 +28,7 @@ def reconciler_of(
         Reconciliations(runtime.control),
         runtime.settings,
         manifest.types,
-        deployment.webhook_url,
+        deployment,
         runtime.clock,
         runtime.random,
         runtime.telemetry,

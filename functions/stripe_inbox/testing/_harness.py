@@ -24,7 +24,6 @@ from stripe_inbox._core.tables import Table
 from stripe_inbox._dev.resources import provision
 from stripe_inbox._inbox.items import row_in_stream
 from stripe_inbox._inbox.row import Row
-from stripe_inbox._keys.postgres import Postgres
 from stripe_inbox._pipeline.attempt import call
 from stripe_inbox._runtime import Runtime
 from stripe_inbox.errors import ConfigurationError, StripeInboxError
@@ -103,8 +102,7 @@ class Harness:
         self._closed = True
         self.stripe.close()
         for operation in self.app.operations.values():
-            if isinstance(operation.store, Postgres):
-                operation.store.close()
+            operation.store.close()
         settings = self.runtime.settings
         own = [settings.inbox_table, settings.keys_table, settings.control_table]
         for table in [*own, *settings.tables.values()]:

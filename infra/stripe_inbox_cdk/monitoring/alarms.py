@@ -10,10 +10,18 @@ from aws_cdk.aws_cloudwatch import ComparisonOperator, TreatMissingData
 from aws_cdk.aws_cloudwatch_actions import SnsAction
 from constructs import Construct
 
-from stripe_inbox._core.monitoring import Metric
-from stripe_inbox._reconciler.progress import RECONCILE_EVERY, RUNS_BEFORE_ALARM
+from stripe_inbox._core.clock import AWS_TIMING
+from stripe_inbox._core.monitoring import (
+    SWEEPS_UNTIL_LEFT_ON,
+    SWEEPS_UNTIL_OLD,
+    SWEEPS_UNTIL_SILENT,
+    Alarm,
+    Metric,
+)
+from stripe_inbox._reconciler.progress import STALLED_AFTER
 from stripe_inbox_cdk.monitoring.signals import Signals
 
+_SWEEP = AWS_TIMING.sweep_every
 # Three periods of an hour's twelve: a stray request is not enough, and Stripe's retries are sparse.
 _SUSTAINED = (3, 12)
 # A gauge that goes quiet has not recovered. The silence has an alarm of its own.
@@ -29,85 +37,85 @@ class Alarms(Construct):
         self.all: list[cloudwatch.Alarm] = []
 
         self._add(
-            "dead-rows",
+            Alarm.DEAD_ROWS,
             "An event or outbox message has been given up on, and its work is not done.",
             signals.gauge(Metric.DEAD_ROWS),
             missing=_KEEP_STATE,
         )
         self._add(
-            "old-open-rows",
+            Alarm.OLD_OPEN_ROWS,
             "An event or outbox message has been unfinished for over 30 minutes, pauses aside.",
             signals.gauge(Metric.OLDEST_OPEN_AGE),
-            threshold=Duration.minutes(30).to_seconds(),
+            threshold=(SWEEPS_UNTIL_OLD * _SWEEP).total_seconds(),
             missing=_KEEP_STATE,
         )
         self._add(
-            "dead-letter-queue",
+            Alarm.DEAD_LETTER_QUEUE,
             "The consumer repeatedly crashed, timed out or could not record an outcome.",
             signals.queues.dead_letters.metric_approximate_number_of_messages_visible(),
         )
         self._add(
-            "ingest-errors",
+            Alarm.INGEST_ERRORS,
             "The API answered 5xx, so events may be waiting for Stripe to retry them.",
             signals.api.metric_server_error(statistic="Sum"),
         )
         self._add(
-            "signature-failures",
+            Alarm.SIGNATURE_FAILURES,
             "Deliveries keep failing verification, as they do when the signing secret is wrong.",
             signals.metric(Metric.SIGNATURES_REJECTED),
             periods=_SUSTAINED,
         )
         self._add(
-            "rejected-requests",
+            Alarm.REJECTED_REQUESTS,
             "Deliveries keep being refused, as they are when live events reach a test inbox.",
             signals.metric(Metric.REQUESTS_REJECTED),
             periods=_SUSTAINED,
         )
         self._add(
-            "event-too-large",
+            Alarm.EVENT_TOO_LARGE,
             "Stripe signed an event that is too large to store, and no retry will help.",
             signals.metric(Metric.SIGNED_TOO_LARGE),
         )
         self._add_heartbeat(
-            "silent-sweeper",
+            Alarm.SILENT_SWEEPER,
             "The sweeper has not reported for 10 minutes, so nothing is retried or watched.",
             signals.metric(Metric.OPEN_ROWS, "SampleCount").with_(period=Duration.minutes(1)),
-            silent_for=timedelta(minutes=10),
+            silent_for=SWEEPS_UNTIL_SILENT * _SWEEP,
         )
         self._add(
-            "failing-sweeper",
+            Alarm.FAILING_SWEEPER,
             "A part of the sweep keeps failing, so its share of the open rows is not retried.",
             signals.functions["Sweeper"].metric_errors(),
             periods=(2, 2),
         )
         self._add(
-            "pause-left-on",
+            Alarm.PAUSE_LEFT_ON,
             "The inbox has been paused for over an hour: events are stored, but no handler runs.",
             signals.gauge(Metric.PAUSED_FOR),
-            threshold=Duration.hours(1).to_seconds(),
+            threshold=(SWEEPS_UNTIL_LEFT_ON * _SWEEP).total_seconds(),
             missing=_KEEP_STATE,
         )
         self._add_heartbeat(
-            "stalled-reconciler",
+            Alarm.STALLED_RECONCILER,
             "For three hours the reconciler has not run, has failed or has not caught up, so "
             "missed events are not being recovered.",
             signals.gauge(Metric.RECONCILER_HEALTHY),
-            silent_for=RUNS_BEFORE_ALARM * RECONCILE_EVERY,
+            silent_for=STALLED_AFTER,
         )
         self._add(
-            "reconciliation-gap",
+            Alarm.RECONCILIATION_GAP,
             "Events passed out of Stripe's 30-day list before the reconciler had read them.",
             signals.hourly_gauge(Metric.RECONCILER_GAP),
             missing=_KEEP_STATE,
         )
 
     def _add_heartbeat(
-        self, slug: str, meaning: str, metric: cloudwatch.Metric, silent_for: timedelta
+        self, name: Alarm, meaning: str, metric: cloudwatch.Metric, silent_for: timedelta
     ) -> None:
         """Keep the period short: where data is missing, CloudWatch looks a few periods further."""
         periods = round(silent_for.total_seconds() / metric.period.to_seconds())
         self._add(
-            slug,
+            name,
             meaning,
             metric,
             comparison=ComparisonOperator.LESS_THAN_THRESHOLD,
@@ -117,7 +125,7 @@ class Alarms(Construct):
 
     def _add(
         self,
-        slug: str,
+        name: Alarm,
         meaning: str,
         metric: cloudwatch.IMetric,
         *,
@@ -128,8 +136,8 @@ class Alarms(Construct):
     ) -> None:
         alarm = cloudwatch.Alarm(
             self,
-            slug.title().replace("-", ""),
-            alarm_description=f"{meaning} See docs/operating/runbook.md#{slug}",
+            name.title().replace("-", ""),
+            alarm_description=f"{meaning} See {name.runbook}",
             metric=metric,
             threshold=threshold,
             comparison_operator=comparison,

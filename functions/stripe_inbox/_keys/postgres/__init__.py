@@ -1,49 +1,22 @@
-"""The `store=` that keeps keys in Postgres. psycopg is imported only once a key is claimed."""
+"""The `store=` that keeps keys in Postgres. psycopg is imported only once the store is opened."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
-from stripe_inbox.errors import ConfigurationError, StripeInboxError
+from stripe_inbox._inbox.writer import Inbox
+from stripe_inbox._keys import KeyStore, ReadSecret, Store
+from stripe_inbox.errors import ConfigurationError
 
 if TYPE_CHECKING:
-    from stripe_inbox._inbox.row import Lease
-    from stripe_inbox._inbox.writer import Inbox
-    from stripe_inbox._keys.encoding import OperationKey
     from stripe_inbox._keys.postgres.pool import Pool
-    from stripe_inbox._keys.postgres.store import PostgresClaim
-
-TABLE = "stripe_inbox_keys"
-GUARD = "stripe_inbox_commits_op_sql_itself"
-
-SCHEMA = f"""\
--- One row for each operation key that has committed. Deleting a row lets it run again.
-CREATE TABLE IF NOT EXISTS {TABLE} (
-    id           text COLLATE "C" PRIMARY KEY,  -- operation#key
-    format       smallint NOT NULL,
-    event_id     text,                          -- NULL for an imported key
-    committed_at timestamptz,
-    result       text,                          -- what the handler returned, as JSON
-    outbox       json,                          -- messages not yet copied to the inbox
-    -- While a handler runs, this points at no row, so the server refuses an early COMMIT.
-    unfinished   text COLLATE "C",
-    CONSTRAINT {GUARD}
-        FOREIGN KEY (unfinished) REFERENCES {TABLE} (id) DEFERRABLE INITIALLY DEFERRED
-);
-"""
 
 
-class PostgresUnavailableError(StripeInboxError):
-    """The database could not be reached. The message holds no part of the DSN."""
-
-
-class ReadSecret(Protocol):
-    def __call__(self, name: str, /, *, fresh: bool = False) -> str: ...
-
-
-class Postgres:
+class Postgres(Store):
     """Keeps an operation's keys in your database, where `op.sql` is the key's transaction.
 
     Give `secret`, the `app.secret` name of a DSN or of RDS's JSON, or else the `dsn` itself.
     """
+
+    commits_with_row = False
 
     def __init__(self, *, dsn: str | None = None, secret: str | None = None) -> None:
         given = [value for value in (dsn, secret) if value is not None]
@@ -63,22 +36,18 @@ class Postgres:
     def __repr__(self) -> str:
         return f"Postgres(secret={self.secret!r})" if self.secret else "Postgres(dsn=...)"
 
-    def claim(
-        self, inbox: "Inbox", key: "OperationKey", lease: "Lease", read_secret: ReadSecret
-    ) -> "PostgresClaim":
-        """For the pipeline: one run's hold on a key."""
+    def open(self, inbox: Inbox, read_secret: ReadSecret) -> KeyStore:
         _require_psycopg()
         from stripe_inbox._keys.postgres.pool import Pool
-        from stripe_inbox._keys.postgres.store import PostgresClaim
+        from stripe_inbox._keys.postgres.store import PostgresKeys
 
         def address(fresh: bool) -> str:
             return read_secret(self.secret, fresh=fresh) if self.secret else self._dsn
 
         self._pool = self._pool or Pool()
-        return PostgresClaim(self._pool, address, inbox, key, lease)
+        return PostgresKeys(self._pool, address, inbox.dynamo.clock)
 
     def close(self) -> None:
-        """Close the connections that are kept between events. A later event opens a new one."""
         if self._pool:
             self._pool.close()
 

@@ -13,7 +13,8 @@ from stripe_inbox._core.clock import Clock
 from stripe_inbox.errors import LeaseLostError, StagingError
 
 _REARM_AFTER = timedelta(seconds=1)
-_WAIT_FOR_KEY = "200ms"  # long enough for most twins to finish, so that they need no retry
+# Long enough for most twins to finish, so that they need no retry.
+WAIT_BRIEFLY = "SET LOCAL lock_timeout = '200ms'"
 _HAS_TRANSACTION_TIMEOUT = 170000
 
 _NOT_CODE = re.compile(
@@ -42,7 +43,9 @@ class KeyConnection(psycopg.Connection[Any]):
     """
 
     address: str  # what it was opened with
-    table: sql.Identifier  # with its schema, since a handler may change the search path
+    tables: dict[
+        str, sql.Identifier
+    ]  # with their schema, since a handler may change the search path
     misuse: StagingError | None = None  # remembered, since a handler may swallow it
     _clock: Clock
     _until: datetime
@@ -64,16 +67,19 @@ class KeyConnection(psycopg.Connection[Any]):
         self.misuse = StagingError(ENDED_BY_HANDLER.format(how=f" with {what}"))
         raise self.misuse
 
-    def run(self, query: Any, *values: Any) -> psycopg.Cursor[tuple[Any, ...]]:
+    def run(self, statement: str, *values: Any) -> psycopg.Cursor[tuple[Any, ...]]:
         """A statement of our own, whatever factories the handler has set."""
+        query = sql.SQL(statement).format(**self.tables) if "{" in statement else statement
         return psycopg.Cursor(self, row_factory=tuple_row).execute(query, values or None)
 
-    def begin(self, clock: Clock, until: datetime) -> None:
+    def begin(self, clock: Clock, until: datetime, *, for_handler: bool) -> None:
         """Open a transaction that the server ends at `until`, and that waits on no lock."""
         self._clock, self._until, self.misuse = clock, until, None
         self.row_factory, self.cursor_factory = tuple_row, _Cursor
         self.autocommit, self.read_only = False, True
-        self._arm("SET TRANSACTION READ WRITE", f"SET LOCAL lock_timeout = '{_WAIT_FOR_KEY}'")
+        # Our own reads must see what committed while they waited, whatever the server's default.
+        self.isolation_level = None if for_handler else psycopg.IsolationLevel.READ_COMMITTED
+        self._arm("SET TRANSACTION READ WRITE", WAIT_BRIEFLY)
 
     def finish(self) -> None:
         super().commit()

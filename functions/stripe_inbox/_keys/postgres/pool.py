@@ -15,9 +15,9 @@ from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
 from stripe_inbox._core.clock import Clock
-from stripe_inbox._keys.postgres import GUARD, TABLE, PostgresUnavailableError
 from stripe_inbox._keys.postgres.connection import KeyConnection
-from stripe_inbox.errors import ConfigurationError
+from stripe_inbox._keys.postgres.schema import GUARD, STATE_TABLE, TABLE
+from stripe_inbox.errors import ConfigurationError, PostgresUnavailableError
 
 Address = Callable[[bool], str]  # the DSN or RDS's JSON; given True, it reads past any cache
 
@@ -50,7 +50,9 @@ class Pool:
             log.setLevel(logging.CRITICAL)  # its warnings quote the server's errors, values and all
         self._idle: list[KeyConnection] = []  # `pop` and `append` are atomic
 
-    def begin(self, address: Address, clock: Clock, until: datetime) -> KeyConnection:
+    def begin(
+        self, address: Address, clock: Clock, until: datetime, *, for_handler: bool
+    ) -> KeyConnection:
         """A connection with an open transaction. Hand it back to `put`."""
         current = address(False)
         while kept := self._pop():
@@ -58,14 +60,14 @@ class Pool:
                 kept.close()
                 continue
             with suppress(psycopg.Error):  # dropped, or demoted by a failover, since its last use
-                return _begun(kept, clock, until)
+                return _begun(kept, clock, until, for_handler=for_handler)
         try:
             connection = _connect(current)
         except PostgresUnavailableError:
             if (rotated := address(True)) == current:
                 raise
             connection = _connect(rotated)
-        return _begun(connection, clock, until)
+        return _begun(connection, clock, until, for_handler=for_handler)
 
     def put(self, connection: KeyConnection) -> None:
         """Roll back whatever is uncommitted, and keep the connection if it is sound."""
@@ -86,25 +88,27 @@ class Pool:
         return None
 
 
-def _begun(connection: KeyConnection, clock: Clock, until: datetime) -> KeyConnection:
+def _begun(
+    connection: KeyConnection, clock: Clock, until: datetime, *, for_handler: bool
+) -> KeyConnection:
     try:
-        connection.begin(clock, until)
-        if not hasattr(connection, "table"):
-            connection.table = _find_table(connection)
+        connection.begin(clock, until, for_handler=for_handler)
+        if not hasattr(connection, "tables"):
+            connection.tables = _find_tables(connection)
     except BaseException:
         connection.close()
         raise
     return connection
 
 
-def _find_table(connection: KeyConnection) -> sql.Identifier:
+def _find_tables(connection: KeyConnection) -> dict[str, sql.Identifier]:
     found = connection.run(_FIND_TABLE, TABLE, GUARD).fetchone()
     if found is None:
         raise ConfigurationError(
             f"The table {TABLE} is not on this user's search path, or lacks its constraint. "
             "Run the SQL that `stripe-inbox schema` prints."
         )
-    return sql.Identifier(found[0], TABLE)
+    return {"keys": sql.Identifier(found[0], TABLE), "state": sql.Identifier(found[0], STATE_TABLE)}
 
 
 def _connect(address: str) -> KeyConnection:

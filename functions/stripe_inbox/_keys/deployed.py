@@ -1,0 +1,35 @@
+"""Which store each operation has, as a deploy records it and as a command opens it."""
+
+import os
+from collections.abc import Mapping
+
+from stripe_inbox._clients.secrets import Secrets
+from stripe_inbox._core.extras import require_extra
+from stripe_inbox._core.settings import Manifest
+from stripe_inbox._inbox.writer import Inbox
+from stripe_inbox._keys import KeyStore, Store
+from stripe_inbox._keys.dynamodb import DynamoKeys
+from stripe_inbox._keys.postgres import Postgres
+from stripe_inbox.errors import ConfigurationError
+
+DSN_VARIABLE = "STRIPE_INBOX_POSTGRES_DSN"
+
+
+def databases(stores: Mapping[str, Store]) -> dict[str, str | None]:
+    """`Manifest.postgres`, from each operation's store."""
+    return {name: store.secret for name, store in stores.items() if isinstance(store, Postgres)}
+
+
+def open_deployed(operation: str, manifest: Manifest, inbox: Inbox, secrets: Secrets) -> KeyStore:
+    """The operation's keys, without the app's code."""
+    if operation not in manifest.postgres:
+        return DynamoKeys(inbox)
+    require_extra("postgres", "psycopg")
+    if dsn := os.environ.get(DSN_VARIABLE):
+        return Postgres(dsn=dsn).open(inbox, secrets.get)
+    if secret_id := inbox.settings.secrets.get(manifest.postgres[operation] or ""):
+        return Postgres(secret=secret_id).open(inbox, secrets.get)
+    raise ConfigurationError(
+        f"{operation} keeps its keys in Postgres, and the stack records no secret for that "
+        f"database. Put its DSN in the environment variable {DSN_VARIABLE}."
+    )

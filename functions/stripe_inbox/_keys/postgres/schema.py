@@ -1,0 +1,28 @@
+"""Our tables in the user's database."""
+
+TABLE = "stripe_inbox_keys"
+STATE_TABLE = "stripe_inbox_state"
+GUARD = "stripe_inbox_commits_op_sql_itself"
+
+SCHEMA = f"""\
+-- One row for each operation key that has committed. Deleting a row lets it run again.
+CREATE TABLE IF NOT EXISTS {TABLE} (
+    id           text COLLATE "C" PRIMARY KEY,  -- operation#key
+    format       smallint NOT NULL,
+    event_id     text,                          -- NULL for an imported key
+    committed_at timestamptz,
+    result       text,                          -- what the handler returned, as JSON
+    outbox       json,                          -- messages not yet copied to the inbox
+    -- While a handler runs, this points at no row, so the server refuses an early COMMIT.
+    unfinished   text COLLATE "C",
+    CONSTRAINT {GUARD}
+        FOREIGN KEY (unfinished) REFERENCES {TABLE} (id) DEFERRABLE INITIALLY DEFERRED
+);
+
+-- What `billing` remembers between events. It commits with their keys.
+CREATE TABLE IF NOT EXISTS {STATE_TABLE} (
+    id     text COLLATE "C" PRIMARY KEY,
+    format smallint NOT NULL,
+    state  text
+);
+"""

@@ -1,0 +1,41 @@
+"""Programs are written against these. A name may be added, and never taken away."""
+
+from importlib import import_module
+
+import pytest
+
+import stripe_inbox
+
+PUBLIC = {
+    "stripe_inbox": """
+        App ConditionFailedError ConfigurationError DynamoDB Event Message NoApiKeyError
+        ObjectDeletedError Operation Outcome Postgres Reject RetryLater Row SCHEMA Skip StagingError
+        State StripeInboxError StripeRequestError StripeUnavailableError Table billing
+    """,
+    "stripe_inbox.billing": """
+        Payment checkout_failed checkout_paid dispute_lost dispute_opened invoice_paid is_proration
+        lines payment price_of refund_failed refund_succeeded track_subscriptions
+    """,
+    "stripe_inbox.senders": "DeliveryError eventbridge http",
+    "stripe_inbox.testing": """
+        FakeStripe Harness SimulatedClock charge check_exactly_once checkout_session dispute event
+        invoice invoice_payment line refund subscription thin_event twin
+    """,
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_these_are_the_public_names(name):
+    module = import_module(name)
+    assert sorted(module.__all__) == sorted(PUBLIC[name].split())
+    assert all(getattr(module, each) for each in module.__all__)
+
+
+def test_the_former_paths_give_the_same_objects():
+    from stripe_inbox.stores.keys.postgres import SCHEMA, Postgres, PostgresUnavailableError
+    from stripe_inbox.values.errors import NewerFormatError, StagingError
+
+    assert (SCHEMA, Postgres) == (stripe_inbox.SCHEMA, stripe_inbox.Postgres)
+    assert StagingError is stripe_inbox.StagingError
+    assert NewerFormatError is stripe_inbox.errors.NewerFormatError
+    assert PostgresUnavailableError is stripe_inbox.errors.PostgresUnavailableError
