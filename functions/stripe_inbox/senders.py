@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     from mypy_boto3_events import EventBridgeClient
 
 
+__all__ = ["DeliveryError", "eventbridge", "http"]
+
+
 class DeliveryError(StripeInboxError):
     """The receiver did not take the message, which will be sent again."""
 

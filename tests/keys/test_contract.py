@@ -1,11 +1,16 @@
 """What every store promises. Each test runs on DynamoDB and on Postgres."""
 
+from datetime import timedelta
 from functools import partial
 
 import pytest
 
-from stripe_inbox import Reject, RetryLater, Skip
-from tests.keys.shop import Shop, paid, raising
+from stripe_inbox import Outcome, Reject, RetryLater, Skip
+from stripe_inbox._inbox.row import OperationRecord
+from stripe_inbox._keys import Commit, Imported
+from stripe_inbox._keys.encoding import OperationKey
+from stripe_inbox.errors import KeyBusyError, StaleReadError
+from tests.keys.shop import KEY, Shop, paid, raising
 from tests.support.rig import Killed, together
 
 
@@ -105,3 +110,84 @@ def test_racing_threads_commit_each_key_once(shop):
     events = [row for row in shop.rig.rows() if row.startswith("evt_")]
     winners = [row for row in events if shop.rig.outcomes(row) == {"grant": "committed"}]
     assert sorted(winners) == sorted(shop.keys().values())
+
+
+@pytest.fixture
+def store(shop):
+    return shop.rig.app.store.open(shop.rig.runtime.inbox, None)
+
+
+def lease_on(shop, event_id):
+    now = shop.rig.clock.now()
+    shop.rig.post(paid(event_id))
+    return shop.rig.runtime.inbox.claim(event_id, now, now + timedelta(seconds=30))
+
+
+def commit(shop, claim, lease):
+    done = Commit(lease.row.id, shop.rig.clock.now())
+    record = OperationRecord("grant", Outcome.COMMITTED, done.at)
+    try:
+        claim.commit(done, [], shop.rig.runtime.inbox.commit_update(lease, record, None))
+    finally:
+        claim.release(interrupted=False)
+
+
+def test_a_look_up_claims_nothing_and_never_calls_a_held_key_unused(shop, store):
+    key, lease = OperationKey("grant", "in_1"), lease_on(shop, "evt_1")
+    assert (store.look_up(key, lease.until), shop.keys()) == (None, {})
+
+    claim = store.claim(key, lease)
+    assert claim.acquire() is None
+    with pytest.raises(KeyBusyError):
+        store.look_up(key, lease.until)
+
+    commit(shop, claim, lease)
+    assert store.look_up(key, lease.until).event_id == "evt_1"
+
+
+def test_an_imported_key_never_runs_and_a_used_key_stays_as_it_is(shop, store):
+    shop.rig.deliver(paid())
+    assert store.import_keys([KEY, "grant#in_2"]) == [Imported.COMMITTED, Imported.NEW]
+    assert store.import_keys(["grant#in_2"]) == [Imported.BEFORE]
+
+    store.close()
+    shop.rig.deliver(paid("evt_2", "in_2"))
+    assert shop.rig.outcomes("evt_2") == {"grant": "duplicate"}
+    assert shop.keys() == {KEY: "evt_1", "grant#in_2": None}
+    assert (shop.balance(), len(shop.sent)) == (500, 1)
+
+
+def count_up(shop, store, number):
+    lease = lease_on(shop, f"evt_{number}")
+    claim = store.claim(OperationKey("grant", f"in_{number}"), lease)
+    claim.acquire()
+    try:
+        seen = int(claim.read_state("count") or 0)
+    except KeyBusyError:
+        claim.release(interrupted=False)
+        raise
+    claim.write_state("count", str(seen + 1))
+    return seen, claim, lease
+
+
+def test_state_commits_with_its_key_or_not_at_all(shop, store):
+    _, abandoned, _ = count_up(shop, store, 1)
+    abandoned.release(interrupted=False)
+
+    for expected, number in enumerate((2, 3)):
+        seen, claim, lease = count_up(shop, store, number)
+        assert seen == expected
+        commit(shop, claim, lease)
+
+
+def test_two_keys_cannot_both_commit_on_one_reading_of_the_state(shop, store):
+    _, first, first_lease = count_up(shop, store, 1)
+
+    def overtake():
+        commit(shop, *count_up(shop, store, 2)[1:])
+        commit(shop, first, first_lease)
+
+    with pytest.raises((KeyBusyError, StaleReadError)):
+        overtake()
+    first.release(interrupted=False)
+    assert not {"grant#in_1", "grant#in_2"} <= set(shop.keys())

@@ -37,7 +37,7 @@ SUMMARY = (
 
 
 class StateIndex(StrEnum):
-    """The parts of the sparse index, stored as `lane`. A processed row, the common kind, is in none."""
+    """Parts of the sparse index, stored as `lane`. A processed row, the common kind, is in none."""
 
     OPEN = "open"
     DEAD = "dead"
