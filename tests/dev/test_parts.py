@@ -1,8 +1,14 @@
+import json
+import subprocess
+import sys
 import threading
+from contextlib import closing
 from datetime import timedelta
+from http.client import HTTPConnection
 
 import pytest
 
+from stripe_inbox._clients.api_gateway import json_response
 from stripe_inbox._core.extras import require_extra
 from stripe_inbox._dev.emulator import emulator_session, is_loopback
 from stripe_inbox._dev.gateway import Gateway
@@ -58,3 +64,71 @@ def test_a_hung_handler_frees_its_poller_and_keeps_its_message(on_ministack):
         poller.poll()
     release.set()
     assert rig.calls[-1][0] == "ReceiveMessage"
+
+
+@pytest.fixture
+def gateway():
+    with Gateway(0) as gateway:
+        gateway.routes = {
+            "POST /{id}": lambda request: json_response(200, request),
+            "POST /a/size": lambda request: json_response(200, {"size": len(request["body"])}),
+            "POST /a/bug": lambda request: request["a private word"],
+        }
+        threading.Thread(target=gateway.serve_forever, args=(0.01,), daemon=True).start()
+        yield gateway
+        gateway.shutdown()
+
+
+def post(gateway, target, body=b""):
+    with closing(HTTPConnection(*gateway.server_address)) as connection:
+        connection.request("POST", target, body, {"X-Note": "a"})
+        reply = connection.getresponse()
+        return reply.status, json.load(reply)
+
+
+def test_a_request_arrives_as_api_gateway_would_hand_it_over(gateway):
+    _, request = post(gateway, "/a%2Fb?x=1&x=2&y=", b"\xff")
+    assert gateway.server_address[0] == "127.0.0.1"
+    assert request["pathParameters"] == {"id": "a/b"}
+    assert request["queryStringParameters"] == {"x": "1,2", "y": ""}
+    assert request["headers"]["x-note"] == "a"
+    assert (request["body"], request["isBase64Encoded"]) == ("/w==", True)
+
+
+@pytest.mark.parametrize("framed", [bytes, lambda body: iter([body])], ids=["sized", "chunked"])
+def test_a_body_over_ten_megabytes_is_refused_and_never_cut(gateway, framed):
+    most = 10 * 1024 * 1024
+    assert post(gateway, "/a/size", framed(b"x" * most)) == (200, {"size": most})
+    for size in (most + 1, most + 100_000):
+        status, answer = post(gateway, "/a/size", framed(b"x" * size))
+        assert (status, answer["error"]) == (413, "too_large")
+
+
+def test_only_the_class_of_an_error_is_logged(gateway, capfd, caplog):
+    assert post(gateway, "/no/route")[0] == 404
+    with pytest.raises(ConnectionError):
+        post(gateway, "/a/bug")
+    assert json.loads(capfd.readouterr().err)["error_class"] == "KeyError"
+    assert caplog.records == []
+
+
+@pytest.mark.slow
+def test_only_serving_needs_the_extras():
+    program = """
+import sys
+sys.modules.update(werkzeug=None, moto=None, pytest=None)
+from stripe_inbox import cli, testing
+from stripe_inbox.errors import ConfigurationError
+from stripe_inbox._dev.runner import local_inbox
+print(cli._samples.sample("invoice.paid")["type"])
+for serve in testing.FakeStripe, local_inbox(None, handlers="", endpoint="", log=print).__enter__:
+    try:
+        serve()
+    except ConfigurationError as error:
+        print(str(error).partition(".")[0])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).splitlines() == [
+        "invoice.paid",
+        "This needs the `testing` extra",
+        "This needs the `local` extra",
+    ]

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import stripe
 
@@ -144,3 +146,10 @@ def test_other_writes_need_a_stub_and_are_recorded(fake, api):
 def test_an_object_needs_its_kind(fake):
     with pytest.raises(ConfigurationError, match='"object"'):
         fake.add({"id": "in_1"})
+
+
+def test_a_fake_that_nobody_closes_stops_serving():
+    thread = testing.FakeStripe()._thread
+    gc.collect()
+    thread.join(5)
+    assert not thread.is_alive()

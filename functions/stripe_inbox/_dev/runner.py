@@ -10,11 +10,13 @@ from datetime import timedelta
 from functools import partial
 from random import SystemRandom
 from threading import Event, Thread
+from typing import TYPE_CHECKING
 
 from stripe_inbox._app.app import App
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.secrets import DEFAULT_SECRET_NAME, SigningSecrets
 from stripe_inbox._core.clock import SystemClock
+from stripe_inbox._core.extras import require_extra
 from stripe_inbox._core.settings import (
     DEPLOYMENT_PARAMETER,
     MANIFEST_PARAMETER,
@@ -23,7 +25,6 @@ from stripe_inbox._core.settings import (
     parameter_path,
 )
 from stripe_inbox._dev.emulator import emulator_environment, emulator_session
-from stripe_inbox._dev.gateway import Gateway, Integration
 from stripe_inbox._dev.pollers import (
     TIMEOUT,
     VISIBILITY_SECONDS,
@@ -35,6 +36,9 @@ from stripe_inbox._dev.resources import UNSET, provision
 from stripe_inbox._reconciler.progress import RECONCILE_TIMEOUT
 from stripe_inbox._runtime import Handler, Runtime
 from stripe_inbox.lambdas import audit, consumer, ingest, reconciler, relay, sweeper
+
+if TYPE_CHECKING:
+    from stripe_inbox._dev.gateway import Gateway, Integration
 
 STARTER_APP = "stripe_inbox.starter.handlers:app"
 SECRET_PREFIX = "STRIPE_INBOX_SECRET_"
@@ -78,6 +82,9 @@ def local_inbox(
     seeds: Seeds | None = None,
 ) -> Iterator[LocalInbox]:
     """Run until the block ends, taking up whatever an earlier run left on this emulator."""
+    require_extra("local", "werkzeug")
+    from stripe_inbox._dev.gateway import Gateway
+
     seeds, session = seeds or Seeds(), emulator_session(endpoint)
     with Gateway(port) as gateway:
         settings = provision(
@@ -160,8 +167,8 @@ def _how_to_set(secret: str) -> str:
 
 
 @contextmanager
-def _running(runtime: Runtime, app: App, gateway: Gateway) -> Iterator[None]:
-    def invoking(handler: Handler, timeout: timedelta = TIMEOUT) -> Integration:
+def _running(runtime: Runtime, app: App, gateway: "Gateway") -> Iterator[None]:
+    def invoking(handler: Handler, timeout: timedelta = TIMEOUT) -> "Integration":
         return lambda event: handler(event, Context(runtime.clock, timeout))
 
     read = invoking(audit.build(runtime))

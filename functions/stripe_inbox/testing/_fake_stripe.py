@@ -2,23 +2,21 @@
 
 import json
 import re
-import socket
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import timedelta
-from http.server import BaseHTTPRequestHandler
 from itertools import count
 from math import inf
-from socketserver import ThreadingTCPServer
-from threading import RLock, Thread
-from typing import Any, Self
-from urllib.parse import parse_qsl, unquote, urlsplit
+from threading import Event, RLock, Thread
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import parse_qsl
 
 from stripe_inbox._core.clock import Clock
+from stripe_inbox._core.extras import require_extra
 from stripe_inbox.errors import ConfigurationError
 from stripe_inbox.testing._stripe_objects import (
     FILTERS,
@@ -29,6 +27,9 @@ from stripe_inbox.testing._stripe_objects import (
     filtered,
     page,
 )
+
+if TYPE_CHECKING:
+    import werkzeug
 
 
 @dataclass(frozen=True)
@@ -54,55 +55,11 @@ class Reply:
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
-class Server(ThreadingTCPServer):
-    daemon_threads = True
-
-    def __init__(self, answer: Callable[[Request], Reply]) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.answer = answer
-        self.port: int = self.server_address[1]
-        self._stopping = False
-        self._thread = Thread(target=self._serve, name="fake-stripe", daemon=True)
-        self._thread.start()
-
-    def _serve(self) -> None:
-        while not self._stopping:  # `serve_forever` polls, which would slow every test's end
-            self.handle_request()
-        self.server_close()
-
-    def stop(self) -> None:
-        if not self._stopping:
-            self._stopping = True
-            with suppress(OSError):
-                socket.create_connection(("127.0.0.1", self.port), timeout=1).close()
-
-    def wait(self) -> None:
-        self._thread.join()
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: Server
-    disable_nagle_algorithm = True
-
-    def do_GET(self) -> None:
-        url = urlsplit(self.path)
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        sent = self.rfile.read(int(headers.get("content-length", 0))).decode(errors="replace")
-        is_json = sent and "json" in headers.get("content-type", "")
-        params = _nested(url.query) | (json.loads(sent) if is_json else _nested(sent))
-        reply = self.server.answer(Request(self.command, unquote(url.path), params, headers))
-        body = json.dumps(reply.body).encode()
-        self.send_response(reply.status)
-        framing = {"Content-Type": "application/json", "Content-Length": str(len(body))}
-        for name, value in {**framing, **reply.headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    do_POST = do_DELETE = do_GET  # noqa: N815
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
+def _read(http: "werkzeug.Request") -> Request:
+    sent = http.get_data(as_text=True)
+    body = json.loads(sent) if sent and http.is_json else _nested(sent)
+    headers = {name.lower(): value for name, value in http.headers}
+    return Request(http.method, http.path, _nested(http.query_string.decode()) | body, headers)
 
 
 def _nested(form: str) -> dict[str, Any]:
@@ -145,6 +102,9 @@ class FakeStripe:
     api_key = API_KEY
 
     def __init__(self, clock: Clock | None = None) -> None:
+        require_extra("testing", "werkzeug")
+        from stripe_inbox._dev.server import Server
+
         self.requests: list[Request] = []
         self._clock = clock
         self._objects: dict[tuple[str | None, str], dict[str, Json]] = defaultdict(dict)
@@ -153,10 +113,19 @@ class FakeStripe:
         self._numbers = count(1)
         self._lock = RLock()
         # The server holds this object weakly, so one that nobody closes still frees its port.
-        answer = weakref.WeakMethod(self._answer)
-        self._server = Server(lambda request: (answer() or _gone)(request))
-        weakref.finalize(self, self._server.stop)
-        self.url = f"http://127.0.0.1:{self._server.port}"
+        fake, stopping = weakref.proxy(self), Event()
+        server = Server(0, lambda http: fake._respond(http))
+        server.timeout = 0.005  # how long `close` can take
+
+        def serve() -> None:
+            with server:
+                while not stopping.is_set():
+                    server.handle_request()
+
+        self.url = server.url
+        self._stop = weakref.finalize(self, stopping.set)
+        self._thread = Thread(target=serve, name="fake-stripe", daemon=True)
+        self._thread.start()
 
     def __enter__(self) -> Self:
         return self
@@ -165,8 +134,8 @@ class FakeStripe:
         self.close()
 
     def close(self) -> None:
-        self._server.stop()
-        self._server.wait()
+        self._stop()
+        self._thread.join()
 
     def add(self, obj: Mapping[str, Any], account: str | None = None) -> Json:
         """Make this the latest state of an object, or add an event to the event list."""
@@ -214,6 +183,11 @@ class FakeStripe:
             yield
         finally:
             fault.times = 0
+
+    def _respond(self, http: "werkzeug.Request") -> Json:
+        reply = self._answer(_read(http))
+        headers = {"Content-Type": "application/json", **reply.headers}
+        return {"statusCode": reply.status, "headers": headers, "body": json.dumps(reply.body)}
 
     def _answer(self, request: Request) -> Reply:
         with self._lock:
@@ -325,7 +299,3 @@ def _address(obj: Mapping[str, Any]) -> tuple[str, str]:
             '{"id": "cus_1", "object": "customer"}.'
         )
     return collection_of(kind), object_id
-
-
-def _gone(request: Request) -> Reply:
-    return Reply(503, ApiError(503, "This fake Stripe is no longer in use.").body)

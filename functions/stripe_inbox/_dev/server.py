@@ -1,0 +1,47 @@
+"""Werkzeug's server, on loopback and quiet. Import it late: Werkzeug comes with an extra."""
+
+import json
+import sys
+from collections.abc import Callable
+from socketserver import TCPServer
+from typing import Any
+
+from werkzeug import Request, Response
+from werkzeug.serving import ThreadedWSGIServer, WSGIRequestHandler
+
+from stripe_inbox.errors import ConfigurationError
+
+
+class Server(ThreadedWSGIServer):
+    """`respond` answers as a Lambda does: with `statusCode`, `headers` and `body`."""
+
+    def __init__(self, port: int, respond: Callable[[Request], dict[str, Any]]) -> None:
+        @Request.application
+        def app(request: Request) -> Response:
+            answer = respond(request)
+            return Response(answer.get("body"), answer["statusCode"], answer.get("headers"))
+
+        super().__init__("127.0.0.1", port, app, _Handler, passthrough_errors=True)
+        self.url = f"http://{self.host}:{self.port}"
+
+    def server_bind(self) -> None:
+        try:
+            TCPServer.server_bind(self)  # HTTPServer's own would wait for a reverse DNS look-up
+        except OSError as error:  # on which Werkzeug would end the process
+            raise ConfigurationError(
+                f"Cannot listen on port {self.port}: {error.strerror}. Choose another with "
+                "--port, or --port 0 for any free one."
+            ) from None
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        # A client that hangs up is no news. The default would print a traceback, message and all.
+        if not isinstance(error := sys.exception(), OSError):
+            line = {"level": "ERROR", "message": "not served", "error_class": type(error).__name__}
+            print(json.dumps(line), file=sys.stderr)
+
+
+class _Handler(WSGIRequestHandler):
+    disable_nagle_algorithm = True
+
+    def log(self, *_: Any) -> None:
+        """The handlers do the logging. A request line is unverified text."""
