@@ -11,7 +11,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from io import BufferedReader, TextIOWrapper
-from itertools import chain, count, islice
+from itertools import chain, islice
 
 from stripe_inbox.cli._output import counted
 from stripe_inbox.errors import StripeInboxError
@@ -29,10 +29,9 @@ _MARKS = {Delimiter.COMMA: ",", Delimiter.SEMICOLON: ";", Delimiter.TAB: "\t", D
 _BY_MARK = {mark: delimiter for delimiter, mark in _MARKS.items()}
 _ANY_MARK = re.compile(r"[,;\t|]")
 _QUOTED = re.compile(r'[^\S\t]*+("(?:[^"]|"")*+")[^\S\t]*+')
-_BLANK = re.compile(r'[\s,;"]*')
+_BLANK = re.compile(r'[\s,;"]*')  # a spreadsheet saves an empty row as its delimiters
 _NUMBER_WITH_COMMAS = re.compile(r"\d+,\d+(E[+-]?\d+)?|\d{1,3}(,\d{3})+(\.\d+)?", re.IGNORECASE)
-_UNDECODED = re.compile("[\x00\ud800-\udfff]")
-_NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # .xlsx or .zip, .xls, .gz
+_NOT_TEXT = re.compile("[\x00-\x08\ud800-\udfff]")  # or bytes that did not decode
 _LONGEST_ROW = 65_536
 
 
@@ -42,38 +41,21 @@ class KeyFileError(StripeInboxError):
 
 def lines_of(stream: BufferedReader, encoding: str | None) -> Iterator[tuple[int, str]]:
     """Each line, with the number that an editor or a spreadsheet gives it."""
-    start = stream.peek(4)[:4]
-    if start.startswith(_NOT_TEXT):
-        raise KeyFileError("It is a workbook or an archive. Save it as CSV, or unpack it.")
-    encoding = encoding or json.detect_encoding(start)
-    remedy = "Save it as UTF-8, or name its encoding, as in --encoding cp1252."
+    encoding = encoding or json.detect_encoding(stream.peek(4)[:4])
+    remedy = "Save a workbook as CSV in UTF-8, or name the encoding, as in --encoding cp1252."
+    number = 0
     try:
-        text = TextIOWrapper(stream, encoding, errors="surrogateescape")
+        with TextIOWrapper(stream, encoding, errors="surrogateescape") as text:
+            for number, line in enumerate(iter(lambda: text.readline(_LONGEST_ROW), ""), 1):
+                if _NOT_TEXT.search(line):
+                    raise KeyFileError(f"Row {number} is not {encoding} text. {remedy}")
+                if len(line) == _LONGEST_ROW:
+                    raise KeyFileError(f"Row {number} is too long. Give each key its own row.")
+                yield number, line.rstrip("\n").removeprefix("\ufeff")
     except LookupError:
         raise KeyFileError(f"There is no encoding {encoding!r}. {remedy}") from None
-    with text:
-        for number in count(1):
-            try:
-                line = text.readline(_LONGEST_ROW)
-            except UnicodeError:  # found while reading ahead
-                raise KeyFileError(f"Row {number} or later is not {encoding}. {remedy}") from None
-            if not line:
-                return
-            if _UNDECODED.search(line):
-                raise KeyFileError(f"Row {number} is not {encoding} text. {remedy}")
-            if len(line) == _LONGEST_ROW:
-                raise KeyFileError(f"Row {number} is too long. Put each key on a row of its own.")
-            yield number, line.rstrip("\n").removeprefix("\ufeff")
-
-
-def is_blank(line: str) -> bool:
-    """A spreadsheet saves an empty row as its delimiters."""
-    return bool(_BLANK.fullmatch(line))
-
-
-def declared_delimiter(line: str) -> Delimiter | None:
-    """Excel's `sep=;` line."""
-    return _BY_MARK.get(line[4:]) if line.lower().startswith("sep=") else None
+    except UnicodeError:  # found while reading ahead
+        raise KeyFileError(f"Row {number + 1} or later is not {encoding}. {remedy}") from None
 
 
 def find_delimiter(number: int, line: str) -> Delimiter | None:
@@ -116,12 +98,9 @@ def shown(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:60] + "...")
 
 
-_NAME_OF_AN_ID = re.compile(r"(?i:(.*[ _.-])?id)|.*[a-z]I[dD]")
-_NAME_OR_WORD = re.compile(
-    r"(.*[ _.-])?(key|account|charge|customer|dispute|event|invoice|order|refund|session"
-    r"|subscription|user)",
-    re.IGNORECASE,
-)
+_NOUN = "(key|account|charge|customer|dispute|event|invoice|order|refund|session|subscription|user)"
+_SURE_NAME = re.compile(rf"({_NOUN}[_ ]?)?id", re.IGNORECASE)
+_NAME_ABOVE_AN_ID = re.compile(rf"(.*[ _.-])?(id|{_NOUN})|(?-i:.*[a-z]I[dD])", re.IGNORECASE)
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _ID = re.compile(
     r"(?P<prefix>(?:[a-z]+_)+)[a-z]*[A-Z\d]\w*|(?P<number>\d+)"
@@ -180,21 +159,15 @@ def doubt_about(cell: str) -> str | None:
 
 def is_header(first: Sequence[str], second: Sequence[str] | None) -> bool | None:
     """Whether the first row names the columns. None where only a person can tell."""
-    kinds = list(zip(map(_kind_of_id, first), map(_kind_of_id, second or first), strict=False))
-    if any(above and above == below for above, below in kinds):
+    columns = list(zip(first, second or first, strict=False))
+    if any(_kind_of_id(top) and _kind_of_id(top) == _kind_of_id(below) for top, below in columns):
         return False
-    if any(character.isdigit() for cell in first for character in cell):
-        return None
-    return any(map(_names, first, second or ())) or None
-
-
-def _names(cell: str, below: str) -> bool:
-    if cell.partition("_")[0] == below.partition("_")[0]:
-        return False
-    if _NAME_OF_AN_ID.fullmatch(cell):
-        stem = cell[:-2].rstrip(" _.-")
-        return bool(not stem or _NAME_OR_WORD.fullmatch(stem) or _kind_of_id(below))
-    return bool(_NAME_OR_WORD.fullmatch(cell) and _kind_of_id(below))
+    is_named = any(
+        _SURE_NAME.fullmatch(top) or (_NAME_ABOVE_AN_ID.fullmatch(top) and _kind_of_id(below))
+        for top, below in columns
+        if top.partition("_")[0] != below.partition("_")[0]
+    )
+    return True if is_named and not any(map(str.isdigit, "".join(first))) else None
 
 
 def _kind_of_id(cell: str) -> str | None:
@@ -227,7 +200,15 @@ class KeyFile:
         if not start:
             raise KeyFileError("It holds no keys. Check the export.")
         first_number, first = start[0]
-        if self._starts_with_header(first_number, first, start[1][1] if start[1:] else None):
+        has_header = self._has_header
+        if has_header is None:
+            has_header = is_header(first, start[1][1] if start[1:] else None)
+        if has_header is None:
+            raise KeyFileError(
+                f"Row {first_number}, {shown(', '.join(first))}, could be a header or a key. Pass "
+                "--header or --no-header. If it is a title, remove it."
+            )
+        if has_header:
             self.header = start.pop(0)[1]
             if not start:
                 raise KeyFileError("It holds a header and no keys. Check the export.")
@@ -247,24 +228,15 @@ class KeyFile:
     def _table(self) -> Iterator[tuple[int, list[str]]]:
         is_first = True
         for number, line in self._lines:
-            if is_blank(line):
+            if _BLANK.fullmatch(line):
                 self.blank_rows += 1
-            elif is_first and (declared := declared_delimiter(line)):
-                self.delimiter = self.delimiter or declared
+            elif is_first and line[:4].lower() == "sep=" and line[4:] in _BY_MARK:  # Excel's
+                self.delimiter = self.delimiter or _BY_MARK[line[4:]]
             else:
                 if is_first:
                     self.delimiter = self.delimiter or find_delimiter(number, line)
                     is_first = False
                 yield number, split(number, line, self.delimiter)
-
-    def _starts_with_header(self, number: int, first: list[str], second: list[str] | None) -> bool:
-        found = is_header(first, second) if self._has_header is None else self._has_header
-        if found is None:
-            raise KeyFileError(
-                f"Row {number}, {shown(', '.join(first))}, could be a header or a key. Pass "
-                "--header or --no-header. If it is a title, remove it."
-            )
-        return found
 
     def _parts(self, number: int, cells: list[str]) -> Iterator[str]:
         for column, cell in enumerate(cells, 1):
