@@ -5,7 +5,7 @@ import boto3
 import pytest
 from moto import mock_aws
 
-from tests.support.rig import Rig
+from tests.support.stepper import Stepper
 
 # The AWS libraries keep millions of objects alive, and each full collection walks them all.
 gc.set_threshold(50_000, 20, 100)
@@ -28,9 +28,9 @@ os.environ.update(
 
 @pytest.fixture
 def on_moto():
-    """Builds a `Rig` on moto, which is enough where one thread runs."""
+    """Builds a `Stepper` on moto, which is enough where one thread runs."""
     with mock_aws():
-        yield lambda app, **settings: Rig(boto3.Session(), app, **settings)
+        yield lambda app, **settings: Stepper(boto3.Session(), app, **settings)
 
 
 @pytest.fixture(scope="session")
@@ -43,7 +43,7 @@ def ministack_url():
 
 @pytest.fixture
 def on_ministack(ministack_url):
-    """Builds a `Rig` on MiniStack, for threads that race: moto lets several of them win."""
+    """Builds a `Stepper` on MiniStack, for threads that race: moto lets several of them win."""
     from stripe_inbox._dev.emulator import emulator_session
 
-    return lambda app, **settings: Rig(emulator_session(ministack_url), app, **settings)
+    return lambda app, **settings: Stepper(emulator_session(ministack_url), app, **settings)

@@ -14,8 +14,8 @@ from stripe_inbox._inbox import items
 from stripe_inbox._inbox.row import Row
 from tests.audit.chromium import chromium
 from tests.audit.served import CREDENTIALS, served
-from tests.support.rig import Rig
 from tests.support.shop import event
+from tests.support.stepper import Stepper
 
 IMAGE = Path(__file__).parents[2] / "docs" / "images" / "audit.png"
 PER_HOUR = [
@@ -46,48 +46,54 @@ def made_up(prefix, length=14):
     return f"{prefix}_{''.join(random.choices(string.ascii_letters + string.digits, k=length))}"
 
 
-def happen(rig, event_type, prefix, trouble=None, **fields):
+def happen(stepper, event_type, prefix, trouble=None, **fields):
     troubles[:] = [trouble] if trouble else []
     fields = {"id": made_up(prefix, 20), "customer": made_up("cus")} | fields
-    rig.clock.sleep(random.randrange(20, 200))
-    rig.deliver(made := event(made_up("evt", 24), event_type, **fields))
+    stepper.clock.sleep(random.randrange(20, 200))
+    stepper.deliver(made := event(made_up("evt", 24), event_type, **fields))
     return made
 
 
-def fill_hour(rig, count):
+def fill_hour(stepper, count):
     for _ in range(count):
-        at = rig.clock.now()
+        at = stepper.clock.now()
         row = Row(id=made_up("evt", 24), type="invoice.paid", received_at=at)
         item = items.new_item(row, at, "made up") | {"state": "processed", "lane": None}
-        rig.dynamodb.put_item(TableName=rig.settings.inbox_table, Item=to_wire(present(**item)))
-    rig.lose_stream()
+        stepper.dynamodb.put_item(
+            TableName=stepper.settings.inbox_table, Item=to_wire(present(**item))
+        )
+    stepper.lose_stream()
 
 
-def next_hour(rig):
-    now = rig.clock.now()
-    rig.clock.sleep((now.replace(minute=0, second=0) + timedelta(hours=1) - now).total_seconds())
+def next_hour(stepper):
+    now = stepper.clock.now()
+    stepper.clock.sleep(
+        (now.replace(minute=0, second=0) + timedelta(hours=1) - now).total_seconds()
+    )
 
 
 @contextmanager
 def made_up_day():
     with ministack() as url:
-        rig = Rig(emulator_session(url), app)
+        stepper = Stepper(emulator_session(url), app)
         for hour, count in enumerate(PER_HOUR):
-            next_hour(rig)
-            fill_hour(rig, count)
+            next_hour(stepper)
+            fill_hour(stepper, count)
             if hour == 17:
-                happen(rig, "refund.created", "re", Reject("made up"), customer=None)
-        next_hour(rig)
-        fill_hour(rig, 21)
-        happen(rig, "refund.created", "re", Reject("made up"), customer=None)
-        happen(rig, "payment_method.attached", "pm")
-        paid = happen(rig, "invoice.paid", "in")
-        rig.deliver(paid)
-        happen(rig, "invoice.payment_succeeded", "in", **paid["data"]["object"])
-        happen(rig, "checkout.session.completed", "cs", TimeoutError())
-        happen(rig, "invoice.paid", "in")
-        rig.runtime = replace(rig.runtime, settings=replace(rig.settings, name="billing"))
-        with served(rig) as address:
+                happen(stepper, "refund.created", "re", Reject("made up"), customer=None)
+        next_hour(stepper)
+        fill_hour(stepper, 21)
+        happen(stepper, "refund.created", "re", Reject("made up"), customer=None)
+        happen(stepper, "payment_method.attached", "pm")
+        paid = happen(stepper, "invoice.paid", "in")
+        stepper.deliver(paid)
+        happen(stepper, "invoice.payment_succeeded", "in", **paid["data"]["object"])
+        happen(stepper, "checkout.session.completed", "cs", TimeoutError())
+        happen(stepper, "invoice.paid", "in")
+        stepper.runtime = replace(
+            stepper.runtime, settings=replace(stepper.settings, name="billing")
+        )
+        with served(stepper) as address:
             yield address
 
 

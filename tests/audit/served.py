@@ -1,4 +1,4 @@
-"""A rig's audit Lambda, called directly or over loopback."""
+"""A stepper's audit Lambda, called directly or over loopback."""
 
 import base64
 import threading
@@ -14,19 +14,21 @@ BROWSER = {
 }
 
 
-def audit_of(rig):
-    secret_id = rig.settings.audit_secret_id
-    rig.secretsmanager.put_secret_value(SecretId=secret_id, SecretString=CREDENTIALS["password"])
-    handler = audit.build(rig.runtime)
-    return lambda request: handler(request, rig.context())
+def audit_of(stepper):
+    secret_id = stepper.settings.audit_secret_id
+    stepper.secretsmanager.put_secret_value(
+        SecretId=secret_id, SecretString=CREDENTIALS["password"]
+    )
+    handler = audit.build(stepper.runtime)
+    return lambda request: handler(request, stepper.context())
 
 
 @contextmanager
-def served(rig, prefix=""):
+def served(stepper, prefix=""):
     """Yields the URL of the list."""
     with Gateway(0) as gateway:
         routes = (f"GET {prefix}/events", f"GET {prefix}/events/{{id}}")
-        gateway.routes = dict.fromkeys(routes, audit_of(rig))
+        gateway.routes = dict.fromkeys(routes, audit_of(stepper))
         threading.Thread(target=gateway.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield f"{gateway.url}{prefix}/events"

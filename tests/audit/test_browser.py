@@ -115,8 +115,8 @@ def test_the_policy_admits_our_style_in_light_and_dark_and_no_other(browser, on_
     def background():
         return page.evaluate("getComputedStyle(document.body).backgroundColor")
 
-    rig = on_ministack(Shop().app)
-    with served(rig) as url, browser.new_page(http_credentials=CREDENTIALS) as page:
+    stepper = on_ministack(Shop().app)
+    with served(stepper) as url, browser.new_page(http_credentials=CREDENTIALS) as page:
         page.goto(url)
         assert background() == "rgb(246, 247, 249)"
         page.emulate_media(color_scheme="dark")
@@ -126,9 +126,9 @@ def test_the_policy_admits_our_style_in_light_and_dark_and_no_other(browser, on_
 
 
 def test_links_work_under_a_path_prefix(browser, on_ministack):
-    rig = on_ministack(Shop().app)
-    rig.deliver(event())
-    with served(rig, "/a/b") as url, browser.new_page(http_credentials=CREDENTIALS) as page:
+    stepper = on_ministack(Shop().app)
+    stepper.deliver(event())
+    with served(stepper, "/a/b") as url, browser.new_page(http_credentials=CREDENTIALS) as page:
         page.goto(url)
         follow(page, page.locator("a.row"))
         assert page.url == f"{url}/evt_1"

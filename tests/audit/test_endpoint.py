@@ -13,20 +13,20 @@ from stripe_inbox._inbox import items
 from stripe_inbox._inbox.row import Row
 from stripe_inbox._inbox.search import MOST_EXAMINED
 from stripe_inbox.lambdas import audit
-from tests.support.rig import Rig
 from tests.support.shop import Shop, event
 from tests.support.sizes import sized
+from tests.support.stepper import Stepper
 
 
 def basic(credentials):
     return "Basic " + base64.b64encode(credentials.encode()).decode()
 
 
-def audited(rig, password="sesame"):
-    rig.secretsmanager.put_secret_value(
-        SecretId=rig.settings.audit_secret_id, SecretString=password
+def audited(stepper, password="sesame"):
+    stepper.secretsmanager.put_secret_value(
+        SecretId=stepper.settings.audit_secret_id, SecretString=password
     )
-    handler = audit.build(rig.runtime)
+    handler = audit.build(stepper.runtime)
 
     def get(row_id=None, authorization=basic("audit:sesame"), **query):  # noqa: B008
         request = present(
@@ -34,27 +34,27 @@ def audited(rig, password="sesame"):
             pathParameters=row_id and {"id": row_id},
             queryStringParameters=query or None,
         )
-        response = handler(request, rig.context())
+        response = handler(request, stepper.context())
         return response["statusCode"], json.loads(response["body"])
 
-    rig.get = get
-    return rig
+    stepper.get = get
+    return stepper
 
 
-def ids(rig, **query):
+def ids(stepper, **query):
     found, cursor = [], ""
     while cursor is not None:
-        status, page = rig.get(**query, cursor=cursor)
+        status, page = stepper.get(**query, cursor=cursor)
         assert status == 200
         found, cursor = found + [each["id"] for each in page["events"]], page["next"]
     return found
 
 
 @pytest.fixture(scope="module")
-def rig(ministack_url):
+def stepper(ministack_url):
     """One event in each state, a minute apart."""
     shop = Shop()
-    rig = audited(Rig(emulator_session(ministack_url), shop.app))
+    stepper = audited(Stepper(emulator_session(ministack_url), shop.app))
     happenings = {
         "evt_done": [],
         "evt_dead": [Reject("private")],
@@ -64,10 +64,12 @@ def rig(ministack_url):
     }
     for number, (event_id, during) in enumerate(happenings.items()):
         shop.during = during
-        rig.deliver(event(event_id, id=f"in_{number}", customer=f"cus_{number % 2}", n="private"))
-        rig.clock.sleep(60)
-    rig.post(event("evt_new", "charge.failed", id="ch_1", customer=None))
-    return rig
+        stepper.deliver(
+            event(event_id, id=f"in_{number}", customer=f"cus_{number % 2}", n="private")
+        )
+        stepper.clock.sleep(60)
+    stepper.post(event("evt_new", "charge.failed", id="ch_1", customer=None))
+    return stepper
 
 
 @pytest.mark.parametrize(
@@ -91,19 +93,23 @@ def rig(ministack_url):
         ({"customer": "cus_1 OR #state = :dead"}, ""),
     ],
 )
-def test_filters_list_newest_first(rig, query, expected):
-    assert ids(rig, **query) == [f"evt_{name}" for name in expected.split()]
+def test_filters_list_newest_first(stepper, query, expected):
+    assert ids(stepper, **query) == [f"evt_{name}" for name in expected.split()]
 
 
-def test_messages_show_under_their_event_or_by_kind(rig):
-    [message] = rig.get("evt_done")[1]["messages"]
+def test_messages_show_under_their_event_or_by_kind(stepper):
+    [message] = stepper.get("evt_done")[1]["messages"]
     assert (message["type"], message["object_id"]) == ("receipt", "evt_done")
-    assert ids(rig, kind="message") == ids(rig, kind="message", type="receipt") == [message["id"]]
+    assert (
+        ids(stepper, kind="message")
+        == ids(stepper, kind="message", type="receipt")
+        == [message["id"]]
+    )
 
 
-def test_no_private_text_is_served(rig):
-    listed = {each["id"]: each for each in rig.get()[1]["events"]}
-    assert "private" not in json.dumps([listed, *(rig.get(each) for each in listed)])
+def test_no_private_text_is_served(stepper):
+    listed = {each["id"]: each for each in stepper.get()[1]["events"]}
+    assert "private" not in json.dumps([listed, *(stepper.get(each) for each in listed)])
     assert listed["evt_fail"]["error"]["class"] == "ValueError"
     [grant] = listed["evt_done"]["operations"]
     assert (grant["key"], grant["outcome"], grant["result"]) == ("in_0", "committed", None)
@@ -117,16 +123,16 @@ def test_no_private_text_is_served(rig):
         *(basic("admin:sesame"), basic("audit:sesame").replace("Basic", "Bearer")),
     ],
 )
-def test_nothing_is_read_without_the_password(rig, authorization):
-    rig.calls.clear()
-    assert rig.get(authorization=authorization)[0] == 401
-    assert rig.get("evt_done", authorization)[0] == 401
-    assert {name for name, _ in rig.calls} <= {"GetSecretValue"}
+def test_nothing_is_read_without_the_password(stepper, authorization):
+    stepper.calls.clear()
+    assert stepper.get(authorization=authorization)[0] == 401
+    assert stepper.get("evt_done", authorization)[0] == 401
+    assert {name for name, _ in stepper.calls} <= {"GetSecretValue"}
 
 
 def test_a_blank_password_opens_nothing(on_ministack):
-    rig = audited(on_ministack(Shop().app), password=" ")
-    assert rig.get(authorization=basic("audit:"))[0] == 503
+    stepper = audited(on_ministack(Shop().app), password=" ")
+    assert stepper.get(authorization=basic("audit:"))[0] == 503
 
 
 @pytest.mark.parametrize(
@@ -137,76 +143,81 @@ def test_a_blank_password_opens_nothing(on_ministack):
         *({"customer": "c" * 3000}, {"now": "1"}, {"cls": "1"}),
     ],
 )
-def test_a_bad_query_is_a_400(rig, query):
-    status, body = rig.get(**query)
+def test_a_bad_query_is_a_400(stepper, query):
+    status, body = stepper.get(**query)
     assert (status, body["error"]) == (400, "invalid_query")
 
 
 @pytest.mark.parametrize("row_id", ["evt_unknown", "e" * 3000])
-def test_an_unknown_id_is_a_404(rig, row_id):
-    assert rig.get(row_id)[0] == 404
+def test_an_unknown_id_is_a_404(stepper, row_id):
+    assert stepper.get(row_id)[0] == 404
 
 
-def test_it_only_queries_indexes_and_gets_items(rig):
-    rig.calls.clear()
+def test_it_only_queries_indexes_and_gets_items(stepper):
+    stepper.calls.clear()
     for state in ("", "dead", "retrying", "processed"):
-        rig.get(state=state)
-    rig.get("evt_done")
-    assert {name for name, _ in rig.calls} <= {"Query", "GetItem", "BatchGetItem", "GetSecretValue"}
-    assert all("IndexName" in params for name, params in rig.calls if name == "Query")
+        stepper.get(state=state)
+    stepper.get("evt_done")
+    assert {name for name, _ in stepper.calls} <= {
+        "Query",
+        "GetItem",
+        "BatchGetItem",
+        "GetSecretValue",
+    }
+    assert all("IndexName" in params for name, params in stepper.calls if name == "Query")
 
 
 def test_expired_rows_are_hidden_before_dynamodb_deletes_them(on_ministack):
-    rig = audited(on_ministack(Shop().app))
-    rig.deliver(event("evt_old"))
-    rig.post(event("evt_open"))
-    rig.clock.sleep(timedelta(days=91).total_seconds())
-    assert ids(rig) == ["evt_open"]
-    assert rig.get("evt_old")[0] == 404
+    stepper = audited(on_ministack(Shop().app))
+    stepper.deliver(event("evt_old"))
+    stepper.post(event("evt_open"))
+    stepper.clock.sleep(timedelta(days=91).total_seconds())
+    assert ids(stepper) == ["evt_open"]
+    assert stepper.get("evt_old")[0] == 404
 
 
-def add_finished(rig, numbers, per_millisecond=1):
+def add_finished(stepper, numbers, per_millisecond=1):
     def put(number):
-        at = rig.clock.now() + timedelta(milliseconds=number // per_millisecond)
+        at = stepper.clock.now() + timedelta(milliseconds=number // per_millisecond)
         row = Row(id=f"evt_{number:06}", type="invoice.paid", received_at=at, customer="cus_1")
         item = items.new_item(row, at, "test") | {"state": "processed", "lane": None, "due": None}
         return {"PutRequest": {"Item": to_wire(present(**item))}}
 
     for start in range(0, len(numbers), 25):
         batch = [put(number) for number in numbers[start : start + 25]]
-        rig.dynamodb.batch_write_item(RequestItems={rig.settings.inbox_table: batch})
+        stepper.dynamodb.batch_write_item(RequestItems={stepper.settings.inbox_table: batch})
 
 
 def test_pages_neither_repeat_nor_miss_rows_of_one_millisecond(on_ministack):
-    rig = audited(on_ministack(Shop().app))
-    add_finished(rig, range(130), per_millisecond=60)
+    stepper = audited(on_ministack(Shop().app))
+    add_finished(stepper, range(130), per_millisecond=60)
     expected = [f"evt_{number:06}" for number in reversed(range(130))]
-    assert ids(rig, limit="17") == ids(rig, customer="cus_1", limit="13") == expected
+    assert ids(stepper, limit="17") == ids(stepper, customer="cus_1", limit="13") == expected
 
 
 @sized("rows", 1000, 50_000)
 def test_a_first_page_reads_no_more_from_a_large_table(on_ministack, rows):
-    rig, counts = on_ministack(Shop().app), []
+    stepper, counts = on_ministack(Shop().app), []
 
     def count(parsed, **_):
         counts.append(
             parsed.get("ScannedCount", 0) + sum(map(len, parsed.get("Responses", {}).values()))
         )
 
-    rig.runtime.dynamo.client.meta.events.register("after-call", count)
-    audited(rig)
+    stepper.runtime.dynamo.client.meta.events.register("after-call", count)
+    audited(stepper)
     queries = [{"state": "processed"}, {"state": "dead"}, {"type": "invoice.paid"}]
     queries += [{"customer": "cus_1"}, {"customer": "cus_1", "state": "dead"}]
 
     def items_read(query):
         counts.clear()
-        assert rig.get(**query)[0] == 200
+        assert stepper.get(**query)[0] == 200
         return sum(counts)
 
-    add_finished(rig, range(500))
+    add_finished(stepper, range(500))
     small = [items_read(query) for query in queries]
-    add_finished(rig, range(500, rows))
+    add_finished(stepper, range(500, rows))
     large = [items_read(query) for query in queries]
     assert all(many <= few * 1.2 for few, many in zip(small, large, strict=True)), (small, large)
     assert 0 < max(large) < 3 * MOST_EXAMINED
-    assert rig.get(customer="cus_1", state="dead")[1]["next"] is not None
+    assert stepper.get(customer="cus_1", state="dead")[1]["next"] is not None

@@ -17,14 +17,14 @@ from stripe_inbox._inbox.overview import Hour, recent_hours
 from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox._oncall.status import read_health
 from tests.audit.served import BROWSER, audit_of
-from tests.support.rig import Rig
 from tests.support.shop import Shop, event
+from tests.support.stepper import Stepper
 
 EVENTS = ["evt_new", "evt_fail", "evt_closed", "evt_skip", "evt_twin", "evt_done", "evt_dead"]
 
 
-def with_pages(rig):
-    handler = audit_of(rig)
+def with_pages(stepper):
+    handler = audit_of(stepper)
 
     def request(row_id=None, headers=BROWSER, **query):
         path = row_id and {"id": row_id}
@@ -32,11 +32,11 @@ def with_pages(rig):
 
     def page(row_id=None, **query):
         response = request(row_id, **query)
-        assert response["statusCode"] == 200, rig.lines[-1]
+        assert response["statusCode"] == 200, stepper.lines[-1]
         return response["body"].partition("</head>")[2]
 
-    rig.request, rig.page = request, page
-    return rig
+    stepper.request, stepper.page = request, page
+    return stepper
 
 
 def text(html):
@@ -48,28 +48,28 @@ def listed(html):
 
 
 @pytest.fixture(scope="module")
-def rig(ministack_url):
+def stepper(ministack_url):
     """A dead event, and an hour later one of every other kind. All private text says "hush"."""
     shop = Shop()
-    rig = with_pages(Rig(emulator_session(ministack_url), shop.app))
-    rig.clock.sleep(3600 - rig.clock.now().timestamp() % 3600)
+    stepper = with_pages(Stepper(emulator_session(ministack_url), shop.app))
+    stepper.clock.sleep(3600 - stepper.clock.now().timestamp() % 3600)
 
     def deliver(event_id, invoice, *during, customer="cus_1"):
         shop.during = list(during)
-        rig.deliver(event(event_id, id=invoice, customer=customer, note="hush"))
-        rig.clock.sleep(1)
+        stepper.deliver(event(event_id, id=invoice, customer=customer, note="hush"))
+        stepper.clock.sleep(1)
 
     deliver("evt_dead", "in_dead", Reject("hush"))
-    rig.wait(hours=1)
+    stepper.wait(hours=1)
     for event_id in ("evt_done", "evt_done", "evt_twin"):
         deliver(event_id, "in_done", customer="cus_2")
     deliver("evt_skip", "in_skip", Skip("hush"))
     deliver("evt_closed", "in_closed", Reject("hush"))
-    repairer = Repairer(rig.runtime.inbox, rig.runtime.dispatcher, rig.clock, by="hush")
-    repairer.close(rig.row("evt_closed"), "hush")
+    repairer = Repairer(stepper.runtime.inbox, stepper.runtime.dispatcher, stepper.clock, by="hush")
+    repairer.close(stepper.row("evt_closed"), "hush")
     deliver("evt_fail", "in_fail", ValueError("hush"))
-    rig.post(event("evt_new", "charge.failed", id="ch_1", customer=None))
-    return rig
+    stepper.post(event("evt_new", "charge.failed", id="ch_1", customer=None))
+    return stepper
 
 
 @pytest.mark.parametrize(
@@ -81,8 +81,8 @@ def rig(ministack_url):
         ("application/json, text/html", "application/json"),
     ],
 )
-def test_only_a_client_that_prefers_html_gets_it(rig, accept, kind):
-    response = rig.request("evt_done", BROWSER | {"accept": accept})
+def test_only_a_client_that_prefers_html_gets_it(stepper, accept, kind):
+    response = stepper.request("evt_done", BROWSER | {"accept": accept})
     assert response["statusCode"] == 200
     assert response["headers"]["content-type"].startswith(kind)
 
@@ -101,23 +101,23 @@ def test_only_a_client_that_prefers_html_gets_it(rig, accept, kind):
         ({"q": "cus_nobody"}, []),
     ],
 )
-def test_search_takes_any_id_or_a_type(rig, query, expected):
-    assert listed(rig.page(**query)) == expected
+def test_search_takes_any_id_or_a_type(stepper, query, expected):
+    assert listed(stepper.page(**query)) == expected
 
 
-def test_a_timeline_tells_of_deliveries_operations_and_messages(rig):
-    done = text(rig.page(q="evt_done"))
+def test_a_timeline_tells_of_deliveries_operations_and_messages(stepper):
+    done = text(stepper.page(q="evt_done"))
     steps = ["delivered, and verified", "grant committed key: in_done", "receipt sent", "2 times"]
     assert sorted(steps, key=done.index) == steps
-    assert "Committed by evt_done" in text(rig.page("evt_twin"))
-    assert "retrying (ValueError)" in text(rig.page("evt_fail"))
-    [message] = listed(rig.page(kind="message"))
-    assert "Sent by evt_done" in text(rig.page(message))
+    assert "Committed by evt_done" in text(stepper.page("evt_twin"))
+    assert "retrying (ValueError)" in text(stepper.page("evt_fail"))
+    [message] = listed(stepper.page(kind="message"))
+    assert "Sent by evt_done" in text(stepper.page(message))
 
 
-def test_no_page_holds_private_text(rig, monkeypatch):
+def test_no_page_holds_private_text(stepper, monkeypatch):
     def leaks():
-        pages = {each: rig.page(each) for each in EVENTS} | {"list": rig.page()}
+        pages = {each: stepper.page(each) for each in EVENTS} | {"list": stepper.page()}
         return {name for name, html in pages.items() if re.search("hush|credits", html)}
 
     assert leaks() == set()
@@ -125,15 +125,17 @@ def test_no_page_holds_private_text(rig, monkeypatch):
     assert leaks() == set(EVENTS) - {"evt_new", "evt_twin"}
 
 
-def test_the_gap_is_the_open_and_dead_events_as_in_status(rig):
-    html = rig.page()
+def test_the_gap_is_the_open_and_dead_events_as_in_status(stepper):
+    html = stepper.page()
     assert re.findall(r"\d\d:00: ([^<]+)", html)[-3:] == [
         "0 delivered, 0 completed, 0 open, 0 dead",
         "1 delivered, 0 completed, 0 open, 1 dead",
         "6 delivered, 4 completed, 2 open, 0 dead",
     ]
     assert re.search("Delivered 7 .* Completed 4 .* Open 2 .* Dead 1 ", text(html))
-    health = read_health(rig.runtime.reader, rig.runtime.control, rig.clock.now()).overview
+    health = read_health(
+        stepper.runtime.reader, stepper.runtime.control, stepper.clock.now()
+    ).overview
     assert (health.delivered, health.completed) == (7, 4)
 
 
@@ -160,28 +162,28 @@ def test_one_dead_event_among_thousands_can_be_seen():
         (503, {}),
     ],
 )
-def test_every_answer_is_a_locked_down_page(rig, status, arguments):
+def test_every_answer_is_a_locked_down_page(stepper, status, arguments):
     if status == 503:
-        rig.before("Query", OSError("hush"))
-    response = rig.request(**arguments)
+        stepper.before("Query", OSError("hush"))
+    response = stepper.request(**arguments)
     headers, html = response["headers"], response["body"]
     assert response["statusCode"] == status
     assert html.startswith("<!doctype html>")
     assert (headers["cache-control"], headers["x-frame-options"]) == ("no-store", "DENY")
     assert headers["content-security-policy"].startswith("default-src 'none'; style-src 'sha256-")
     assert ("www-authenticate" in headers) == (status == 401)
-    assert (rig.settings.name in html) == (status == 200)
+    assert (stepper.settings.name in html) == (status == 200)
     assert not re.search(r'hush|<script|\sstyle=|(href|action|src)="(/|http)', html)
 
 
-def test_pages_need_only_what_the_role_allows(rig):
-    rig.calls.clear()
+def test_pages_need_only_what_the_role_allows(stepper):
+    stepper.calls.clear()
     for query in ({}, {"q": "cus_1"}, {"q": "evt_done"}, {"q": "evt_twin"}, {"state": "retrying"}):
-        rig.page(**query)
-    inbox, control = rig.settings.inbox_table, rig.settings.control_table
+        stepper.page(**query)
+    inbox, control = stepper.settings.inbox_table, stepper.settings.control_table
     assert {
         (name, table, "IndexName" in params)
-        for name, params in rig.calls
+        for name, params in stepper.calls
         if name != "GetSecretValue"
         for table in params.get("RequestItems") or [params["TableName"]]
     } == {
@@ -203,12 +205,12 @@ def test_an_empty_inbox_a_pause_and_a_dead_message_are_all_said(on_ministack):
     def refuse(message):
         raise Reject("hush")
 
-    rig = with_pages(on_ministack(shop.app))
-    assert "Nothing here yet" in rig.page()
-    rig.deliver(event())
-    assert "Paused." not in rig.page()
-    rig.runtime.control.save_pauses(Pauses(rig.clock.now(), "hush"))
-    overview, detail = text(rig.page()), text(rig.page("evt_1"))
+    stepper = with_pages(on_ministack(shop.app))
+    assert "Nothing here yet" in stepper.page()
+    stepper.deliver(event())
+    assert "Paused." not in stepper.page()
+    stepper.runtime.control.save_pauses(Pauses(stepper.clock.now(), "hush"))
+    overview, detail = text(stepper.page()), text(stepper.page("evt_1"))
     assert re.search("Paused.* Completed 1 .* Dead 0 and 1 outbox message", overview)
     assert "The message to crm is not sent." in detail
     assert "hush" not in overview + detail

@@ -79,7 +79,7 @@ def test_a_bank_debit_grants_when_it_clears_and_never_when_it_bounces(shop):
 REFUND_300 = ("refund.created", "re_1", "succeeded", 300, 1)
 LOST = ("charge.dispute.closed", "du_1", "lost", 1000, 1)
 WON = ("charge.dispute.funds_reinstated", "du_1", "won", 1000, 86400)
-STORIES = {
+SCENARIOS = {
     "two partial refunds, one repeated": (
         500,
         [
@@ -99,10 +99,10 @@ STORIES = {
 }
 
 
-@pytest.mark.parametrize("story", STORIES)
+@pytest.mark.parametrize("scenario", SCENARIOS)
 @pytest.mark.slow
-def test_a_claw_back_ends_right_in_every_order(shop, story):
-    taken, steps = STORIES[story]
+def test_a_claw_back_ends_right_in_every_order(shop, scenario):
+    taken, steps = SCENARIOS[scenario]
     for number, order in enumerate(permutations(steps)):
         tag = str(number)
         links = {"customer": f"cus_{tag}", "payment_intent": f"pi_{tag}"}

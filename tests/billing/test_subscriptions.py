@@ -68,9 +68,9 @@ ORDERABLE = {
 }
 
 
-@pytest.mark.parametrize("story", ORDERABLE)
-def test_every_order_ends_in_the_same_right_rows(story):
-    events, expected = ORDERABLE[story]
+@pytest.mark.parametrize("scenario", ORDERABLE)
+def test_every_order_ends_in_the_same_right_rows(scenario):
+    events, expected = ORDERABLE[scenario]
     rows = decide(events, never)
     assert statuses(rows) == expected
     assert not any(row["guessed"] for row in rows.values())
@@ -220,13 +220,13 @@ def test_a_malformed_subscription_finishes_and_writes_no_row(stripe_harness, app
     [(change("deleted", 3, CANCELED), "canceled"), (change("created", 3, OTHER), "active")],
 )
 def test_a_worker_that_is_overtaken_before_its_commit_decides_again(on_moto, app, rival, status):
-    rig, slow = on_moto(app), change("updated", 2, PAST_DUE, ACTIVE)
-    rig.post(slow)
-    rig.post(rival)
-    rig.before("TransactWriteItems", lambda: rig.consume(rival["id"]) and None)
-    rig.consume(slow["id"])
+    stepper, slow = on_moto(app), change("updated", 2, PAST_DUE, ACTIVE)
+    stepper.post(slow)
+    stepper.post(rival)
+    stepper.before("TransactWriteItems", lambda: stepper.consume(rival["id"]) and None)
+    stepper.consume(slow["id"])
 
-    assert rig.outcomes(slow["id"]) == rig.outcomes(rival["id"]) == {TRACK: "committed"}
-    [found] = rig.items("subscriptions")
+    assert stepper.outcomes(slow["id"]) == stepper.outcomes(rival["id"]) == {TRACK: "committed"}
+    [found] = stepper.items("subscriptions")
     assert (found["status"], found["version"], found["last_event_id"]) == (status, 1, rival["id"])
-    assert len(rig.rows()) == 3  # the two events, and one message
+    assert len(stepper.rows()) == 3  # the two events, and one message

@@ -40,22 +40,24 @@ def cli(ministack_url, stack, monkeypatch):
 
 @pytest.fixture
 def deploy(on_ministack, ministack_url, stack):
-    """Records a `Rig` as a deploy would, with its ingest behind real HTTP."""
+    """Records a `Stepper` as a deploy would, with its ingest behind real HTTP."""
     gateways = []
 
     def deploy(name="Inbox", **settings):
         shop, gateway = Shop(), Gateway(0)
-        rig = on_ministack(shop.app, **settings)
-        rig.shop = shop
-        gateway.routes = {"POST /webhook": lambda request: rig.ingest(request, rig.context())}
+        stepper = on_ministack(shop.app, **settings)
+        stepper.shop = shop
+        gateway.routes = {
+            "POST /webhook": lambda request: stepper.ingest(request, stepper.context())
+        }
         threading.Thread(target=gateway.serve_forever, args=(0.01,), daemon=True).start()
         gateways.append(gateway)
-        deployment = Deployment(settings=rig.settings, webhook_url=f"{gateway.url}/webhook")
+        deployment = Deployment(settings=stepper.settings, webhook_url=f"{gateway.url}/webhook")
         ssm = emulator_session(ministack_url).client("ssm")
         for parameter, record in {"deployment": deployment, "app": shop.app.manifest()}.items():
             path = parameter_path(stack, name, parameter)
             ssm.put_parameter(Name=path, Value=json.dumps(record.to_dict()), Type="String")
-        return rig
+        return stepper
 
     yield deploy
     for gateway in gateways:

@@ -6,8 +6,8 @@ from botocore import exceptions as aws
 from stripe_inbox import Reject
 from stripe_inbox.cli import _demo as demo
 from stripe_inbox.cli._errors import describe
-from tests.support.rig import SECRET
 from tests.support.shop import balances, event
+from tests.support.stepper import SECRET
 
 
 def failure(result):
@@ -49,10 +49,10 @@ def test_aws_errors_name_their_remedy(error, remedy):
 
 
 def test_show_gives_private_text_as_text_and_the_payload_as_it_came(cli, deploy):
-    rig = deploy()
-    rig.shop.during = [Reject("[/bold]\x1b[2J\u202e\nState processed")]
+    stepper = deploy()
+    stepper.shop.during = [Reject("[/bold]\x1b[2J\u202e\nState processed")]
     body = json.dumps(event(customer="cus_[red]:smile:"), indent=3).encode() + b"\r\n"
-    rig.deliver(body)
+    stepper.deliver(body)
 
     shown = cli("events", "show", "evt_1").stdout
     assert r"[/bold]\x1b[2J\u202e\nState processed" in shown
@@ -64,59 +64,59 @@ def test_show_gives_private_text_as_text_and_the_payload_as_it_came(cli, deploy)
 
 
 def test_send_posts_samples_and_files(cli, deploy, tmp_path):
-    rig = deploy()
+    stepper = deploy()
     (file := tmp_path / "event.json").write_text(json.dumps(event()), encoding="utf-16")
     (broken := tmp_path / "broken.json").write_text('{"id": ')
 
     assert "line 1, column 8" in failure(cli("send", file, broken))
     assert "neither a file nor a sample" in failure(cli("send", "invoice.payed"))
     assert "not sent" in cli("send", file, "--dry-run").stdout
-    assert rig.rows() == {}
+    assert stepper.rows() == {}
 
     sent = json.loads(cli("send", "invoice.paid", file, "--times", 2, "--json").stdout)["events"]
     assert [each["outcome"] for each in sent] == ["stored", "duplicate"] * 2
     assert "stored" in cli("send", "-", "--fresh-ids", stdin=file.read_bytes()).stdout
-    rig.drain()
-    assert balances(rig) == {"cus_sample": 500, "cus_1": 500}
+    stepper.drain()
+    assert balances(stepper) == {"cus_sample": 500, "cus_1": 500}
 
     refused = cli("send", "-", stdin=json.dumps(event("evt_live") | {"livemode": True}))
     assert (refused.exit_code, "wrong_mode" in refused.stdout) == (1, True)
 
 
 def test_send_posts_nothing_to_a_live_inbox_without_consent(cli, deploy):
-    rig, body = deploy(livemode=True), json.dumps(event() | {"livemode": True})
+    stepper, body = deploy(livemode=True), json.dumps(event() | {"livemode": True})
     assert "--yes" in failure(cli("send", "-", stdin=body))
-    assert rig.rows() == {}
+    assert stepper.rows() == {}
     assert cli("send", "-", "--yes", stdin=body).exit_code == 0
-    assert rig.rows() == {"evt_1": "received"}
+    assert stepper.rows() == {"evt_1": "received"}
 
 
-def stored(rig, secret_id):
-    return rig.secretsmanager.get_secret_value(SecretId=secret_id)["SecretString"]
+def stored(stepper, secret_id):
+    return stepper.secretsmanager.get_secret_value(SecretId=secret_id)["SecretString"]
 
 
 def test_a_rotation_rejects_nothing_until_the_old_secret_is_removed(cli, deploy):
-    rig = deploy()
+    stepper = deploy()
     for _ in range(2):  # a second run must not push the old secret out
         result = cli("secret", stdin='"whsec_new"\r\n'.encode("utf-16"))
         assert "--remove default.previous" in result.stdout
         assert "whsec_" not in result.output
     cli("secret", "--name", "connect", stdin="whsec_connect")
     for name, secret in {"default.previous": SECRET, "default": "whsec_new"}.items():
-        assert rig.post(event(f"evt_{name}"), secret)[0] == 200
-        assert rig.row(f"evt_{name}").secret == name
+        assert stepper.post(event(f"evt_{name}"), secret)[0] == 200
+        assert stepper.row(f"evt_{name}").secret == name
 
     assert "--yes" in failure(cli("secret", "--remove", "default.previous"))
     assert cli("secret", "--remove", "connect", "--dry-run").exit_code == 0
     assert cli("secret", "--remove", "default.previous", "--yes").exit_code == 0
-    assert json.loads(stored(rig, rig.settings.signing_secret_id)) == {
+    assert json.loads(stored(stepper, stepper.settings.signing_secret_id)) == {
         "default": "whsec_new",
         "connect": "whsec_connect",
     }
 
 
 def test_secret_stores_only_what_can_work(cli, deploy):
-    rig = deploy()
+    stepper = deploy()
     for arguments in (["whsec_typed"], ["--name", "whsec_typed"], ["--api-key", "sk_test_typed"]):
         line = failure(cli("secret", *arguments))
         assert "never an argument" in line
@@ -126,10 +126,10 @@ def test_secret_stores_only_what_can_work(cli, deploy):
     assert "not a signing secret" in failure(cli("secret", stdin="whsec_a\nwhsec_b"))
     assert "is a live key" in failure(cli("secret", "--api-key", stdin="rk_live_1"))
     assert cli("secret", "--dry-run", stdin="whsec_new").exit_code == 0
-    assert stored(rig, rig.settings.signing_secret_id) == SECRET
+    assert stored(stepper, stepper.settings.signing_secret_id) == SECRET
 
     cli("secret", "--api-key", stdin="rk_test_1\n")
-    assert stored(rig, rig.settings.api_key_secret_id) == "rk_test_1"
+    assert stored(stepper, stepper.settings.api_key_secret_id) == "rk_test_1"
 
 
 def test_dev_refuses_what_is_not_local_or_not_test_mode(cli, monkeypatch):

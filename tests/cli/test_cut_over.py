@@ -7,8 +7,8 @@ from datetime import timedelta
 import pytest
 
 from stripe_inbox.testing import FakeStripe
-from tests.support.rig import FakeClock
 from tests.support.shop import balances, event
+from tests.support.stepper import FakeClock
 
 
 class OldWebhook:
@@ -32,26 +32,26 @@ class OldWebhook:
 
 
 class PauseSwitch:
-    def __init__(self, rig, stripe, cli, folder):
-        self.rig, self.stripe, self.cli, self.folder = rig, stripe, cli, folder
+    def __init__(self, stepper, stripe, cli, folder):
+        self.stepper, self.stripe, self.cli, self.folder = stepper, stripe, cli, folder
         self.old, self.paid, self.has_new_endpoint, self.events = OldWebhook(), set(), False, 0
 
     def report(self, name, **ago):
         """Stripe reports that this customer's one invoice is paid."""
-        self.rig.clock.sleep(10)
+        self.stepper.clock.sleep(10)
         self.events += 1
-        created = int((self.rig.clock.now() - timedelta(**ago)).timestamp())
+        created = int((self.stepper.clock.now() - timedelta(**ago)).timestamp())
         paid = event(f"evt_{self.events}", id=f"in_1{name}", customer=name) | {"created": created}
         self.paid.add(name)
         self.stripe.add(paid)
         self.old.receive(paid)
         if self.has_new_endpoint:
-            self.rig.deliver(paid)
+            self.stepper.deliver(paid)
 
     def run(self, *arguments, stdin=None):
         result = self.cli(*arguments, "--json", stdin=stdin)
         assert result.exit_code == 0, result.output
-        self.rig.drain()
+        self.stepper.drain()
         return json.loads(result.stdout)
 
     def import_keys(self):
@@ -60,7 +60,7 @@ class PauseSwitch:
         self.run("keys", "import", "--operation", "grant", export, "--yes")
 
     def granted_here(self):
-        return Counter({name: int(total) // 500 for name, total in balances(self.rig).items()})
+        return Counter({name: int(total) // 500 for name, total in balances(self.stepper).items()})
 
     def wrong(self):
         """Each customer who was not granted exactly once, with the number of grants."""
@@ -73,9 +73,9 @@ def switch(deploy, cli, tmp_path, monkeypatch):
     """Steps 1 to 3: the inbox is deployed and paused, and the old webhook has been stopped."""
     since = (FakeClock().now() - timedelta(days=3)).isoformat()
     with FakeStripe() as stripe:
-        rig = deploy(start_paused=True, reconcile_since=since, stripe_api_base=stripe.url)
-        monkeypatch.setattr("stripe_inbox.cli._target.SystemClock", lambda: rig.clock)
-        switch = PauseSwitch(rig, stripe, cli, tmp_path)
+        stepper = deploy(start_paused=True, reconcile_since=since, stripe_api_base=stripe.url)
+        monkeypatch.setattr("stripe_inbox.cli._target.SystemClock", lambda: stepper.clock)
+        switch = PauseSwitch(stepper, stripe, cli, tmp_path)
         switch.report("archived", days=20)
         switch.old.records.clear()  # so only reconcile_since protects that one
         switch.report("earlier", days=10)
@@ -94,10 +94,10 @@ def switch(deploy, cli, tmp_path, monkeypatch):
 
 
 def test_every_payment_is_granted_once(switch):
-    rig = switch.rig
+    stepper = switch.stepper
     switch.import_keys()
     assert switch.run("reconcile")["recovered"] == 2
-    assert rig.shop.runs == []
+    assert stepper.shop.runs == []
 
     switch.run("resume", "--yes")
     for name in ("after", "earlier", "overlap"):  # a new payment, and twins of two old ones
@@ -105,9 +105,9 @@ def test_every_payment_is_granted_once(switch):
 
     assert switch.wrong() == {}
     assert set(switch.granted_here()) == {"failed", "between", "after"}
-    assert len(rig.shop.receipts) == 3
-    assert set(rig.rows().values()) == {"processed"}
-    imported = {key for key, event_id in rig.claims().items() if event_id is None}
+    assert len(stepper.shop.receipts) == 3
+    assert set(stepper.rows().values()) == {"processed"}
+    imported = {key for key, event_id in stepper.claims().items() if event_id is None}
     assert imported == {"grant#in_1earlier", "grant#in_1recent", "grant#in_1overlap"}
 
 
@@ -123,7 +123,7 @@ def test_the_way_back_and_a_second_try(switch):
     switch.report("after")
 
     switch.run("pause", "--yes")
-    switch.rig.clock.sleep(60)
+    switch.stepper.clock.sleep(60)
     switch.report("paused")
     listed = switch.run("events", "list")
     assert listed["next"] is None
@@ -143,4 +143,4 @@ def test_the_way_back_and_a_second_try(switch):
     switch.run("resume", "--yes")
     switch.report("again")
     assert switch.wrong() == {}
-    assert set(switch.rig.rows().values()) == {"processed"}
+    assert set(switch.stepper.rows().values()) == {"processed"}

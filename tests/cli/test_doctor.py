@@ -1,8 +1,8 @@
 import pytest
 
 from stripe_inbox._inbox.control import Pauses
-from tests.support.rig import FakeClock
 from tests.support.shop import Shop, balances
+from tests.support.stepper import FakeClock
 
 
 @pytest.fixture
@@ -11,13 +11,13 @@ def inbox(install, monkeypatch):
     inbox = install(secret=None)
     inbox.json("setup", "--yes")
     inbox.shop, inbox.consuming = Shop(on="*", key=lambda event: event.id), True
-    inbox.rig.deploy(inbox.shop.app)
+    inbox.stepper.deploy(inbox.shop.app)
 
     class Working(FakeClock):
         def sleep(self, seconds):
             super().sleep(max(seconds, 5))
             if inbox.consuming:
-                inbox.rig.drain()
+                inbox.stepper.drain()
 
     monkeypatch.setattr("stripe_inbox.cli._target.SystemClock", Working)
     return inbox
@@ -40,15 +40,15 @@ def test_a_healthy_inbox_passes_and_the_round_trip_runs_no_handler(inbox):
         **dict.fromkeys(("secret", "mode", "endpoint", "types", "round-trip"), "ok"),
         **dict.fromkeys(("alarms", "reconciler"), "skipped"),
     }
-    assert list(inbox.rig.rows().values()) == ["ignored"]
-    assert (inbox.shop.runs, inbox.rig.claims(), balances(inbox.rig)) == ([], {}, {})
+    assert list(inbox.stepper.rows().values()) == ["ignored"]
+    assert (inbox.shop.runs, inbox.stepper.claims(), balances(inbox.stepper)) == ([], {}, {})
     output = inbox.cli("doctor").output
     assert "stored, queued and consumed" in output
     assert "whsec_fake" not in output
     assert inbox.stripe.api_key not in output
 
 
-def test_the_endpoints_faults_are_found_and_setup_mends_them(inbox):
+def test_the_endpoints_faults_are_found_and_setup_repairs_them(inbox):
     [endpoint] = inbox.endpoints()
     inbox.stripe.add(endpoint | {"status": "disabled"})
     inbox.handles("invoice.paid", "refund.created")
@@ -63,7 +63,7 @@ def test_the_endpoints_faults_are_found_and_setup_mends_them(inbox):
 
 
 def test_keys_in_the_wrong_place_are_named_and_not_shown(inbox):
-    inbox.rig.set_secret("sk_test_hush")
+    inbox.stepper.set_secret("sk_test_hush")
     inbox.stripe_secrets.save_api_key("sk_live_hush")
     found = failures(inbox)
     assert set(found) == {"secret", "mode"}
@@ -84,8 +84,8 @@ def test_alarms_need_a_subscriber(inbox):
     topic = sns.create_topic(Name=inbox.stack)["TopicArn"]
     inbox.redeploy(alarm_topic_arn=topic)
     assert f"--topic-arn {topic}" in failures(inbox)["alarms"]
-    queue = inbox.rig.sqs.create_queue(QueueName=inbox.stack)["QueueUrl"]
-    arn = inbox.rig.sqs.get_queue_attributes(QueueUrl=queue, AttributeNames=["QueueArn"])
+    queue = inbox.stepper.sqs.create_queue(QueueName=inbox.stack)["QueueUrl"]
+    arn = inbox.stepper.sqs.get_queue_attributes(QueueUrl=queue, AttributeNames=["QueueArn"])
     sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=arn["Attributes"]["QueueArn"])
     assert levels(inbox.json("doctor"))["alarms"] == "ok"
 
@@ -101,8 +101,8 @@ def test_a_check_that_cannot_run_stops_no_other(inbox):
 def test_a_stopped_consumer_fails_and_a_pause_only_warns(inbox):
     inbox.consuming = False
     assert "not consumed" in failures(inbox)["round-trip"]
-    control = inbox.rig.runtime.control
-    control.save_pauses(Pauses(inbox.rig.clock.now()))
+    control = inbox.stepper.runtime.control
+    control.save_pauses(Pauses(inbox.stepper.clock.now()))
     assert levels(inbox.json("doctor"))["round-trip"] == "warning"
 
 

@@ -11,8 +11,8 @@ from stripe_inbox._core.settings import parameter_path
 from stripe_inbox._keys.deployed import DSN_VARIABLE
 from stripe_inbox._keys.dynamodb import DynamoKeys
 from tests.support.postgres import PASSWORD, Database
-from tests.support.rig import Killed
 from tests.support.shop import Shop, balances, event
+from tests.support.stepper import Killed
 
 pytestmark = pytest.mark.slow
 
@@ -27,10 +27,10 @@ def load(cli, tmp_path):
 
 
 @pytest.fixture
-def rig(deploy, monkeypatch):
-    rig = deploy()
-    monkeypatch.setattr("stripe_inbox.cli._target.SystemClock", lambda: rig.clock)
-    return rig
+def stepper(deploy, monkeypatch):
+    stepper = deploy()
+    monkeypatch.setattr("stripe_inbox.cli._target.SystemClock", lambda: stepper.clock)
+    return stepper
 
 
 def counts(result):
@@ -40,8 +40,8 @@ def counts(result):
 
 
 def test_a_column_too_many_is_refused_where_a_trigger_brings_the_key(deploy, load, stack):
-    rig, app = deploy(), Shop(on=billing.invoice_paid(), key=None).app
-    rig.runtime.session.client("ssm").put_parameter(
+    stepper, app = deploy(), Shop(on=billing.invoice_paid(), key=None).app
+    stepper.runtime.session.client("ssm").put_parameter(
         Name=parameter_path(stack, "Inbox", "app"),
         Value=json.dumps(app.manifest().to_dict()),
         Type="String",
@@ -50,60 +50,60 @@ def test_a_column_too_many_is_refused_where_a_trigger_brings_the_key(deploy, loa
 
     result = load("invoice_id,credits\nin_1,500\n", "--yes")
 
-    assert (result.exit_code, rig.claims()) == (1, {})
+    assert (result.exit_code, stepper.claims()) == (1, {})
     assert "Row 2 has 2 columns" in result.stderr
 
 
-def test_an_imported_key_stops_its_grant_and_no_other(rig, load):
+def test_an_imported_key_stops_its_grant_and_no_other(stepper, load):
     result = load("invoice\nin_1\nin_3\nin_1\n", "--yes", "--json")
     assert counts(result) == {"imported": 2, "already_imported": 1}
-    rig.deliver(event("evt_1", id="in_1"), event("evt_2", id="in_2"))
+    stepper.deliver(event("evt_1", id="in_1"), event("evt_2", id="in_2"))
 
-    assert rig.rows()["evt_1"] == "processed"
-    assert rig.outcomes("evt_1") == {"grant": "duplicate"}
-    assert rig.claims() == {"grant#in_1": None, "grant#in_2": "evt_2", "grant#in_3": None}
-    assert (balances(rig), len(rig.shop.receipts)) == ({"cus_1": 500}, 1)
+    assert stepper.rows()["evt_1"] == "processed"
+    assert stepper.outcomes("evt_1") == {"grant": "duplicate"}
+    assert stepper.claims() == {"grant#in_1": None, "grant#in_2": "evt_2", "grant#in_3": None}
+    assert (balances(stepper), len(stepper.shop.receipts)) == ({"cus_1": 500}, 1)
 
 
-def test_columns_are_encoded_as_the_handlers_own_key_is(rig, load):
+def test_columns_are_encoded_as_the_handlers_own_key_is(stepper, load):
     long = "x" * 600
     shop = Shop(key=lambda event: (event.customer, event.object["seat"], event.object["note"]))
-    rig.deploy(shop.app)
+    stepper.deploy(shop.app)
     load(f"cus_1;7;50%off\ncus_1;8;{long}\n", "--yes")
-    rig.deliver(event("evt_1", seat=7, note="50%off"), event("evt_2", seat=8, note=long))
+    stepper.deliver(event("evt_1", seat=7, note="50%off"), event("evt_2", seat=8, note=long))
 
-    assert rig.outcomes("evt_1") == rig.outcomes("evt_2") == {"grant": "duplicate"}
+    assert stepper.outcomes("evt_1") == stepper.outcomes("evt_2") == {"grant": "duplicate"}
     assert shop.runs == []
 
 
-def test_a_second_run_changes_nothing_and_names_what_both_systems_did(rig, load):
-    rig.deliver(event("evt_1", id="in_1"))
+def test_a_second_run_changes_nothing_and_names_what_both_systems_did(stepper, load):
+    stepper.deliver(event("evt_1", id="in_1"))
     load("in_1\nin_2\n", "--yes")
-    before = rig.scan(rig.settings.keys_table)
-    rig.clock.sleep(3600)
+    before = stepper.scan(stepper.settings.keys_table)
+    stepper.clock.sleep(3600)
     result = load("in_1\nin_2\n", "--yes", "--json")
 
     assert counts(result) == {"already_imported": 1, "already_committed": 1}
     assert "already committed 1 key, such as grant#in_1" in result.stderr
-    assert rig.scan(rig.settings.keys_table) == before
-    assert rig.claims()["grant#in_1"] == "evt_1"
+    assert stepper.scan(stepper.settings.keys_table) == before
+    assert stepper.claims()["grant#in_1"] == "evt_1"
 
 
-def test_a_live_claim_is_left_alone_and_a_lapsed_one_is_taken(rig, load):
-    rig.after("UpdateItem", Killed(), table="keys")
+def test_a_live_claim_is_left_alone_and_a_lapsed_one_is_taken(stepper, load):
+    stepper.after("UpdateItem", Killed(), table="keys")
     with pytest.raises(Killed):
-        rig.deliver(event())
+        stepper.deliver(event())
     result = load("in_1\n", "--yes", "--json")
     assert (result.exit_code, counts(result)) == (1, {"held": 1})
-    assert rig.claims() == {"grant#in_1": "held"}
+    assert stepper.claims() == {"grant#in_1": "held"}
 
-    rig.clock.sleep(600)
+    stepper.clock.sleep(600)
     assert counts(load("in_1\n", "--yes", "--json")) == {"imported": 1}
-    rig.wait(minutes=10)
-    assert (rig.outcomes("evt_1"), balances(rig)) == ({"grant": "duplicate"}, {})
+    stepper.wait(minutes=10)
+    assert (stepper.outcomes("evt_1"), balances(stepper)) == ({"grant": "duplicate"}, {})
 
 
-def test_nothing_is_written_without_a_sound_file_a_known_operation_and_consent(rig, load):
+def test_nothing_is_written_without_a_sound_file_a_known_operation_and_consent(stepper, load):
     many = "".join(f"in_{n}\n" for n in range(2 * DynamoKeys.import_batch_size))
     for result, message in [
         (load(many + "1.2E+11\n", "--yes"), "Row 1001, column 1"),
@@ -118,10 +118,10 @@ def test_nothing_is_written_without_a_sound_file_a_known_operation_and_consent(r
         assert understood in preview.stdout
     assert "All 2 columns make up the key" in preview.stderr
     assert "not paused" in preview.stderr
-    assert rig.claims() == {}
+    assert stepper.claims() == {}
 
 
-def test_a_run_that_is_cut_short_says_so_and_the_next_finishes_it(rig, load, monkeypatch):
+def test_a_run_that_is_cut_short_says_so_and_the_next_finishes_it(stepper, load, monkeypatch):
     add = DynamoKeys.import_keys
 
     def add_until_the_third(self, key_ids):
@@ -157,32 +157,32 @@ def on_postgres(deploy, database, stack):
         def grant(event, op):
             op.sql.execute("INSERT INTO grants VALUES (%s)", [event.object["id"]])
 
-        rig = deploy(secrets={"database": database.dsn})
-        rig.deploy(app)
-        rig.runtime.session.client("ssm").put_parameter(
+        stepper = deploy(secrets={"database": database.dsn})
+        stepper.deploy(app)
+        stepper.runtime.session.client("ssm").put_parameter(
             Name=parameter_path(stack, "Inbox", "app"),
             Value=json.dumps(app.manifest().to_dict()),
             Type="String",
             Overwrite=True,
         )
-        return rig
+        return stepper
 
     return on_postgres
 
 
 def test_keys_go_to_postgres_by_the_recorded_secret(on_postgres, database, load):
     with closing(Postgres(secret="database")) as store:
-        rig = on_postgres(store)
-        rig.deliver(event("evt_1", id="in_1"))
+        stepper = on_postgres(store)
+        stepper.deliver(event("evt_1", id="in_1"))
         assert PASSWORD not in load("in_1\nin_2\n", "--dry-run").output
         first, second = (load("in_1\nin_2\n", "--yes", "--json") for _ in range(2))
-        rig.deliver(event("evt_2", id="in_2"), event("evt_3", id="in_3"))
+        stepper.deliver(event("evt_2", id="in_2"), event("evt_3", id="in_3"))
 
     assert counts(first) == {"imported": 1, "already_committed": 1}
     assert counts(second) == {"already_imported": 1, "already_committed": 1}
     assert database.keys() == {"grant#in_1": "evt_1", "grant#in_2": None, "grant#in_3": "evt_3"}
     assert database.run("SELECT invoice FROM grants ORDER BY 1") == [("in_1",), ("in_3",)]
-    assert (rig.outcomes("evt_2"), rig.claims()) == ({"grant": "duplicate"}, {})
+    assert (stepper.outcomes("evt_2"), stepper.claims()) == ({"grant": "duplicate"}, {})
 
 
 def test_without_a_secret_the_dsn_comes_from_a_variable(on_postgres, database, load, monkeypatch):

@@ -12,22 +12,22 @@ def test_it_recovers_up_to_now_and_counts_that_on_the_dashboard(install):
     inbox = install()
     missed(inbox)
     assert inbox.json("reconcile", "--dry-run")["recovered_ids"] == ["evt_1"]
-    assert inbox.rig.rows() == {}
+    assert inbox.stepper.rows() == {}
 
     result = inbox.cli("reconcile")
     assert result.exit_code == 0
     row = ["evt_1", "invoice.paid", "reconciler", "delivered", "received"]
     assert result.stdout.splitlines()[-1].split() == row
-    inbox.rig.drain()
+    inbox.stepper.drain()
     report = inbox.json("reconcile")
     assert (report["checked"], report["recovered"], report["unfinished"]) == (1, 0, 0)
-    assert balances(inbox.rig) == {"cus_1": 500}
+    assert balances(inbox.stepper) == {"cus_1": 500}
 
     now, hour = datetime.now(UTC), timedelta(hours=1)
     counted = inbox.target.runtime.session.client("cloudwatch").get_metric_statistics(
         Namespace="StripeInbox",
         MetricName="EventsNew",
-        Dimensions=[{"Name": "Inbox", "Value": inbox.rig.settings.name}],
+        Dimensions=[{"Name": "Inbox", "Value": inbox.stepper.settings.name}],
         StartTime=now - hour,
         EndTime=now + hour,
         Period=3600,
@@ -40,7 +40,7 @@ def test_a_live_inbox_asks_first(install):
     inbox = install(livemode=True)
     inbox.stripe_secrets.save_api_key("rk_live_1")
     missed(inbox, livemode=True)
-    assert (inbox.cli("reconcile").exit_code, inbox.rig.rows()) == (1, {})
+    assert (inbox.cli("reconcile").exit_code, inbox.stepper.rows()) == (1, {})
     assert inbox.json("reconcile", "--yes")["recovered"] == 1
 
 

@@ -11,7 +11,7 @@ def test_the_printed_sql_makes_a_working_store_and_can_run_again(on_ministack, p
     database.run("DROP TABLE stripe_inbox_keys")
     database.run(printed)
     shop = Shop(on_ministack, postgres, database)
-    shop.rig.deliver(paid())
+    shop.stepper.deliver(paid())
     database.run(printed)
 
     shop.assert_granted_once()

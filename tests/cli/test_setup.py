@@ -4,8 +4,8 @@ from botocore.exceptions import ClientError
 
 from stripe_inbox._core.event_types import enabled_events
 from stripe_inbox.cli._secret import StripeSecrets
-from tests.support.rig import SECRET
 from tests.support.shop import event
+from tests.support.stepper import SECRET
 
 
 def test_it_creates_an_endpoint_whose_deliveries_verify_and_then_changes_nothing(install):
@@ -16,7 +16,7 @@ def test_it_creates_an_endpoint_whose_deliveries_verify_and_then_changes_nothing
     [endpoint] = inbox.endpoints()
     assert (endpoint["url"], endpoint["enabled_events"]) == (inbox.url, ["invoice.paid"])
     assert (endpoint["api_version"], endpoint["application"]) == (stripe.api_version, None)
-    assert inbox.rig.post(event(), secret="whsec_fake1")[0] == 200
+    assert inbox.stepper.post(event(), secret="whsec_fake1")[0] == 200
 
     assert inbox.json("setup")["action"] == "none"
     assert len(inbox.changes_at_stripe()) == 1

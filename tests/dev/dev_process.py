@@ -60,10 +60,10 @@ class Dev:
                 "KeyConditionExpression": "lane = :lane",
                 "Limit": 1,
             }
-            lanes = ({":lane": {"S": f"open#{shard}"}} for shard in range(8))
+            shards = ({":lane": {"S": f"open#{shard}"}} for shard in range(8))
             return not any(
-                self.dynamodb.query(**request, ExpressionAttributeValues=lane)["Items"]
-                for lane in lanes
+                self.dynamodb.query(**request, ExpressionAttributeValues=shard)["Items"]
+                for shard in shards
             )
 
         eventually(is_idle, seconds)

@@ -55,15 +55,15 @@ def test_a_taken_port_is_named():
 
 
 def test_a_hung_handler_frees_its_poller_and_keeps_its_message(on_ministack):
-    rig, release = on_ministack(Shop().app), threading.Event()
-    rig.post(event())
-    rig.relay()
-    poller = QueuePoller(rig.runtime, lambda: lambda *_: release.wait(), timeout=timedelta())
+    stepper, release = on_ministack(Shop().app), threading.Event()
+    stepper.post(event())
+    stepper.relay()
+    poller = QueuePoller(stepper.runtime, lambda: lambda *_: release.wait(), timeout=timedelta())
 
     with pytest.raises(TimeoutError):
         poller.poll()
     release.set()
-    assert rig.calls[-1][0] == "ReceiveMessage"
+    assert stepper.calls[-1][0] == "ReceiveMessage"
 
 
 @pytest.fixture

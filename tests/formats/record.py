@@ -21,8 +21,8 @@ from stripe_inbox.lambdas.reconciler import reconciler_of
 from stripe_inbox.testing import FakeStripe
 from tests.formats.shop import GRANTS_TABLE, START, Shop, paid, subscription_changed
 from tests.support.postgres import Database
-from tests.support.rig import Killed, Rig
 from tests.support.shop import event
+from tests.support.stepper import Killed, Stepper
 
 PINNED = Path(__file__).with_name("pinned")
 KEYS = [
@@ -46,58 +46,60 @@ ERRORS = {
 }
 
 
-def on_dynamodb(build_rig):
+def on_dynamodb(make_stepper):
     with FakeStripe() as stripe:
-        shop = Shop(build_rig, START, stripe_api_base=stripe.url)
-        rig, runtime = shop.rig, shop.rig.runtime
+        shop = Shop(make_stepper, START, stripe_api_base=stripe.url)
+        stepper, runtime = shop.stepper, shop.stepper.runtime
         switch = PauseSwitch(
-            runtime.inbox, runtime.reader, runtime.control, runtime.dispatcher, rig.clock
+            runtime.inbox, runtime.reader, runtime.control, runtime.dispatcher, stepper.clock
         )
         switch.pause("on-call")
-        rig.clock.sleep(60)
+        stepper.clock.sleep(60)
         switch.resume("on-call")
 
         _deliver_one_of_each(shop)
-        repairer = Repairer(runtime.inbox, runtime.dispatcher, rig.clock, "on-call")
-        repairer.erase(rig.row("evt_erased"))
-        repairer.close(rig.row("evt_closed"), "granted by hand")
-        repairer.replay(rig.row("evt_replayed"))
-        rig.post(paid("mail_received"))
-        rig.consume("evt_mail_received")
-        rig.post(paid("received"))
-        rig.clock.sleep(400)
-        rig.sweep()
+        repairer = Repairer(runtime.inbox, runtime.dispatcher, stepper.clock, "on-call")
+        repairer.erase(stepper.row("evt_erased"))
+        repairer.close(stepper.row("evt_closed"), "granted by hand")
+        repairer.replay(stepper.row("evt_replayed"))
+        stepper.post(paid("mail_received"))
+        stepper.consume("evt_mail_received")
+        stepper.post(paid("received"))
+        stepper.clock.sleep(400)
+        stepper.sweep()
         _reconcile_in_part(shop, stripe)
-        rig.post(paid("fresh"))
+        stepper.post(paid("fresh"))
         switch.pause("on-call")
 
-    sent = [each for name, each in rig.calls if name == "SendMessageBatch"]
+    sent = [each for name, each in stepper.calls if name == "SendMessageBatch"]
     queue = {entry["MessageDeduplicationId"]: entry for each in sent for entry in each["Entries"]}
     return _snapshot(shop) | {"queue": [queue["evt_received#1"]], "parameters": _parameters(shop)}
 
 
 def _deliver_one_of_each(shop):
-    rig, shop.errors = shop.rig, ERRORS
-    rig.deliver(paid("processed"), paid("processed"), paid("twin", "processed"), paid("erased"))
-    rig.deliver(event("evt_ignored", "charge.failed"))
-    rig.deliver(subscription_changed("updated", 20, "active"))
-    rig.deliver(subscription_changed("created", 30, "trialing", "sub_2"))
+    stepper, shop.errors = shop.stepper, ERRORS
+    stepper.deliver(paid("processed"), paid("processed"), paid("twin", "processed"), paid("erased"))
+    stepper.deliver(event("evt_ignored", "charge.failed"))
+    stepper.deliver(subscription_changed("updated", 20, "active"))
+    stepper.deliver(subscription_changed("created", 30, "trialing", "sub_2"))
     for _, invoice in ERRORS:
         with suppress(Killed):
-            rig.deliver(paid(invoice.removeprefix("in_")))
+            stepper.deliver(paid(invoice.removeprefix("in_")))
 
 
 def _reconcile_in_part(shop, stripe):
     """It runs out of time after the newer of two pages, so its checkpoint holds a place."""
-    rig = shop.rig
-    rig.secretsmanager.put_secret_value(
-        SecretId=rig.settings.api_key_secret_id, SecretString=stripe.api_key
+    stepper = shop.stepper
+    stepper.secretsmanager.put_secret_value(
+        SecretId=stepper.settings.api_key_secret_id, SecretString=stripe.api_key
     )
     listed = [paid(name) | {"pending_webhooks": 0} for name in ("dead", "recovered")]
     stripe.stub("GET", "/v1/events", {"object": "list", "data": listed, "has_more": True})
-    reconciler = reconciler_of(rig.runtime, _deployment(rig.settings), rig.app.manifest())
+    reconciler = reconciler_of(
+        stepper.runtime, _deployment(stepper.settings), stepper.app.manifest()
+    )
     reconciler.reconcile(scheduled=True, has_time=lambda: not stripe.requests)
-    Reconciliations(rig.runtime.control).save_lap(Lap("acct_5", 5, 40))
+    Reconciliations(stepper.runtime.control).save_lap(Lap("acct_5", 5, 40))
 
 
 def _deployment(settings):
@@ -111,26 +113,26 @@ def _deployment(settings):
 
 
 def _parameters(shop):
-    settings = replace(shop.rig.settings, name="Shop/Inbox", stripe_api_base=None)
+    settings = replace(shop.stepper.settings, name="Shop/Inbox", stripe_api_base=None)
     settings = replace(settings, secrets={"database": "shop-database"}, retention_days=45)
-    manifest = replace(shop.rig.app.manifest(), postgres={"bonus": "database"})
+    manifest = replace(shop.stepper.app.manifest(), postgres={"bonus": "database"})
     return {
         parameter_path(settings.name, name): json.loads(
-            json.dumps(value.to_dict()).replace(shop.rig.settings.name, "shop")
+            json.dumps(value.to_dict()).replace(shop.stepper.settings.name, "shop")
         )
         for name, value in {"deployment": _deployment(settings), "app": manifest}.items()
     }
 
 
-def on_postgres(build_rig):
+def on_postgres(make_stepper):
     with closing(Database()) as database, closing(Postgres(dsn=database.dsn)) as store:
         database.run(GRANTS_TABLE)
-        shop = Shop(build_rig, START, store)
-        shop.rig.deliver(paid("processed"))
-        shop.rig.post(paid("uncopied"))
-        shop.rig.before("PutItem", Killed())  # after the commit, before its message is copied
+        shop = Shop(make_stepper, START, store)
+        shop.stepper.deliver(paid("processed"))
+        shop.stepper.post(paid("uncopied"))
+        shop.stepper.before("PutItem", Killed())  # after the commit, before its message is copied
         with suppress(Killed):
-            shop.rig.drain()
+            shop.stepper.drain()
         rows = {
             table: [row for (row,) in database.run(f"SELECT row_to_json({table}) FROM {table}")]
             for table in ("stripe_inbox_keys", "grants")
@@ -140,11 +142,11 @@ def on_postgres(build_rig):
 
 def _snapshot(shop):
     tables = {
-        name: shop.rig.dynamodb.scan(TableName=table)["Items"]
+        name: shop.stepper.dynamodb.scan(TableName=table)["Items"]
         for name, table in shop.tables().items()
     }
     in_json = json.loads(json.dumps(tables, default=lambda binary: b64encode(binary).decode()))
-    return {"now": shop.rig.clock.now().isoformat(), "tables": in_json}
+    return {"now": shop.stepper.clock.now().isoformat(), "tables": in_json}
 
 
 def encoding_of(value):
@@ -171,13 +173,13 @@ def main(arguments):
     if len(arguments) != 1 or (PINNED / arguments[0]).exists():
         sys.exit(f"Give the name of a new folder for {PINNED}. A pinned one is never rewritten.")
 
-    def build_rig(app, **settings):
-        return Rig(boto3.Session(), app, **settings)
+    def make_stepper(app, **settings):
+        return Stepper(boto3.Session(), app, **settings)
 
     with mock_aws():
         files = {
-            "dynamodb": on_dynamodb(build_rig),
-            "postgres": on_postgres(build_rig),
+            "dynamodb": on_dynamodb(make_stepper),
+            "postgres": on_postgres(make_stepper),
             "keys": [encoding_of(value) for value in KEYS],
         }
     (PINNED / arguments[0]).mkdir(parents=True)

@@ -24,7 +24,7 @@ def subscription_changed(kind, second, status, subscription="sub_1"):
 
 
 class Shop:
-    def __init__(self, build_rig, now, store=None, **settings):
+    def __init__(self, make_stepper, now, store=None, **settings):
         self.errors = {}  # (operation or sender, invoice) -> what it raises
         self.sent, self.store = [], store
         app = App(store=store)
@@ -38,8 +38,8 @@ class Shop:
         )(lambda event, op: self._meet("bonus", event.object["id"]))
         app.sender("receipt", retry_for=timedelta(hours=23))(self.send)
         billing.track_subscriptions(app)
-        self.rig = build_rig(app, reconcile_since=START.isoformat(), **settings)
-        self.rig.clock.sleep((now - self.rig.clock.now()).total_seconds())
+        self.stepper = make_stepper(app, reconcile_since=START.isoformat(), **settings)
+        self.stepper.clock.sleep((now - self.stepper.clock.now()).total_seconds())
 
     def grant(self, event, op):
         self._meet("grant", event.object["id"])
@@ -64,6 +64,6 @@ class Shop:
             raise error
 
     def tables(self):
-        settings = self.rig.settings
+        settings = self.stepper.settings
         own = {"inbox": settings.inbox_table, "keys": settings.keys_table}
         return own | {"control": settings.control_table} | dict(settings.tables)

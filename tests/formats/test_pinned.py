@@ -36,23 +36,23 @@ def pinned(request):
     return lambda name: json.loads((request.param / f"{name}.json").read_text())
 
 
-def restore(build_rig, snapshot, **options):
-    shop = Shop(build_rig, datetime.fromisoformat(snapshot["now"]), **options)
+def restore(make_stepper, snapshot, **options):
+    shop = Shop(make_stepper, datetime.fromisoformat(snapshot["now"]), **options)
     for name, items in snapshot["tables"].items():
         for item in items:
             binary = {key: {"B": b64decode(each["B"])} for key, each in item.items() if "B" in each}
-            shop.rig.dynamodb.put_item(TableName=shop.tables()[name], Item=item | binary)
-    shop.rig.lose_stream()
+            shop.stepper.dynamodb.put_item(TableName=shop.tables()[name], Item=item | binary)
+    shop.stepper.lose_stream()
     return shop
 
 
-def resume(rig):
-    runtime = rig.runtime
+def resume(stepper):
+    runtime = stepper.runtime
     switch = PauseSwitch(
-        runtime.inbox, runtime.reader, runtime.control, runtime.dispatcher, rig.clock
+        runtime.inbox, runtime.reader, runtime.control, runtime.dispatcher, stepper.clock
     )
     assert switch.resume("a test")
-    rig.clock.sleep(10)
+    stepper.clock.sleep(10)
 
 
 def test_keys_idempotency_keys_and_message_ids_never_change(pinned):
@@ -61,9 +61,9 @@ def test_keys_idempotency_keys_and_message_ids_never_change(pinned):
         assert record.encoding_of(value) == each
 
 
-def test_stored_rows_still_tell_their_story(on_ministack, pinned):
-    rig = restore(on_ministack, pinned("dynamodb")).rig
-    rows = {row_id: rig.row(row_id) for row_id in rig.rows()}
+def test_stored_rows_keep_their_timeline(on_ministack, pinned):
+    stepper = restore(on_ministack, pinned("dynamodb")).stepper
+    rows = {row_id: stepper.row(row_id) for row_id in stepper.rows()}
     assert {(row.kind, row.state) for row in rows.values()} == {(k, s) for k in Kind for s in State}
 
     done = rows["evt_processed"]
@@ -74,7 +74,7 @@ def test_stored_rows_still_tell_their_story(on_ministack, pinned):
     assert json.loads(done.operations["grant"].result) == {"credits": 500}
     assert rows["evt_twin"].operations["grant"].winner == "evt_processed"
     assert rows["evt_skipped"].operations["grant"].reason == "a free plan"
-    assert rig.outcomes("evt_partly") == {"grant": "committed", "bonus": "failed"}
+    assert stepper.outcomes("evt_partly") == {"grant": "committed", "bonus": "failed"}
     dead = rows["evt_dead"]
     assert (dead.error.error_class, dead.error.message) == ("Reject", "unknown plan")
     assert dead.stripe_delivery == "delivered"
@@ -83,7 +83,7 @@ def test_stored_rows_still_tell_their_story(on_ministack, pinned):
     assert rows["evt_erased"].is_erased
     assert rows["evt_recovered"].recovered
 
-    search = InboxSearch(rig.runtime.reader)
+    search = InboxSearch(stepper.runtime.reader)
     events = [row for row in rows.values() if row.kind is Kind.EVENT]
     for query in (
         *(Query(state=state) for state in State),
@@ -92,39 +92,39 @@ def test_stored_rows_still_tell_their_story(on_ministack, pinned):
         expected = {row.id for row in events if query.matches(row)}
         assert {row.id for row in search.rows(query)} == expected != set()
     assert sum(
-        ArrivalCounts(rig.runtime.control, rig.runtime.reader).by_hour(START).values()
+        ArrivalCounts(stepper.runtime.control, stepper.runtime.reader).by_hour(START).values()
     ) == len(events)
 
 
 def test_open_work_finishes_once_and_finished_work_is_not_repeated(on_ministack, pinned):
     snapshot = pinned("dynamodb")
     shop = restore(on_ministack, snapshot)
-    rig, before = shop.rig, shop.rig.rows()
+    stepper, before = shop.stepper, shop.stepper.rows()
     [queued] = snapshot["queue"]
     batch = {"Records": [{"messageId": "m1", "body": queued["MessageBody"]}]}
 
-    rig.consumer(batch, rig.context())
-    assert rig.rows() == before  # still paused
-    resume(rig)
-    assert rig.consumer(batch, rig.context()) == {"batchItemFailures": []}
-    assert rig.row("evt_received").state == "processed"
+    stepper.consumer(batch, stepper.context())
+    assert stepper.rows() == before  # still paused
+    resume(stepper)
+    assert stepper.consumer(batch, stepper.context()) == {"batchItemFailures": []}
+    assert stepper.row("evt_received").state == "processed"
 
-    repairer = Repairer(rig.runtime.inbox, rig.runtime.dispatcher, rig.clock, "a test")
+    repairer = Repairer(stepper.runtime.inbox, stepper.runtime.dispatcher, stepper.clock, "a test")
     for row_id, state in before.items():
         if state == "dead" or row_id == "evt_processed":
-            repairer.replay(rig.row(row_id))
-    rig.wait(hours=1)
-    assert rig.post(paid("erased"))[1]["duplicate"]
-    rig.deliver(paid("late_twin", "erased"))
+            repairer.replay(stepper.row(row_id))
+    stepper.wait(hours=1)
+    assert stepper.post(paid("erased"))[1]["duplicate"]
+    stepper.deliver(paid("late_twin", "erased"))
 
     ignored = {row_id for row_id, state in before.items() if state == "ignored"}
-    assert {i: s for i, s in rig.rows().items() if s != "processed"} == dict.fromkeys(
+    assert {i: s for i, s in stepper.rows().items() if s != "processed"} == dict.fromkeys(
         ignored, "ignored"
     )
     granted = [*RECEIPT_TO_COME, *RECEIPT_SETTLED]
-    balances = {item["customer"]: item["balance"] for item in rig.items("credits")}
+    balances = {item["customer"]: item["balance"] for item in stepper.items("credits")}
     assert balances == {f"cus_{name}": 500 for name in granted}
-    claims = {key: by for key, by in rig.claims().items() if not key.startswith("track")}
+    claims = {key: by for key, by in stepper.claims().items() if not key.startswith("track")}
     assert claims == {f"grant#in_{name}": f"evt_{name}" for name in granted} | {
         "bonus#cus_partly#bonus#1": "evt_partly"
     }
@@ -133,13 +133,13 @@ def test_open_work_finishes_once_and_finished_work_is_not_repeated(on_ministack,
 
 
 def test_a_subscription_remembers_what_it_has_seen(on_ministack, pinned):
-    rig = restore(on_ministack, pinned("dynamodb")).rig
-    resume(rig)
+    stepper = restore(on_ministack, pinned("dynamodb")).stepper
+    resume(stepper)
 
     def shown_after(event):
-        rig.deliver(event)
-        assert rig.row(event["id"]).state == "processed"
-        [row] = rig.items("subscriptions")
+        stepper.deliver(event)
+        assert stepper.row(event["id"]).state == "processed"
+        [row] = stepper.items("subscriptions")
         return row["subscription"], row["status"], row["version"]
 
     assert shown_after(subscription_changed("updated", 10, "unpaid")) == ("sub_1", "active", 1)
@@ -149,21 +149,21 @@ def test_a_subscription_remembers_what_it_has_seen(on_ministack, pinned):
 def test_the_reconciler_reads_the_parameters_and_takes_up_its_place(on_ministack, pinned):
     snapshot = pinned("dynamodb")
     with FakeStripe() as stripe:
-        rig = restore(on_ministack, snapshot, stripe_api_base=stripe.url).rig
-        store = Reconciliations(rig.runtime.control)
+        stepper = restore(on_ministack, snapshot, stripe_api_base=stripe.url).stepper
+        store = Reconciliations(stepper.runtime.control)
         assert (store.last_run().state, store.lap()) == ("behind", Lap("acct_5", 5, 40))
         assert store.checkpoint(None).read_until == START
 
-        ssm = rig.runtime.session.client("ssm")
+        ssm = stepper.runtime.session.client("ssm")
         for name, value in snapshot["parameters"].items():
             ssm.put_parameter(Name=name, Value=json.dumps(value), Type="String", Overwrite=True)
-        secret_id = rig.settings.api_key_secret_id
-        rig.secretsmanager.put_secret_value(SecretId=secret_id, SecretString=stripe.api_key)
+        secret_id = stepper.settings.api_key_secret_id
+        stepper.secretsmanager.put_secret_value(SecretId=secret_id, SecretString=stripe.api_key)
         for name in ("older", "recovered", "dead"):
             stripe.add(paid(name))
-        context = rig.context()
+        context = stepper.context()
         context.get_remaining_time_in_millis = lambda: 600_000
-        reconciler.build(rig.runtime, "Shop/Inbox")({}, context)
+        reconciler.build(stepper.runtime, "Shop/Inbox")({}, context)
 
     assert stripe.requests[0].params["starting_after"] == "evt_recovered"
     assert (store.last_run().state, store.last_run().recovered_ids) == ("complete", ["evt_older"])
@@ -190,11 +190,11 @@ def test_postgres_keys_hold_and_their_uncopied_messages_are_sent(on_ministack, p
             source = f"json_populate_recordset(NULL::{table}, %s)"
             database.run(f"INSERT INTO {table} SELECT * FROM {source}", json.dumps(rows))
         shop = restore(on_ministack, snapshot, store=store)
-        shop.rig.wait(minutes=5)
-        shop.rig.deliver(paid("twin", "processed"), paid("new"))
+        shop.stepper.wait(minutes=5)
+        shop.stepper.deliver(paid("twin", "processed"), paid("new"))
 
         names = ["new", "processed", "uncopied"]
-        assert set(shop.rig.rows().values()) == {"processed"}
+        assert set(shop.stepper.rows().values()) == {"processed"}
         assert database.keys() == {f"grant#in_{name}": f"evt_{name}" for name in names}
         assert sorted(database.run("SELECT * FROM grants")) == [(f"cus_{n}",) for n in names]
     [[waiting]] = [row["outbox"] for row in snapshot["rows"]["stripe_inbox_keys"] if row["outbox"]]

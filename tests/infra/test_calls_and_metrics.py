@@ -9,8 +9,8 @@ from moto import mock_aws
 
 from stripe_inbox._core.monitoring import NAMESPACE, Metric
 from stripe_inbox.testing import FakeStripe
+from tests.infra.recording import LambdaRecording
 from tests.infra.stacks import new_stack, short, synthesize, text
-from tests.infra.tour import Tour
 
 pytestmark = pytest.mark.slow
 
@@ -39,19 +39,19 @@ POLLING = {
 
 
 @pytest.fixture(scope="module")
-def tour():
+def recording():
     from aws_cdk.aws_secretsmanager import Secret
 
     stack = new_stack()
     template = synthesize(
         stack,
-        handlers="tests.infra.tour:app",
+        handlers="tests.infra.recording:app",
         source=Path(__file__).parents[2],
         secrets={"mailer": Secret(stack, "Mailer")},
         audit_endpoint=True,
     )
     with mock_aws(), FakeStripe() as stripe:
-        return Tour(template, stripe)
+        return LambdaRecording(template, stripe)
 
 
 def needs(operation, request):
@@ -89,11 +89,11 @@ def deployed_names(emulated, deployed):
     return names
 
 
-def used(tour, name):
-    names = deployed_names(tour.rig.settings.to_dict(), tour.template.settings(name))
+def used(recording, name):
+    names = deployed_names(recording.stepper.settings.to_dict(), recording.template.settings(name))
     by_code = {
         (action, names.get(resource, resource) + suffix)
-        for call in tour.calls[name]
+        for call in recording.calls[name]
         for action, resource, suffix in needs(*call)
     }
     assert by_code
@@ -104,8 +104,8 @@ def used(tour, name):
     return by_code | logging | POLLING.get(name, set())
 
 
-def granted(tour, name):
-    policy = tour.template[f"Functions{name}RoleDefaultPolicy"]["PolicyDocument"]
+def granted(recording, name):
+    policy = recording.template[f"Functions{name}RoleDefaultPolicy"]["PolicyDocument"]
     for statement in policy["Statement"]:  # the only kind that a comparison of sets can judge
         assert (statement["Effect"], *sorted(statement)) == (
             "Allow",
@@ -113,29 +113,29 @@ def granted(tour, name):
             "Effect",
             "Resource",
         )
-    grants = tour.template.grants(name)
+    grants = recording.template.grants(name)
     return {(action, resource) for resource, actions in grants.items() for action in actions}
 
 
-def test_the_tour_takes_in_every_lambda(tour):
-    deployed = {short(name) for name in tour.template.resources("Lambda::Function")}
+def test_the_recording_takes_in_every_lambda(recording):
+    deployed = {short(name) for name in recording.template.resources("Lambda::Function")}
     assert deployed == {f"Functions{name}" for name in LAMBDAS}
 
 
 @pytest.mark.parametrize("name", LAMBDAS)
-def test_each_call_is_allowed_by_the_lambdas_own_role(tour, name):
-    assert used(tour, name) - granted(tour, name) == set()
+def test_each_call_is_allowed_by_the_lambdas_own_role(recording, name):
+    assert used(recording, name) - granted(recording, name) == set()
 
 
 @pytest.mark.parametrize("name", LAMBDAS)
-def test_no_grant_goes_unused(tour, name):
-    assert granted(tour, name) - used(tour, name) == set()
+def test_no_grant_goes_unused(recording, name):
+    assert granted(recording, name) - used(recording, name) == set()
 
 
-def emitted(tour):
+def emitted(recording):
     """What CloudWatch would make of the log lines: (name, dimensions) -> units."""
     units = defaultdict(set)
-    for line in map(json.loads, tour.lines):
+    for line in map(json.loads, recording.lines):
         for directive in line.get("_aws", {}).get("CloudWatchMetrics", []):
             assert directive["Namespace"] == NAMESPACE
             assert isinstance(line["_aws"]["Timestamp"], int)
@@ -160,15 +160,15 @@ def graphed(template):
                 yield axis if about["view"] == "timeSeries" else None, (name, dimensions), options
 
 
-def test_the_dashboard_shows_only_what_is_emitted_and_leaves_no_metric_out(tour):
-    shown = {metric for _, metric, _ in graphed(tour.template)}
-    assert shown - set(emitted(tour)) == set()
-    assert {name for name, _ in shown} == {name for name, _ in emitted(tour)} == set(Metric)
+def test_the_dashboard_shows_only_what_is_emitted_and_leaves_no_metric_out(recording):
+    shown = {metric for _, metric, _ in graphed(recording.template)}
+    assert shown - set(emitted(recording)) == set()
+    assert {name for name, _ in shown} == {name for name, _ in emitted(recording)} == set(Metric)
 
 
-def test_a_metric_has_one_unit_and_so_has_an_axis(tour):
-    units, axes = emitted(tour), defaultdict(set)
-    for axis, metric, options in graphed(tour.template):
+def test_a_metric_has_one_unit_and_so_has_an_axis(recording):
+    units, axes = emitted(recording), defaultdict(set)
+    for axis, metric, options in graphed(recording.template):
         [unit] = units[metric]
         assert options.get("unit", unit) == unit
         if axis:
@@ -177,12 +177,12 @@ def test_a_metric_has_one_unit_and_so_has_an_axis(tour):
     assert {axis: found for axis, found in axes.items() if len(found) > 1} == {}
 
 
-def test_each_alarm_watches_an_emitted_metric_in_the_unit_of_its_threshold(tour):
-    alarms = [a for a in tour.template.alarms().values() if a["Namespace"] == NAMESPACE]
+def test_each_alarm_watches_an_emitted_metric_in_the_unit_of_its_threshold(recording):
+    alarms = [a for a in recording.template.alarms().values() if a["Namespace"] == NAMESPACE]
     in_seconds = {Metric.OLDEST_OPEN_AGE, Metric.PAUSED_FOR}
     assert in_seconds < {alarm["MetricName"] for alarm in alarms}
     for alarm in alarms:
         name = alarm["MetricName"]
         dimensions = frozenset((each["Name"], each["Value"]) for each in alarm["Dimensions"])
         unit = alarm.get("Unit", "Seconds" if name in in_seconds else "Count")
-        assert emitted(tour).get((name, dimensions)) == {unit}, name
+        assert emitted(recording).get((name, dimensions)) == {unit}, name

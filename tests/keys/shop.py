@@ -14,7 +14,7 @@ def paid(event_id="evt_1", invoice="in_1"):
 class Shop:
     """Each of `then` runs once, at the end of one run of the handler."""
 
-    def __init__(self, build_rig, store=None, database=None, **settings):
+    def __init__(self, make_stepper, store=None, database=None, **settings):
         self.database, self.then, self.sent, self.runs = database, [], [], []
         app = App(store=store)
         self.table = app.table("credits", partition_key="customer")
@@ -26,7 +26,7 @@ class Shop:
             key=self.key,
             when=lambda event: self.applies,
         )(self.grant)
-        self.rig = build_rig(app, **settings)
+        self.stepper = make_stepper(app, **settings)
 
     def key(self, event):
         if self.key_errors:
@@ -52,20 +52,20 @@ class Shop:
     def balance(self):
         if self.database:
             return self.database.run("SELECT coalesce(sum(credits), 0) FROM grants")[0][0]
-        return sum(item["balance"] for item in self.rig.items("credits"))
+        return sum(item["balance"] for item in self.stepper.items("credits"))
 
     def keys(self):
-        return self.database.keys() if self.database else self.rig.claims()
+        return self.database.keys() if self.database else self.stepper.claims()
 
     def messages(self):
-        return [state for row, state in self.rig.rows().items() if row.startswith("msg_")]
+        return [state for row, state in self.stepper.rows().items() if row.startswith("msg_")]
 
     def assert_untouched(self):
         assert (self.balance(), self.keys(), self.messages(), self.sent) == (0, {}, [], [])
 
     def assert_granted_once(self, by="evt_1"):
-        assert set(self.rig.rows().values()) == {"processed"}
-        assert self.rig.outcomes(by) == {"grant": "committed"}
+        assert set(self.stepper.rows().values()) == {"processed"}
+        assert self.stepper.outcomes(by) == {"grant": "committed"}
         assert self.keys() == {KEY: by}
         assert self.balance() == 500
         assert [message.body for message in self.sent] == [{"invoice": "in_1"}]

@@ -11,7 +11,7 @@ from stripe_inbox._keys import Commit, Imported
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox.errors import KeyBusyError, StaleReadError
 from tests.keys.shop import KEY, Shop, paid, raising
-from tests.support.rig import Killed, together
+from tests.support.stepper import Killed, together
 
 
 @pytest.fixture(params=["dynamodb", "postgres"])
@@ -22,21 +22,21 @@ def shop(request, on_ministack):
 
 
 def test_a_key_commits_once_across_redeliveries_twins_and_years(shop):
-    shop.rig.deliver(paid(), paid(), paid("evt_twin"))
-    shop.rig.clock.sleep(5 * 365 * 86400)
-    shop.rig.deliver(paid("evt_late"))
+    shop.stepper.deliver(paid(), paid(), paid("evt_twin"))
+    shop.stepper.clock.sleep(5 * 365 * 86400)
+    shop.stepper.deliver(paid("evt_late"))
 
     shop.assert_granted_once()
     assert len(shop.runs) == 1
-    assert shop.rig.row("evt_1").operations["grant"].result == '{"credits":500}'
+    assert shop.stepper.row("evt_1").operations["grant"].result == '{"credits":500}'
     for twin in ("evt_twin", "evt_late"):
-        record = shop.rig.row(twin).operations["grant"]
+        record = shop.stepper.row(twin).operations["grant"]
         assert (record.outcome, record.winner) == ("duplicate", "evt_1")
 
 
 def test_keys_that_only_look_alike_each_commit(shop):
     invoices = ["in_1", "IN_1", "in_1 ", "in_1'; --", "%s", "é" * 600]
-    shop.rig.deliver(*(paid(f"evt_{n}", invoice) for n, invoice in enumerate(invoices)))
+    shop.stepper.deliver(*(paid(f"evt_{n}", invoice) for n, invoice in enumerate(invoices)))
 
     assert (len(shop.keys()), shop.balance(), len(shop.sent)) == (6, 3000, 6)
 
@@ -47,39 +47,39 @@ def test_keys_that_only_look_alike_each_commit(shop):
 )
 def test_a_handler_that_raises_leaves_nothing_and_frees_the_key(shop, error, state):
     shop.then = [raising(error)]
-    shop.rig.deliver(paid())
-    assert shop.rig.rows() == {"evt_1": state}
+    shop.stepper.deliver(paid())
+    assert shop.stepper.rows() == {"evt_1": state}
     shop.assert_untouched()
 
-    shop.rig.deliver(paid("evt_twin"))
+    shop.stepper.deliver(paid("evt_twin"))
     assert (list(shop.keys().values()), shop.balance(), len(shop.sent)) == (["evt_twin"], 500, 1)
     assert shop.runs[0] == shop.runs[1]  # op.idempotency_key
 
 
 def test_a_held_key_means_later_and_never_done(shop):
     def twin_arrives(op):
-        shop.rig.post(paid("evt_twin"))
-        shop.rig.consume("evt_twin")
+        shop.stepper.post(paid("evt_twin"))
+        shop.stepper.consume("evt_twin")
         raise Skip
 
     shop.then = [twin_arrives]
-    shop.rig.deliver(paid())
-    assert shop.rig.rows() == {"evt_1": "ignored", "evt_twin": "retrying"}
-    assert shop.rig.outcomes("evt_twin") == {"grant": "waiting"}
-    assert shop.rig.row("evt_twin").error is None
+    shop.stepper.deliver(paid())
+    assert shop.stepper.rows() == {"evt_1": "ignored", "evt_twin": "retrying"}
+    assert shop.stepper.outcomes("evt_twin") == {"grant": "waiting"}
+    assert shop.stepper.row("evt_twin").error is None
     shop.assert_untouched()
 
-    shop.rig.wait(minutes=2)
+    shop.stepper.wait(minutes=2)
     assert (list(shop.keys().values()), shop.balance(), len(shop.sent)) == (["evt_twin"], 500, 1)
 
 
 def test_the_retry_runs_after_a_worker_dies_holding_the_key(shop):
     shop.then = [raising(Killed())]
     with pytest.raises(Killed):
-        shop.rig.deliver(paid())
+        shop.stepper.deliver(paid())
     assert (shop.balance(), shop.messages()) == (0, [])
 
-    shop.rig.wait(minutes=2)
+    shop.stepper.wait(minutes=2)
     shop.assert_granted_once()
 
 
@@ -87,47 +87,47 @@ def test_a_worker_that_wakes_after_its_successor_commits_nothing(shop):
     def stall(op):
         if shop.database:
             shop.database.drop_connections()  # as the server's timeout does, in real time
-        shop.rig.wait(minutes=2)
+        shop.stepper.wait(minutes=2)
 
     shop.then = [stall]
-    shop.rig.deliver(paid())
+    shop.stepper.deliver(paid())
 
     shop.assert_granted_once()
     assert len(shop.runs) == 2
-    assert "lease lost" in [line["message"] for line in shop.rig.logs()]
+    assert "lease lost" in [line["message"] for line in shop.stepper.logs()]
 
 
 def test_racing_threads_commit_each_key_once(shop):
     for invoice in range(4):
         twins = [f"evt_{invoice}_{n}" for n in range(5)]
         for twin in twins:
-            shop.rig.post(paid(twin, f"in_{invoice}"))
-        together([partial(shop.rig.consume, twin) for twin in twins + twins[:1]])
-    shop.rig.wait(minutes=2)
+            shop.stepper.post(paid(twin, f"in_{invoice}"))
+        together([partial(shop.stepper.consume, twin) for twin in twins + twins[:1]])
+    shop.stepper.wait(minutes=2)
 
-    assert set(shop.rig.rows().values()) == {"processed"}
+    assert set(shop.stepper.rows().values()) == {"processed"}
     assert (len(shop.runs), shop.balance(), len(shop.sent)) == (4, 2000, 4)
-    events = [row for row in shop.rig.rows() if row.startswith("evt_")]
-    winners = [row for row in events if shop.rig.outcomes(row) == {"grant": "committed"}]
+    events = [row for row in shop.stepper.rows() if row.startswith("evt_")]
+    winners = [row for row in events if shop.stepper.outcomes(row) == {"grant": "committed"}]
     assert sorted(winners) == sorted(shop.keys().values())
 
 
 @pytest.fixture
 def store(shop):
-    return shop.rig.app.store.open(shop.rig.runtime.inbox, None)
+    return shop.stepper.app.store.open(shop.stepper.runtime.inbox, None)
 
 
 def lease_on(shop, event_id):
-    now = shop.rig.clock.now()
-    shop.rig.post(paid(event_id))
-    return shop.rig.runtime.inbox.claim(event_id, now, now + timedelta(seconds=30))
+    now = shop.stepper.clock.now()
+    shop.stepper.post(paid(event_id))
+    return shop.stepper.runtime.inbox.claim(event_id, now, now + timedelta(seconds=30))
 
 
 def commit(shop, claim, lease):
-    done = Commit(lease.row.id, shop.rig.clock.now())
+    done = Commit(lease.row.id, shop.stepper.clock.now())
     record = OperationRecord("grant", Outcome.COMMITTED, done.at)
     try:
-        claim.commit(done, [], shop.rig.runtime.inbox.commit_update(lease, record, None))
+        claim.commit(done, [], shop.stepper.runtime.inbox.commit_update(lease, record, None))
     finally:
         claim.release(interrupted=False)
 
@@ -146,13 +146,13 @@ def test_a_look_up_claims_nothing_and_never_calls_a_held_key_unused(shop, store)
 
 
 def test_an_imported_key_never_runs_and_a_used_key_stays_as_it_is(shop, store):
-    shop.rig.deliver(paid())
+    shop.stepper.deliver(paid())
     assert store.import_keys([KEY, "grant#in_2"]) == [Imported.COMMITTED, Imported.NEW]
     assert store.import_keys(["grant#in_2"]) == [Imported.BEFORE]
 
     store.close()
-    shop.rig.deliver(paid("evt_2", "in_2"))
-    assert shop.rig.outcomes("evt_2") == {"grant": "duplicate"}
+    shop.stepper.deliver(paid("evt_2", "in_2"))
+    assert shop.stepper.outcomes("evt_2") == {"grant": "duplicate"}
     assert shop.keys() == {KEY: "evt_1", "grant#in_2": None}
     assert (shop.balance(), len(shop.sent)) == (500, 1)
 

@@ -13,9 +13,9 @@ from tests.support import postgres as support
 
 
 def error_of(shop):
-    shop.rig.deliver(paid())
-    assert (shop.rig.rows(), shop.runs) == ({"evt_1": "retrying"}, [])
-    return shop.rig.row("evt_1").error.message
+    shop.stepper.deliver(paid())
+    assert (shop.stepper.rows(), shop.runs) == ({"evt_1": "retrying"}, [])
+    return shop.stepper.row("evt_1").error.message
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_bad_address_is_explained_but_never_shown(on_ministack, database, addr
     message = error_of(shop)
 
     assert remedy in message
-    shown = [message, shop.rig.lines, shop.rig.app.operations, shop.rig.app.manifest()]
+    shown = [message, shop.stepper.lines, shop.stepper.app.operations, shop.stepper.app.manifest()]
     assert "hunter2" not in repr(shown)
 
 
@@ -85,9 +85,9 @@ def test_an_imported_key_is_a_duplicate(on_ministack, postgres, database):
     database.run("INSERT INTO stripe_inbox_keys (id, format) VALUES (%s, 1)", KEY)
     shop = Shop(on_ministack, postgres, database)
 
-    shop.rig.deliver(paid())
+    shop.stepper.deliver(paid())
 
-    assert (shop.rig.outcomes("evt_1"), shop.runs) == ({"grant": "duplicate"}, [])
+    assert (shop.stepper.outcomes("evt_1"), shop.runs) == ({"grant": "duplicate"}, [])
 
 
 def test_a_row_of_a_later_format_is_refused(on_ministack, postgres, database):

@@ -18,12 +18,12 @@ def shop(on_ministack, postgres, database):
 
 def assert_fails_then_recovers(shop, misuse, expected):
     shop.then = [misuse]
-    shop.rig.deliver(paid())
-    assert shop.rig.rows() == {"evt_1": "retrying"}
-    assert expected in shop.rig.row("evt_1").error.message
+    shop.stepper.deliver(paid())
+    assert shop.stepper.rows() == {"evt_1": "retrying"}
+    assert expected in shop.stepper.row("evt_1").error.message
     shop.assert_untouched()
 
-    shop.rig.wait(minutes=2)
+    shop.stepper.wait(minutes=2)
     shop.assert_granted_once()
 
 
@@ -94,7 +94,7 @@ def test_dynamodb_cannot_be_used_beside_it(shop, call, argument):
         getattr(op, call)(shop.table, **{argument: {"customer": "cus_1"}})
 
     assert_fails_then_recovers(shop, use, "store=DynamoDB()")
-    assert shop.rig.items("credits") == []
+    assert shop.stepper.items("credits") == []
 
 
 def test_savepoints_and_ordinary_sql_work(shop):
@@ -112,7 +112,7 @@ def test_savepoints_and_ordinary_sql_work(shop):
         op.sql.row_factory = dict_row
 
     shop.then = [ordinary]
-    shop.rig.deliver(paid())
+    shop.stepper.deliver(paid())
 
     shop.assert_granted_once()
     assert len(shop.runs) == 1
@@ -121,7 +121,7 @@ def test_savepoints_and_ordinary_sql_work(shop):
 
 @pytest.mark.parametrize("stall", ["frozen", "in a statement"])
 def test_the_server_frees_the_key_when_the_lease_ends(shop, stall):
-    rig, freed = shop.rig, []
+    stepper, freed = shop.stepper, []
 
     def outstay(op):
         if stall == "in a statement":
@@ -133,23 +133,23 @@ def test_the_server_frees_the_key_when_the_lease_ends(shop, stall):
         shop.database.run("ROLLBACK")
         freed.append(True)
 
-    rig.post(paid())
+    stepper.post(paid())
     # A lease of 35 seconds, all but 0.2 of which pass before the handler's last statement.
-    shop.then = [lambda op: (rig.clock.sleep(34.8), op.sql.execute("SELECT 1"), outstay(op))]
-    rig.consume("evt_1")
+    shop.then = [lambda op: (stepper.clock.sleep(34.8), op.sql.execute("SELECT 1"), outstay(op))]
+    stepper.consume("evt_1")
 
     assert freed
     shop.assert_untouched()
-    rig.wait(minutes=2)
+    stepper.wait(minutes=2)
     shop.assert_granted_once()
 
 
 def test_a_worker_past_its_lease_commits_nothing(shop):
-    shop.then = [lambda op: shop.rig.clock.sleep(36)]
-    shop.rig.deliver(paid())
+    shop.then = [lambda op: shop.stepper.clock.sleep(36)]
+    shop.stepper.deliver(paid())
     shop.assert_untouched()
 
-    shop.rig.wait(minutes=2)
+    shop.stepper.wait(minutes=2)
     shop.assert_granted_once()
 
 
@@ -165,15 +165,15 @@ def test_one_operation_can_stay_on_dynamodb(on_ministack, postgres, database):
     def in_dynamodb(event, op):
         op.put(seen, Item={"id": event.id})
 
-    rig = on_ministack(app)
-    rig.deliver(paid())
+    stepper = on_ministack(app)
+    stepper.deliver(paid())
 
-    assert rig.rows() == {"evt_1": "processed"}
-    assert (database.keys(), rig.claims()) == (
+    assert stepper.rows() == {"evt_1": "processed"}
+    assert (database.keys(), stepper.claims()) == (
         {"in-sql#evt_1": "evt_1"},
         {"in-dynamodb#evt_1": "evt_1"},
     )
-    assert (database.run("TABLE grants"), rig.items("seen")) == (
+    assert (database.run("TABLE grants"), stepper.items("seen")) == (
         [("cus_1", 500)],
         [{"id": "evt_1"}],
     )

@@ -14,17 +14,19 @@ ANN = {"id": "ann"}
 
 @pytest.fixture
 def run(on_moto):
-    def run(handler, *stored, key=lambda event: event.id, prepare=lambda rig: None):
+    def run(handler, *stored, key=lambda event: event.id, prepare=lambda stepper: None):
         app = App()
         table = app.table("things", partition_key="id")
         app.operation("op", on="*", key=key)(lambda event, op: handler(op, table))
-        rig = run.rig = on_moto(app)
-        run.table = rig.runtime.session.resource("dynamodb").Table(rig.settings.tables["things"])
+        stepper = run.stepper = on_moto(app)
+        run.table = stepper.runtime.session.resource("dynamodb").Table(
+            stepper.settings.tables["things"]
+        )
         for item in stored:
             run.table.put_item(Item=item)
-        prepare(rig)
-        rig.deliver(event())
-        return rig
+        prepare(stepper)
+        stepper.deliver(event())
+        return stepper
 
     return run
 
@@ -35,10 +37,10 @@ def test_writes_commit_together_and_floats_become_decimals(run):
         op.delete(table, Key=ANN, ConditionExpression=Attr("n").eq(1))
         return {"left": Decimal(3)}
 
-    rig = run(handler, ANN | {"n": 1})
+    stepper = run(handler, ANN | {"n": 1})
 
-    assert rig.items("things") == [{"id": "new", "coupon": {"percent_off": Decimal("12.5")}}]
-    assert rig.scan(rig.settings.keys_table)[0]["result"] == '{"left":3}'
+    assert stepper.items("things") == [{"id": "new", "coupon": {"percent_off": Decimal("12.5")}}]
+    assert stepper.scan(stepper.settings.keys_table)[0]["result"] == '{"left":3}'
 
 
 @pytest.mark.parametrize("reads", [False, True])
@@ -52,11 +54,11 @@ def test_a_failed_condition_of_ones_own_is_a_failure_not_a_duplicate(run, condit
         op.put(table, Item={"id": "other"})
         op.put(table, Item=ANN, ConditionExpression=condition)
 
-    rig = run(handler, ANN | {"n": 1})
+    stepper = run(handler, ANN | {"n": 1})
 
-    assert (rig.rows(), rig.outcomes("evt_1")) == ({"evt_1": "retrying"}, {"op": "failed"})
-    assert rig.row("evt_1").error.error_class == "ConditionFailedError"
-    assert (rig.claims(), rig.items("things")) == ({}, [ANN | {"n": 1}])
+    assert (stepper.rows(), stepper.outcomes("evt_1")) == ({"evt_1": "retrying"}, {"op": "failed"})
+    assert stepper.row("evt_1").error.error_class == "ConditionFailedError"
+    assert (stepper.claims(), stepper.items("things")) == ({}, [ANN | {"n": 1}])
 
 
 @pytest.mark.parametrize("target", ["ann", "copy"])
@@ -70,11 +72,11 @@ def test_the_handler_runs_again_when_what_it_read_has_changed(run, stored, targe
             run.table.put_item(Item=ANN | {"n": 10})
         op.put(table, Item={"id": target, "n": seen[-1] + 1})
 
-    rig = run(handler, *stored)
+    stepper = run(handler, *stored)
 
     assert seen == [len(stored), 10]
-    assert {"id": target, "n": 11} in rig.items("things")
-    assert (rig.row("evt_1").state, rig.row("evt_1").attempts) == ("processed", 1)
+    assert {"id": target, "n": 11} in stepper.items("things")
+    assert (stepper.row("evt_1").state, stepper.row("evt_1").attempts) == ("processed", 1)
 
 
 def test_a_transaction_conflict_is_retried_in_place(run):
@@ -89,9 +91,11 @@ def test_a_transaction_conflict_is_retried_in_place(run):
         op.put(table, Item=ANN)
 
     error = ClientError(conflict, "TransactWriteItems")
-    rig = run(handler, prepare=lambda rig: rig.before("TransactWriteItems", error, times=3))
+    stepper = run(
+        handler, prepare=lambda stepper: stepper.before("TransactWriteItems", error, times=3)
+    )
 
-    assert (rig.rows(), rig.items("things"), runs) == ({"evt_1": "processed"}, [ANN], [1])
+    assert (stepper.rows(), stepper.items("things"), runs) == ({"evt_1": "processed"}, [ANN], [1])
 
 
 def put_many(count, size=0):
@@ -117,10 +121,14 @@ def put_many(count, size=0):
     ],
 )
 def test_staging_refuses_what_could_never_commit(run, handler, cause):
-    rig = run(handler)
+    stepper = run(handler)
 
-    assert cause in rig.row("evt_1").error.message
-    assert (rig.rows(), rig.claims(), rig.items("things")) == ({"evt_1": "retrying"}, {}, [])
+    assert cause in stepper.row("evt_1").error.message
+    assert (stepper.rows(), stepper.claims(), stepper.items("things")) == (
+        {"evt_1": "retrying"},
+        {},
+        [],
+    )
 
 
 def test_the_largest_transaction_commits(run):
@@ -128,19 +136,19 @@ def test_the_largest_transaction_commits(run):
 
 
 def test_a_missing_key_part_is_an_error_never_an_unprotected_run(run):
-    rig = run(lambda op, t: op.put(t, Item=ANN), key=lambda event: (event.account, "welcome"))
+    stepper = run(lambda op, t: op.put(t, Item=ANN), key=lambda event: (event.account, "welcome"))
 
-    assert rig.row("evt_1").error.error_class == "InvalidKeyError"
-    assert (rig.claims(), rig.items("things")) == ({}, [])
+    assert stepper.row("evt_1").error.error_class == "InvalidKeyError"
+    assert (stepper.claims(), stepper.items("things")) == ({}, [])
 
 
 def test_a_wrapped_coroutine_does_not_spend_the_key(run):
     async def later(op, table):
         op.put(table, Item=ANN)
 
-    rig = run(later)
+    stepper = run(later)
 
-    assert (rig.rows(), rig.claims()) == ({"evt_1": "retrying"}, {})
+    assert (stepper.rows(), stepper.claims()) == ({"evt_1": "retrying"}, {})
 
 
 def test_disabled_idempotency_refuses_to_start(run, monkeypatch):

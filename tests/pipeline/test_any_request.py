@@ -14,7 +14,7 @@ from moto import mock_aws
 from stripe_inbox import App
 from stripe_inbox._inbox.payload import MAX_BODY_BYTES, decompress
 from tests.support.properties import seeded
-from tests.support.rig import SECRET, Rig
+from tests.support.stepper import SECRET, Stepper
 
 any_text = st.text(st.characters(exclude_categories=()), max_size=20)
 any_json = st.recursive(
@@ -56,9 +56,9 @@ signatures = any_text | st.lists(
 
 
 @pytest.fixture(scope="module")
-def rig():
+def stepper():
     with mock_aws():
-        yield Rig(boto3.Session(), App())
+        yield Stepper(boto3.Session(), App())
 
 
 def signature_of(body):
@@ -72,14 +72,18 @@ def signed(body):
     return {"body": b64encode(body).decode(), "isBase64Encoded": True, "headers": headers}
 
 
-def receive(rig, request):
+def receive(stepper, request):
     """The status, and the ids that ingest tried to write, which it then forgets."""
-    rig.calls.clear()
-    reply = rig.ingest(request, rig.context())
+    stepper.calls.clear()
+    reply = stepper.ingest(request, stepper.context())
     assert isinstance(json.loads(reply["body"]), dict)
-    stored = [rig.row(each["Item"]["id"]["S"]) for name, each in rig.calls[:] if name == "PutItem"]
+    stored = [
+        stepper.row(each["Item"]["id"]["S"]) for name, each in stepper.calls[:] if name == "PutItem"
+    ]
     for row in stored:
-        rig.dynamodb.delete_item(TableName=rig.settings.inbox_table, Key={"id": {"S": row.id}})
+        stepper.dynamodb.delete_item(
+            TableName=stepper.settings.inbox_table, Key={"id": {"S": row.id}}
+        )
     return reply["statusCode"], [decompress(row.body) for row in stored]
 
 
@@ -90,11 +94,13 @@ def receive(rig, request):
     signature=st.none() | signatures,
     headers=st.none() | st.dictionaries(any_text, any_text, max_size=2),
 )
-def test_an_unsigned_request_is_refused_and_never_stored(rig, body, is_base64, signature, headers):
+def test_an_unsigned_request_is_refused_and_never_stored(
+    stepper, body, is_base64, signature, headers
+):
     if signature is not None:
         headers = (headers or {}) | {"Stripe-Signature": signature}
     request = {"body": body, "isBase64Encoded": is_base64, "headers": headers}
-    assert receive(rig, request) == (400, [])
+    assert receive(stepper, request) == (400, [])
 
 
 @seeded(100)
@@ -104,21 +110,21 @@ def test_an_unsigned_request_is_refused_and_never_stored(rig, body, is_base64, s
 @example(b'\xef\xbb\xbf{"id": "evt_1", "type": "a"}')
 @example('{"id": "evt_1", "type": "a"}'.encode("utf-16"))
 @example(b" " * (MAX_BODY_BYTES + 1))
-def test_any_signed_bytes_are_stored_exactly_or_refused_for_good(rig, body):
+def test_any_signed_bytes_are_stored_exactly_or_refused_for_good(stepper, body):
     # Never 503, which from a healthy table would be an exception in disguise.
-    assert receive(rig, signed(body)) in [(200, [body]), (400, []), (413, [])]
+    assert receive(stepper, signed(body)) in [(200, [body]), (400, []), (413, [])]
 
 
 @seeded(60)
 @given(events)
-def test_an_id_and_a_type_are_enough_whatever_else_the_event_holds(rig, event):
+def test_an_id_and_a_type_are_enough_whatever_else_the_event_holds(stepper, event):
     body = json.dumps(event).encode()
-    assert receive(rig, signed(body)) == (200, [body])
+    assert receive(stepper, signed(body)) == (200, [body])
 
 
 @seeded(100)
 @given(st.integers(0, 38), st.binary(min_size=1, max_size=3))
-def test_any_change_to_a_signed_body_is_refused(rig, place, inserted):
+def test_any_change_to_a_signed_body_is_refused(stepper, place, inserted):
     body = b'{"id": "evt_1", "type": "invoice.paid"}'
     changed = signed(body[:place] + inserted + body[place:])
-    assert receive(rig, changed | {"headers": signed(body)["headers"]}) == (400, [])
+    assert receive(stepper, changed | {"headers": signed(body)["headers"]}) == (400, [])

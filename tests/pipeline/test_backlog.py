@@ -21,12 +21,12 @@ IDS = [f"evt_{number}" for number in range(2 * dispatch.ROWS_AT_ONCE + 1)]
 @pytest.fixture
 def backlog(on_moto):
     """Twelve rows that never reached the queue, received ten minutes apart."""
-    rig = on_moto(App())
+    stepper = on_moto(App())
     for event_id in IDS[:12]:
-        rig.post({"id": event_id, "type": "invoice.paid"})
-        rig.clock.sleep(600)
-    rig.lose_stream()
-    return rig
+        stepper.post({"id": event_id, "type": "invoice.paid"})
+        stepper.clock.sleep(600)
+    stepper.lose_stream()
+    return stepper
 
 
 def test_the_gauges_count_rows_that_dynamodb_does_not_send(backlog):

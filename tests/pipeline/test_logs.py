@@ -17,20 +17,20 @@ def test_an_email_address_in_the_payload_the_key_and_the_error_reaches_no_log(
     caplog.set_level(logging.INFO)
     shop = Shop(key=lambda event: (event.object["id"], event.object["email"]))
     shop.during = [ValueError(EMAIL), Reject(EMAIL), Skip(EMAIL)]
-    rig = on_moto(shop.app)
+    stepper = on_moto(shop.app)
     echo = ClientError({"Error": {"Code": "ValidationException", "Message": EMAIL}}, "PutItem")
 
-    rig.deliver(*(event(f"evt_{n}", id=f"in_{n}", email=EMAIL) for n in range(4)))
-    assert rig.row("evt_0").error.message == EMAIL
-    rig.post(event(email=EMAIL), secret="whsec_forged")
-    rig.post({"email": EMAIL})
-    rig.before("PutItem", echo, times=3)
-    rig.post(event("evt_9", email=EMAIL))
-    rig.before("UpdateItem", echo)
-    rig.consume("evt_0")
-    rig.wait(minutes=1)
+    stepper.deliver(*(event(f"evt_{n}", id=f"in_{n}", email=EMAIL) for n in range(4)))
+    assert stepper.row("evt_0").error.message == EMAIL
+    stepper.post(event(email=EMAIL), secret="whsec_forged")
+    stepper.post({"email": EMAIL})
+    stepper.before("PutItem", echo, times=3)
+    stepper.post(event("evt_9", email=EMAIL))
+    stepper.before("UpdateItem", echo)
+    stepper.consume("evt_0")
+    stepper.wait(minutes=1)
 
-    logged = "".join([*rig.lines, *capfd.readouterr(), caplog.text])
+    logged = "".join([*stepper.lines, *capfd.readouterr(), caplog.text])
     assert "ValueError" in logged
     assert "ValidationException" in logged
     assert "example.com" not in logged
@@ -49,17 +49,17 @@ def test_what_lambda_prints_of_an_uncaught_error_holds_no_message(monkeypatch):
 
 def test_new_events_are_matched_by_finished_ones_whatever_the_duplicates(on_moto, monkeypatch):
     monkeypatch.setenv("POWERTOOLS_SERVICE_NAME", "theirs")
-    rig = on_moto(Shop().app)
+    stepper = on_moto(Shop().app)
 
-    rig.deliver(event("evt_1"), event("evt_1"), event("evt_2"), event("evt_3", "ping"))
+    stepper.deliver(event("evt_1"), event("evt_1"), event("evt_2"), event("evt_3", "ping"))
 
     counts = {"EventsNew": 3, "EventsProcessed": 2, "EventsIgnored": 1, "EventsDuplicate": 1}
     counts |= {"OperationsCommitted": 1, "OperationsDuplicate": 1}
     counts |= {"MessagesStaged": 1, "MessagesSent": 1}
-    assert {name: sum(rig.metric(name)) for name in counts} == counts
+    assert {name: sum(stepper.metric(name)) for name in counts} == counts
     dimensions = {
         tuple(names)
-        for line in rig.logs()
+        for line in stepper.logs()
         for names in line["_aws"]["CloudWatchMetrics"][0]["Dimensions"]
     }
     assert dimensions == {("Inbox",), ("Inbox", "Operation")}

@@ -6,19 +6,19 @@ import pytest
 
 from stripe_inbox import App, Reject, RetryLater
 from tests.keys.shop import paid, raising
-from tests.support.rig import Killed
+from tests.support.stepper import Killed
 
 
 class Mail:
     """`attempts` holds every call of the sender, and each of `then` ends one of them."""
 
-    def __init__(self, build_rig, handler=lambda op: op.send("mail", {"n": 1}), **options):
+    def __init__(self, make_stepper, handler=lambda op: op.send("mail", {"n": 1}), **options):
         self.attempts, self.then = [], []
         app = App()
         self.table = app.table("credits", partition_key="customer")
         app.operation("grant", on="*", key=lambda e: e.object["id"])(lambda e, op: handler(op))
         app.sender("mail", **options)(self.send)
-        self.rig = build_rig(app)
+        self.stepper = make_stepper(app)
 
     def send(self, message):
         self.attempts.append(message)
@@ -26,15 +26,15 @@ class Mail:
             self.then.pop(0)(message)
 
     def row(self):
-        [row_id] = self.rig.rows().keys() - {"evt_1"}
-        return self.rig.row(row_id)
+        [row_id] = self.stepper.rows().keys() - {"evt_1"}
+        return self.stepper.row(row_id)
 
 
 def test_the_key_has_committed_by_the_time_the_sender_runs(on_ministack):
     mail, seen = Mail(on_ministack), []
-    mail.then = [lambda message: seen.append(mail.rig.claims())]
+    mail.then = [lambda message: seen.append(mail.stepper.claims())]
 
-    mail.rig.deliver(paid())
+    mail.stepper.deliver(paid())
 
     assert seen == [{"grant#in_1": "evt_1"}]
     assert (mail.row().state, mail.row().id) == ("processed", mail.attempts[0].key)
@@ -46,23 +46,27 @@ def test_a_refused_commit_sends_nothing(on_ministack):
         op.put(mail.table, Item={"customer": "a"}, ConditionExpression="attribute_exists(customer)")
 
     mail = Mail(on_ministack, handler)
-    mail.rig.deliver(paid())
+    mail.stepper.deliver(paid())
 
-    assert (mail.rig.rows(), mail.rig.claims(), mail.attempts) == ({"evt_1": "retrying"}, {}, [])
+    assert (mail.stepper.rows(), mail.stepper.claims(), mail.attempts) == (
+        {"evt_1": "retrying"},
+        {},
+        [],
+    )
 
 
 def test_every_attempt_carries_the_same_key(on_ministack):
     mail = Mail(on_ministack)
     mail.then = [raising(Killed()), raising(OSError()), raising(RetryLater(5))]
     with pytest.raises(Killed):
-        mail.rig.deliver(paid())
+        mail.stepper.deliver(paid())
     for _ in range(4):
-        mail.rig.wait(minutes=2)
+        mail.stepper.wait(minutes=2)
 
     assert [message.attempt for message in mail.attempts] == [1, 2, 3, 4]
     assert {message.key for message in mail.attempts} == {mail.row().id}
     assert len(mail.row().id) <= 128
-    assert (mail.row().state, mail.rig.row("evt_1").attempts) == ("processed", 1)
+    assert (mail.row().state, mail.stepper.row("evt_1").attempts) == ("processed", 1)
 
 
 def test_each_message_has_its_own_key_and_the_body_as_it_was_staged(on_ministack):
@@ -73,7 +77,7 @@ def test_each_message_has_its_own_key_and_the_body_as_it_was_staged(on_ministack
         body.clear()
 
     mail = Mail(on_ministack, handler)
-    mail.rig.deliver(paid(), paid("evt_twin"), paid("evt_2", "in_2"))
+    mail.stepper.deliver(paid(), paid("evt_twin"), paid("evt_2", "in_2"))
 
     assert len({message.key for message in mail.attempts}) == 4
     assert [message.body for message in mail.attempts] == [{"name": "Zoë\x00"}] * 4
@@ -81,53 +85,53 @@ def test_each_message_has_its_own_key_and_the_body_as_it_was_staged(on_ministack
 
 def test_a_message_whose_stream_record_is_lost_is_still_sent(on_ministack):
     mail = Mail(on_ministack)
-    mail.rig.post(paid())
-    mail.rig.consume("evt_1")
-    mail.rig.lose_stream()
-    mail.rig.drain()
+    mail.stepper.post(paid())
+    mail.stepper.consume("evt_1")
+    mail.stepper.lose_stream()
+    mail.stepper.drain()
     assert mail.attempts == []
 
-    mail.rig.wait(minutes=2)
+    mail.stepper.wait(minutes=2)
     assert (len(mail.attempts), mail.row().state) == (1, "processed")
 
 
 def test_nothing_is_sent_after_retry_for(on_ministack):
     mail = Mail(on_ministack, retry_for=timedelta(hours=1))
     mail.then = [raising(OSError())] * 2
-    mail.rig.deliver(paid())
-    mail.rig.wait(minutes=50)
+    mail.stepper.deliver(paid())
+    mail.stepper.wait(minutes=50)
     assert (len(mail.attempts), mail.row().state) == (2, "retrying")
 
-    mail.rig.wait(minutes=11)
+    mail.stepper.wait(minutes=11)
     assert (len(mail.attempts), mail.row().state) == (2, "dead")
 
 
 def test_reject_is_dead_at_once_and_its_reason_is_not_logged(on_ministack):
     mail = Mail(on_ministack)
     mail.then = [raising(Reject("no such address: zoe@example.com"))]
-    mail.rig.deliver(paid())
-    mail.rig.wait(hours=1)
+    mail.stepper.deliver(paid())
+    mail.stepper.wait(hours=1)
 
     assert (len(mail.attempts), mail.row().state) == (1, "dead")
     assert mail.row().error.message == "no such address: zoe@example.com"
-    assert mail.rig.rows()["evt_1"] == "processed"
-    assert "zoe" not in "".join(mail.rig.lines)
+    assert mail.stepper.rows()["evt_1"] == "processed"
+    assert "zoe" not in "".join(mail.stepper.lines)
 
 
 @pytest.mark.parametrize(("returns", "end"), [(True, ("processed", 1)), (False, ("dead", 0))])
 def test_a_message_waits_for_a_sender_that_left_the_app(on_ministack, returns, end):
     mail = Mail(on_ministack)
-    app = mail.rig.app
-    mail.rig.post(paid())
-    mail.rig.consume("evt_1")
-    mail.rig.deploy(App())
-    mail.rig.drain()
+    app = mail.stepper.app
+    mail.stepper.post(paid())
+    mail.stepper.consume("evt_1")
+    mail.stepper.deploy(App())
+    mail.stepper.drain()
     assert (mail.row().state, mail.row().error.error_class) == ("retrying", "HandlerMissingError")
 
     if returns:
-        mail.rig.deploy(app)
-    mail.rig.wait(hours=1)
-    mail.rig.wait(days=3)
+        mail.stepper.deploy(app)
+    mail.stepper.wait(hours=1)
+    mail.stepper.wait(days=3)
     assert (mail.row().state, len(mail.attempts)) == end
 
 
@@ -138,7 +142,7 @@ def test_a_message_waits_for_a_sender_that_left_the_app(on_ministack, returns, e
 )
 def test_a_message_that_cannot_be_sent_fails_its_operation(on_ministack, name, body, cause):
     mail = Mail(on_ministack, lambda op: op.send(name, body))
-    mail.rig.deliver(paid())
+    mail.stepper.deliver(paid())
 
-    assert (mail.rig.rows(), mail.rig.claims()) == ({"evt_1": "retrying"}, {})
-    assert cause in mail.rig.row("evt_1").error.message
+    assert (mail.stepper.rows(), mail.stepper.claims()) == ({"evt_1": "retrying"}, {})
+    assert cause in mail.stepper.row("evt_1").error.message

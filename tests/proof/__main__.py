@@ -108,7 +108,7 @@ def run_seed(seed, business):
 def show_seed(seed):
     on_postgres = business_of(seed) is PostgresBusiness and start_postgres()
     world = simulate(seed, PostgresBusiness if on_postgres else Business)
-    print(world.story(), world.verdict() or "Every promise held.", sep="\n\n")
+    print(world.timeline(), world.verdict() or "Every promise held.", sep="\n\n")
     return bool(world.breaches)
 
 

@@ -13,7 +13,7 @@ def assert_survives(points):
     assert points
     for point in points:
         world = crash_points.crash(point)
-        assert not world.breaches, f"{point}\n{world.verdict()}\n{world.story()}"
+        assert not world.breaches, f"{point}\n{world.verdict()}\n{world.timeline()}"
 
 
 def test_each_call_of_an_event_is_found_and_meets_each_fault():

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 from aws_lambda_powertools.utilities.idempotency import exceptions as powertools
 
-from tests.support.rig import Killed
 from tests.support.shop import Shop, balances, event
+from tests.support.stepper import Killed
 
 
 @pytest.mark.parametrize(
@@ -26,14 +26,14 @@ def test_an_error_from_the_handlers_own_use_of_powertools_is_a_plain_failure(on_
         if errors:
             raise errors.pop() from OSError()
 
-    rig = on_moto(shop.app)
-    rig.deliver(event(event_type="customer.created"))
+    stepper = on_moto(shop.app)
+    stepper.deliver(event(event_type="customer.created"))
     assert shop.receipts == []
-    assert rig.row("evt_1").error.error_class == error.__name__
-    assert rig.claims() == {}
+    assert stepper.row("evt_1").error.error_class == error.__name__
+    assert stepper.claims() == {}
 
-    rig.wait(minutes=1)
-    assert rig.row("evt_1").state == "processed"
+    stepper.wait(minutes=1)
+    assert stepper.row("evt_1").state == "processed"
     assert len(shop.receipts) == 1
 
 
@@ -47,37 +47,37 @@ def test_lost_workers_do_not_kill_an_event_over_an_operation_that_never_applied(
         when=lambda event: False,
         retry_for=timedelta(minutes=1),
     )(lambda event, op: None)
-    rig = on_moto(shop.app)
-    rig.post(event())
+    stepper = on_moto(shop.app)
+    stepper.post(event())
     for _ in range(2):
         with pytest.raises(Killed):
-            rig.consume("evt_1")
-        rig.clock.sleep(60)
+            stepper.consume("evt_1")
+        stepper.clock.sleep(60)
     jitter = iter([0.5, 1])  # so that `grant` comes due first
-    rig.runtime.random.uniform = lambda low, high: next(jitter, high)
-    rig.consume("evt_1")
-    assert rig.row("evt_1").error.error_class == "WorkerLostError"
+    stepper.runtime.random.uniform = lambda low, high: next(jitter, high)
+    stepper.consume("evt_1")
+    assert stepper.row("evt_1").error.error_class == "WorkerLostError"
 
-    rig.clock.sleep(20)
-    rig.consume("evt_1")
-    assert rig.row("evt_1").state == "processed"
-    assert rig.outcomes("evt_1") == {"grant": "committed"}
-    assert balances(rig) == {"cus_1": 500}
+    stepper.clock.sleep(20)
+    stepper.consume("evt_1")
+    assert stepper.row("evt_1").state == "processed"
+    assert stepper.outcomes("evt_1") == {"grant": "committed"}
+    assert balances(stepper) == {"cus_1": 500}
 
 
 def test_nor_do_they_once_that_operations_deadline_has_passed(on_moto):
     shop = Shop(when=lambda event: False, retry_for=timedelta(minutes=1))
-    rig = on_moto(shop.app)
-    rig.post(event())
+    stepper = on_moto(shop.app)
+    stepper.post(event())
     for _ in range(2):
-        rig.after("UpdateItem", Killed(), "inbox")
+        stepper.after("UpdateItem", Killed(), "inbox")
         with pytest.raises(Killed):
-            rig.consume("evt_1")
-        rig.clock.sleep(60)
+            stepper.consume("evt_1")
+        stepper.clock.sleep(60)
 
-    rig.consume("evt_1")
+    stepper.consume("evt_1")
 
-    assert (rig.rows(), rig.claims(), balances(rig)) == ({"evt_1": "ignored"}, {}, {})
+    assert (stepper.rows(), stepper.claims(), balances(stepper)) == ({"evt_1": "ignored"}, {}, {})
 
 
 def test_a_write_that_dynamodb_finds_invalid_names_its_table_and_the_cause(on_ministack):
@@ -92,10 +92,10 @@ def test_a_write_that_dynamodb_finds_invalid_names_its_table_and_the_cause(on_mi
             ExpressionAttributeValues={":n": 1},
         )
 
-    rig = on_ministack(shop.app)
-    rig.deliver(event(event_type="customer.created"))
-    row = rig.row("evt_1")
+    stepper = on_ministack(shop.app)
+    stepper.deliver(event(event_type="customer.created"))
+    row = stepper.row("evt_1")
     assert (row.state, row.error.error_class) == ("retrying", "StagingError")
     assert "'credits'" in row.error.message
     assert "attribute that does not exist" in row.error.message
-    assert rig.claims() == balances(rig) == {}
+    assert stepper.claims() == balances(stepper) == {}

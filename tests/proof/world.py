@@ -28,7 +28,7 @@ from tests.proof.wire import Session
 from tests.proof.workers import Clock, Worker, current_worker
 
 SECRET = "whsec_for_the_proof"
-PARTS = ([0, 2], [1, 2])  # of a sweep: one for each of the world's lane shards
+PARTS = ([0, 2], [1, 2])  # of a sweep: one for each of the world's state index shards
 _TIMEOUT = timedelta(seconds=30)
 _LATENCY = 0.01  # seconds
 _MOST_SWEEPS = 25  # to settle in. The slowest sound run needs under half as many
@@ -283,7 +283,7 @@ class World:
     def verdict(self):
         return "\n".join(f"    {kind.value}: {detail}" for kind, detail in self.breaches.items())
 
-    def story(self):
+    def timeline(self):
         return "\n".join(
             f"{at:%d %H:%M:%S} {who:12} {what}{f'  <-- {fault}' if fault else ''}"
             for at, who, what, fault in self.trace

@@ -7,8 +7,8 @@ from stripe_inbox._core.settings import Deployment, parameter_path
 from stripe_inbox._reconciler.progress import Reconciliations
 from stripe_inbox.lambdas import reconciler
 from stripe_inbox.testing import FakeStripe
-from tests.support.rig import FakeClock
 from tests.support.shop import Shop, event
+from tests.support.stepper import FakeClock
 
 URL = "https://inbox.example/webhook"
 
@@ -26,35 +26,35 @@ class Countdown:
 class Scene:
     """An inbox that was deployed an hour ago, and the Stripe account that it serves."""
 
-    def __init__(self, make_rig, stripe, on="invoice.paid", key="sk_test_1", **settings):
+    def __init__(self, make_stepper, stripe, on="invoice.paid", key="sk_test_1", **settings):
         self.shop, self.stripe = Shop(on), stripe
-        self.rig = rig = make_rig(self.shop.app, stripe_api_base=stripe.url, **settings)
-        self.deployment = Deployment(settings=rig.settings, webhook_url=URL)
+        self.stepper = stepper = make_stepper(self.shop.app, stripe_api_base=stripe.url, **settings)
+        self.deployment = Deployment(settings=stepper.settings, webhook_url=URL)
         self.record("deployment", self.deployment)
         self.record("app", self.shop.app.manifest())
         if key:
             self.store_key(key)
-        self.store = Reconciliations(rig.runtime.control)
-        self.handler = reconciler.build(rig.runtime)
+        self.store = Reconciliations(stepper.runtime.control)
+        self.handler = reconciler.build(stepper.runtime)
         self.later(hours=1)
 
     def record(self, name, value):
-        self.rig.runtime.session.client("ssm").put_parameter(
-            Name=parameter_path(self.rig.settings.name, name),
+        self.stepper.runtime.session.client("ssm").put_parameter(
+            Name=parameter_path(self.stepper.settings.name, name),
             Value=json.dumps(value.to_dict()),
             Type="String",
             Overwrite=True,
         )
 
     def store_key(self, key):
-        secret_id = self.rig.settings.api_key_secret_id
-        self.rig.secretsmanager.put_secret_value(SecretId=secret_id, SecretString=key)
+        secret_id = self.stepper.settings.api_key_secret_id
+        self.stepper.secretsmanager.put_secret_value(SecretId=secret_id, SecretString=key)
 
     def later(self, **span):
-        self.rig.clock.sleep(timedelta(**span).total_seconds())
+        self.stepper.clock.sleep(timedelta(**span).total_seconds())
 
     def ago(self, **span):
-        return self.rig.clock.now() - timedelta(**span)
+        return self.stepper.clock.now() - timedelta(**span)
 
     def happened(self, event_id, type="invoice.paid", *, minutes_ago=30, account=None, **fields):
         created = int(self.ago(minutes=minutes_ago).timestamp())
@@ -75,11 +75,11 @@ class Scene:
 
     def by_hand(self, **options):
         manifest = self.shop.app.manifest()
-        made = reconciler.reconciler_of(self.rig.runtime, self.deployment, manifest, **options)
+        made = reconciler.reconciler_of(self.stepper.runtime, self.deployment, manifest, **options)
         return made.reconcile(scheduled=False)
 
     def events(self):
-        return {row_id for row_id in self.rig.rows() if row_id.startswith("evt")}
+        return {row_id for row_id in self.stepper.rows() if row_id.startswith("evt")}
 
     def event_requests(self):
         return [each for each in self.stripe.requests if each.path == "/v1/events"]
@@ -87,9 +87,9 @@ class Scene:
     def inbox_writes(self):
         return [
             name
-            for name, params in self.rig.calls
+            for name, params in self.stepper.calls
             if name in ("PutItem", "UpdateItem")
-            and params["TableName"] == self.rig.settings.inbox_table
+            and params["TableName"] == self.stepper.settings.inbox_table
         ]
 
 

@@ -2,7 +2,7 @@ from math import inf
 
 import pytest
 
-from tests.support.rig import Killed
+from tests.support.stepper import Killed
 
 pytestmark = pytest.mark.usefixtures("small_pages")
 
@@ -11,7 +11,7 @@ def test_a_window_longer_than_a_lambda_is_finished_by_later_runs(scene):
     s = scene(on=["invoice.paid", "charge.*"])
     kinds = ["invoice.paid"] * 5 + ["charge.failed"] * 3
     ids = {s.happened(f"evt_{n}", kind)["id"] for n, kind in enumerate(kinds)}  # in one second
-    began = s.rig.runtime.reader.created_at().replace(microsecond=0)
+    began = s.stepper.runtime.reader.created_at().replace(microsecond=0)
     for found in (2, 3, 5, 7):
         run = s.scheduled(requests=1)
         assert (run.state, run.read_until, len(s.events())) == ("behind", began, found)
@@ -20,7 +20,7 @@ def test_a_window_longer_than_a_lambda_is_finished_by_later_runs(scene):
     run = s.scheduled()
     assert (run.state, run.read_until) == ("complete", s.ago(minutes=5))
     assert s.events() == ids | {"evt_meanwhile"}
-    assert s.rig.metric("ReconcilerHealthy") == [0, 0, 0, 0, 1]
+    assert s.stepper.metric("ReconcilerHealthy") == [0, 0, 0, 0, 1]
 
 
 def test_a_place_that_has_left_stripes_list_is_not_asked_for(scene):
@@ -58,10 +58,10 @@ def test_an_outage_between_pages_loses_no_older_event(scene):
 def test_a_page_that_was_not_stored_is_read_again(scene, fault):
     s = scene()
     ids = {s.happened(f"evt_{n}")["id"] for n in range(3)}
-    s.rig.before("PutItem", fault, table="inbox")
+    s.stepper.before("PutItem", fault, table="inbox")
     with pytest.raises(type(fault)):
         s.scheduled()
-    assert s.rig.metric("ReconcilerHealthy") == [0]
+    assert s.stepper.metric("ReconcilerHealthy") == [0]
     s.later(hours=1)
     s.scheduled()
     assert s.events() == ids
@@ -77,7 +77,7 @@ def test_connected_accounts_are_read_as_themselves(scene):
         lambda event, op: seen.update({event.id: event.account})
     )
     assert s.scheduled().connected_accounts == 3
-    s.rig.drain()
+    s.stepper.drain()
     assert seen == {"evt_None": None, "evt_acct_1": "acct_1", "evt_acct_3": "acct_3"}
 
 

@@ -19,27 +19,30 @@ def test_a_missed_event_takes_effect_once_though_stripe_delivers_it_later(scene)
     missed = s.happened("evt_missed", pending_webhooks=1)
     run = s.scheduled()
     assert (run.state, run.checked, run.recovered_ids) == ("complete", 1, ["evt_missed"])
-    row = s.rig.row("evt_missed")
+    row = s.stepper.row("evt_missed")
     assert (row.received_at, json.loads(payload.decompress(row.body))) == (s.ago(), missed)
     view = row_view(row)
     assert (view["recovered"], view["deliveries"], view["stripe_delivery"]) == (True, 0, "pending")
-    assert s.rig.metric("EventsNew") == s.rig.metric("EventsRecovered") == [1]
+    assert s.stepper.metric("EventsNew") == s.stepper.metric("EventsRecovered") == [1]
 
-    s.rig.drain()
-    assert s.rig.post(missed) == (200, {"received": True, "duplicate": True})
+    s.stepper.drain()
+    assert s.stepper.post(missed) == (200, {"received": True, "duplicate": True})
     assert s.by_hand().recovered == 0
-    s.rig.drain()
-    assert (s.rig.row("evt_missed").state, s.rig.row("evt_missed").deliveries) == ("processed", 1)
-    assert s.rig.claims() == {"grant#in_evt_missed": "evt_missed"}
-    assert (balances(s.rig), len(s.shop.receipts)) == ({"cus_1": 500}, 1)
+    s.stepper.drain()
+    assert (s.stepper.row("evt_missed").state, s.stepper.row("evt_missed").deliveries) == (
+        "processed",
+        1,
+    )
+    assert s.stepper.claims() == {"grant#in_evt_missed": "evt_missed"}
+    assert (balances(s.stepper), len(s.shop.receipts)) == ({"cus_1": 500}, 1)
 
 
 def test_a_delivery_that_wins_the_race_is_not_overwritten(scene):
     s = scene()
     racing = s.happened("evt_1")
-    s.rig.after("BatchGetItem", lambda: s.rig.post(racing))
+    s.stepper.after("BatchGetItem", lambda: s.stepper.post(racing))
     assert s.scheduled().recovered == 0
-    assert (s.rig.row("evt_1").recovered, s.rig.metric("EventsNew")) == (False, [1])
+    assert (s.stepper.row("evt_1").recovered, s.stepper.metric("EventsNew")) == (False, [1])
 
 
 def test_the_schedule_leaves_the_last_minutes_to_stripe_and_a_person_does_not(scene):
@@ -84,7 +87,7 @@ def test_moving_the_cut_over_back_reads_the_earlier_span(scene):
     s = scene()
     s.happened("evt_yesterday", minutes_ago=DAY)
     assert s.scheduled().recovered == 0
-    object.__setattr__(s.rig.settings, "reconcile_since", s.ago(days=2).isoformat())
+    object.__setattr__(s.stepper.settings, "reconcile_since", s.ago(days=2).isoformat())
     assert s.scheduled().recovered_ids == ["evt_yesterday"]
 
 
@@ -98,7 +101,7 @@ def test_nothing_whose_row_may_have_expired_and_the_gap_is_reported_for_a_day(sc
     for hours in (1, 23):
         s.later(hours=hours)
         s.scheduled()
-    assert s.rig.metric("ReconcilerGap") == [1, 1, 0]
+    assert s.stepper.metric("ReconcilerGap") == [1, 1, 0]
 
 
 def test_only_handled_types_are_read_however_many(scene):
@@ -125,31 +128,31 @@ def test_a_warm_lambda_follows_the_recorded_app(scene):
 
 def test_healthy_events_cost_no_write(scene):
     s = scene()
-    s.rig.deliver(s.happened("evt_1"), s.happened("evt_2"))
-    s.rig.calls.clear()
+    s.stepper.deliver(s.happened("evt_1"), s.happened("evt_2"))
+    s.stepper.calls.clear()
     run = s.scheduled()
     assert (run.checked, run.unfinished, s.inbox_writes()) == (2, 0, [])
 
 
 def test_stripes_status_is_kept_beside_ours_and_follows_it(scene):
     s = scene()
-    s.rig.deliver(s.happened("evt_1", minutes_ago=6, pending_webhooks=1))
+    s.stepper.deliver(s.happened("evt_1", minutes_ago=6, pending_webhooks=1))
     s.scheduled()
-    assert s.rig.row("evt_1").stripe_delivery == "pending"
+    assert s.stepper.row("evt_1").stripe_delivery == "pending"
     s.happened("evt_1", minutes_ago=6)
     s.scheduled()
-    assert s.rig.row("evt_1").stripe_delivery == "delivered"
+    assert s.stepper.row("evt_1").stripe_delivery == "delivered"
 
 
-def test_delivered_but_dead_is_reported_until_it_is_mended(scene):
+def test_delivered_but_dead_is_reported_until_it_is_repaired(scene):
     s = scene()
     s.shop.during += [Reject(), Reject()]
-    s.rig.deliver(s.happened("evt_dead"), s.happened("evt_pending", pending_webhooks=1))
+    s.stepper.deliver(s.happened("evt_dead"), s.happened("evt_pending", pending_webhooks=1))
     assert s.scheduled().unfinished_ids == ["evt_dead"]
     s.later(hours=5)
     run = s.scheduled()
     assert (run.checked, run.unfinished_ids) == (0, ["evt_dead"])
-    assert s.rig.metric("DeliveredUnfinished") == [1, 1]
+    assert s.stepper.metric("DeliveredUnfinished") == [1, 1]
 
 
 def test_an_event_too_large_to_store_holds_up_no_other(scene):
@@ -158,17 +161,17 @@ def test_an_event_too_large_to_store_holds_up_no_other(scene):
     s.happened("evt_small", minutes_ago=40)
     run = s.scheduled()
     assert (run.too_large_ids, s.events()) == (["evt_huge"], {"evt_small"})
-    assert s.rig.metric("SignedTooLarge") == [1]
+    assert s.stepper.metric("SignedTooLarge") == [1]
 
 
 def test_a_dry_run_writes_nothing(scene):
     s = scene()
     s.happened("evt_missed")
-    s.rig.post(s.happened("evt_open"))
-    s.rig.calls.clear()
+    s.stepper.post(s.happened("evt_open"))
+    s.stepper.calls.clear()
     run = s.by_hand(dry_run=True)
     assert (run.recovered_ids, run.unfinished_ids) == (["evt_missed"], ["evt_open"])
-    assert not {"PutItem", "UpdateItem"} & {name for name, _ in s.rig.calls}
+    assert not {"PutItem", "UpdateItem"} & {name for name, _ in s.stepper.calls}
 
 
 def test_without_a_key_it_is_off_and_healthy_and_later_misses_nothing(scene):
@@ -178,7 +181,10 @@ def test_without_a_key_it_is_off_and_healthy_and_later_misses_nothing(scene):
     s.store_key("rk_test_1")
     s.later(days=3)
     assert s.scheduled().recovered_ids == ["evt_1"]
-    assert (s.rig.metric("ReconcilerOn"), s.rig.metric("ReconcilerHealthy")) == ([0, 1], [1, 1])
+    assert (s.stepper.metric("ReconcilerOn"), s.stepper.metric("ReconcilerHealthy")) == (
+        [0, 1],
+        [1, 1],
+    )
 
 
 @pytest.mark.parametrize("key", ["sk_live_hush", "sk_hush"])
@@ -188,5 +194,5 @@ def test_a_key_of_the_other_mode_stores_nothing(scene, key):
     run = s.scheduled()
     assert (run.state, run.read_until, s.events()) == ("failed", None, set())
     assert "Store a test key" in run.error
-    assert s.rig.metric("ReconcilerHealthy") == [0]
-    assert not [line for line in s.rig.lines if "hush" in line or "Store a" in line]
+    assert s.stepper.metric("ReconcilerHealthy") == [0]
+    assert not [line for line in s.stepper.lines if "hush" in line or "Store a" in line]

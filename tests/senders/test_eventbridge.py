@@ -13,20 +13,23 @@ def test_a_target_gets_the_body_and_the_messages_key(on_moto):
     app = App()
     app.operation("tell", on="*", key=lambda e: e.id)(lambda e, op: op.send("granted", [500]))
     senders.eventbridge(app, "granted", bus="shop", source="shop.billing")
-    rig = on_moto(app)
-    events, target = boto3.client("events"), rig.sqs.create_queue(QueueName="target")["QueueUrl"]
+    stepper = on_moto(app)
+    events, target = (
+        boto3.client("events"),
+        stepper.sqs.create_queue(QueueName="target")["QueueUrl"],
+    )
     events.create_event_bus(Name="shop")
     pattern = {"source": ["shop.billing"], "detail-type": ["granted"]}
     events.put_rule(Name="all", EventBusName="shop", EventPattern=json.dumps(pattern))
     arn = "arn:aws:sqs:us-east-1:123456789012:target"
     events.put_targets(Rule="all", EventBusName="shop", Targets=[{"Id": "1", "Arn": arn}])
 
-    rig.deliver(paid())
+    stepper.deliver(paid())
 
-    [key] = rig.rows().keys() - {"evt_1"}
-    [received] = rig.sqs.receive_message(QueueUrl=target, MaxNumberOfMessages=10)["Messages"]
+    [key] = stepper.rows().keys() - {"evt_1"}
+    [received] = stepper.sqs.receive_message(QueueUrl=target, MaxNumberOfMessages=10)["Messages"]
     assert json.loads(received["Body"])["detail"] == {"key": key, "body": [500]}
-    assert rig.rows()[key] == "processed"
+    assert stepper.rows()[key] == "processed"
 
 
 def test_an_entry_refused_inside_a_successful_reply_is_a_failure(on_moto):

@@ -59,16 +59,16 @@ def test_every_attempt_verifies_and_carries_the_messages_key(on_ministack, recei
     app = App()
     app.operation("tell", on="*", key=lambda e: e.id)(lambda e, op: op.send("crm", {"to": "Zoë"}))
     senders.http(app, "crm", url=receiver.url, secret="crm")
-    rig = on_ministack(app, secrets={"crm": SECRET + "\n"})
+    stepper = on_ministack(app, secrets={"crm": SECRET + "\n"})
     receiver.answers = [(429, {"Retry-After": "600"})]
 
-    rig.deliver(paid())
-    rig.wait(minutes=9)
+    stepper.deliver(paid())
+    stepper.wait(minutes=9)
     assert len(receiver.requests) == 1
-    rig.wait(minutes=2)
+    stepper.wait(minutes=2)
 
-    [key] = rig.rows().keys() - {"evt_1"}
-    assert (rig.rows()[key], len(receiver.requests)) == ("processed", 2)
+    [key] = stepper.rows().keys() - {"evt_1"}
+    assert (stepper.rows()[key], len(receiver.requests)) == ("processed", 2)
     for path, headers, body in receiver.requests:
         assert Webhook(SECRET).verify(body, headers) == {"to": "Zoë"}
         assert (path, headers["webhook-id"]) == ("/in?token=hunter2", key)

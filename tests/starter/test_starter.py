@@ -89,20 +89,20 @@ def test_the_five_before_the_cancellation_end_in_one_state_too(six):
 @sized("step", 719, 1)
 def test_the_orders_through_the_real_pipeline(six, on_ministack, step):
     """Each order is a customer of its own, in one inbox."""
-    rig, orders = on_ministack(app), list(permutations(six))[::step]
+    stepper, orders = on_ministack(app), list(permutations(six))[::step]
     for number, order in enumerate(orders):
         for event in order:
             theirs = {"object": event["data"]["object"] | {"customer": f"cus_{number}"}}
             event_id = f"{event['id']}-{number}"
-            rig.post(event | {"id": event_id, "data": event["data"] | theirs})
-            rig.consume(event_id)
-        assert rig.row(event_id).state == "processed"
+            stepper.post(event | {"id": event_id, "data": event["data"] | theirs})
+            stepper.consume(event_id)
+        assert stepper.row(event_id).state == "processed"
 
     ends = [
         row
         | {"customer": None, "version": None, "last_event_id": row["last_event_id"].split("-")[0]}
-        for row in rig.items("subscriptions")
+        for row in stepper.items("subscriptions")
     ]
     assert ends == [ends[0]] * len(orders)
     assert (ends[0]["status"], ends[0]["last_event_id"]) == ("canceled", six[-1]["id"])
-    assert set(rig.rows().values()) == {"processed"}
+    assert set(stepper.rows().values()) == {"processed"}

@@ -44,5 +44,5 @@ class Shop:
         return {"credits": 500}
 
 
-def balances(rig):
-    return {item["customer"]: item["balance"] for item in rig.items("credits")}
+def balances(stepper):
+    return {item["customer"]: item["balance"] for item in stepper.items("credits")}

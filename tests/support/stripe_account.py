@@ -9,8 +9,8 @@ from stripe_inbox.cli._target import find_target
 
 
 class Installation:
-    def __init__(self, cli, stack, rig, stripe):
-        self.cli, self.stack, self.rig, self.stripe = cli, stack, rig, stripe
+    def __init__(self, cli, stack, stepper, stripe):
+        self.cli, self.stack, self.stepper, self.stripe = cli, stack, stepper, stripe
         self.target = find_target(stack)
         self.url = self.target.deployment.webhook_url
         self.stripe_secrets = StripeSecrets(self.target.runtime)

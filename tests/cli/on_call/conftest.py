@@ -6,16 +6,16 @@ import pytest
 
 
 @pytest.fixture
-def rig(deploy, monkeypatch):
-    rig = deploy()
-    monkeypatch.setattr("stripe_inbox.cli._target.SystemClock", lambda: rig.clock)
-    monkeypatch.setattr("stripe_inbox.cli._replay.SystemClock", lambda: rig.clock)
+def stepper(deploy, monkeypatch):
+    stepper = deploy()
+    monkeypatch.setattr("stripe_inbox.cli._target.SystemClock", lambda: stepper.clock)
+    monkeypatch.setattr("stripe_inbox.cli._replay.SystemClock", lambda: stepper.clock)
     monkeypatch.setenv("COLUMNS", "80")
-    return rig
+    return stepper
 
 
 @pytest.fixture
-def run(cli, rig):
+def run(cli, stepper):
     """A command's JSON, once its exit status has been checked."""
 
     def run(*arguments, exits=0):

@@ -8,10 +8,14 @@ def refusal(result):
     return line
 
 
-def stored(rig):
-    tables = (rig.settings.inbox_table, rig.settings.control_table, rig.settings.keys_table)
-    return [sorted(rig.scan(table), key=lambda item: item["id"]) for table in tables]
+def stored(stepper):
+    tables = (
+        stepper.settings.inbox_table,
+        stepper.settings.control_table,
+        stepper.settings.keys_table,
+    )
+    return [sorted(stepper.scan(table), key=lambda item: item["id"]) for table in tables]
 
 
-def message_ids(rig):
-    return [row_id for row_id in rig.rows() if row_id.startswith("msg_")]
+def message_ids(stepper):
+    return [row_id for row_id in stepper.rows() if row_id.startswith("msg_")]

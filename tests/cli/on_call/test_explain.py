@@ -5,42 +5,42 @@ from tests.cli.on_call.looks import message_ids, refusal
 from tests.support.shop import event
 
 
-def told(story):
-    return [(entry["what"], *entry["details"]) for entry in story["timeline"]]
+def told(explained):
+    return [(entry["what"], *entry["details"]) for entry in explained["timeline"]]
 
 
-def test_an_events_timeline_has_deliveries_attempts_replays_results_and_messages(rig, run):
-    rig.shop.during = [ConnectionError(), Reject("no plan")]
-    rig.deliver(event())
-    rig.wait(minutes=1)
-    rig.clock.sleep(1)
-    rig.deliver(event())
-    rig.clock.sleep(1)
+def test_an_events_timeline_has_deliveries_attempts_replays_results_and_messages(stepper, run):
+    stepper.shop.during = [ConnectionError(), Reject("no plan")]
+    stepper.deliver(event())
+    stepper.wait(minutes=1)
+    stepper.clock.sleep(1)
+    stepper.deliver(event())
+    stepper.clock.sleep(1)
     run("replay", "evt_1", "--yes")
-    rig.clock.sleep(1)
-    rig.drain()
-    [message] = message_ids(rig)
+    stepper.clock.sleep(1)
+    stepper.drain()
+    [message] = message_ids(stepper)
 
-    [story] = run("explain", "evt_1")["events"]
+    [explained] = run("explain", "evt_1")["events"]
 
-    assert told(story) == [
+    assert told(explained) == [
         ("delivered, and verified with the secret default",),
         ("retrying (ConnectionError)",),
         ("dead (Reject)",),
         ("delivered again, 2 times in all",),
-        ("replayed", f"by: {rig.row('evt_1').history[-1].by}"),
+        ("replayed", f"by: {stepper.row('evt_1').history[-1].by}"),
         ("grant committed", "key: in_1", 'result: {"credits":500}'),
         ("processed", "on attempt 3"),
         (f"message {message}: staged", "sender: receipt"),
         (f"message {message}: sent",),
     ]
-    assert run("explain", message)["events"] == [story]
+    assert run("explain", message)["events"] == [explained]
 
 
-def test_a_customer_or_an_object_shows_who_won_each_key(rig, run, cli):
+def test_a_customer_or_an_object_shows_who_won_each_key(stepper, run, cli):
     for each in (event(), event("evt_twin"), event("evt_refund", id="re_1", customer=None)):
-        rig.deliver(each)
-        rig.clock.sleep(1)
+        stepper.deliver(each)
+        stepper.clock.sleep(1)
 
     customer = run("explain", "cus_1")
     assert [each["id"] for each in customer["events"]] == ["evt_1", "evt_twin"]
@@ -55,24 +55,24 @@ def test_a_customer_or_an_object_shows_who_won_each_key(rig, run, cli):
     assert "found by their own id" in refusal(cli("explain", "cus_unknown"))
 
 
-def test_a_long_result_is_read_from_its_key(rig, run):
+def test_a_long_result_is_read_from_its_key(stepper, run):
     app = App()
     app.operation("long", on="*", key=lambda event: ("a#b", 1))(lambda event, op: "x" * 5000)
-    rig.deploy(app)
-    rig.deliver(event())
+    stepper.deploy(app)
+    stepper.deliver(event())
 
-    assert rig.row("evt_1").operations["long"].result is None
+    assert stepper.row("evt_1").operations["long"].result is None
     assert run("explain", "evt_1")["events"][0]["operations"][0]["result"] == "x" * 5000
 
 
-def test_it_fits_80_columns_with_whole_ids_and_no_control_sequences(rig, cli):
+def test_it_fits_80_columns_with_whole_ids_and_no_control_sequences(stepper, cli):
     event_id, session = "evt_" + "1" * 24, "cs_test_" + "a" * 58
-    rig.shop.during = [Reject("\x1b[2J[bold]" + "word " * 60)]
-    rig.deliver(event(event_id, "invoice.paid", id=session), event("evt_2", id="in_2"))
+    stepper.shop.during = [Reject("\x1b[2J[bold]" + "word " * 60)]
+    stepper.deliver(event(event_id, "invoice.paid", id=session), event("evt_2", id="in_2"))
 
     text = cli("explain", "cus_1").stdout
 
     assert max(map(len, text.splitlines())) <= 80
-    assert {event_id, session, *message_ids(rig)} <= {word.strip(",:") for word in text.split()}
+    assert {event_id, session, *message_ids(stepper)} <= {word.strip(",:") for word in text.split()}
     assert ("\x1b" in text, r"\x1b[2J[bold]" in text) == (False, True)
     assert f"stripe-inbox replay {event_id}\n" in text

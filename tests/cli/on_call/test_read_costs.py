@@ -26,9 +26,9 @@ COMMANDS = {
 }
 
 
-def add_finished(rig, numbers):
+def add_finished(stepper, numbers):
     """All within the window of `status`, where counting them would cost the most."""
-    now, inbox, requests = rig.clock.now(), rig.runtime.inbox, []
+    now, inbox, requests = stepper.clock.now(), stepper.runtime.inbox, []
     for n in numbers:
         at = now - timedelta(minutes=5, seconds=n)
         row = Row(id=f"evt_f{n}", type="invoice.paid", received_at=at, customer=f"cus_f{n}")
@@ -36,11 +36,13 @@ def add_finished(rig, numbers):
         item = present(**items.new_item(row, at, "writer") | ending)
         requests.append({"PutRequest": {"Item": to_wire(item)}})
     for start in range(0, len(requests), 25):
-        batch = {rig.settings.inbox_table: requests[start : start + 25]}
-        assert not rig.dynamodb.batch_write_item(RequestItems=batch)["UnprocessedItems"]
+        batch = {stepper.settings.inbox_table: requests[start : start + 25]}
+        assert not stepper.dynamodb.batch_write_item(RequestItems=batch)["UnprocessedItems"]
     # The tally starts afresh, as if these rows had been there for each earlier sweep.
-    rig.dynamodb.delete_item(TableName=rig.settings.control_table, Key={"id": {"S": "sweep"}})
-    rig.sweep()
+    stepper.dynamodb.delete_item(
+        TableName=stepper.settings.control_table, Key={"id": {"S": "sweep"}}
+    )
+    stepper.sweep()
 
 
 @pytest.fixture
@@ -63,9 +65,9 @@ def reads(monkeypatch):
 
 
 @sized("many", 1500, 50_000)  # the emulator walks the whole table for each query
-def test_reads_do_not_grow_with_finished_rows(rig, run, reads, many):
-    rig.shop.during = [Reject("no"), ConnectionError()]
-    rig.deliver(event("evt_dead", id="in_2"), event("evt_open", id="in_3"), event())
+def test_reads_do_not_grow_with_finished_rows(stepper, run, reads, many):
+    stepper.shop.during = [Reject("no"), ConnectionError()]
+    stepper.deliver(event("evt_dead", id="in_2"), event("evt_open", id="in_3"), event())
 
     def items_read(command):
         reads.clear()
@@ -73,9 +75,9 @@ def test_reads_do_not_grow_with_finished_rows(rig, run, reads, many):
         assert "Scan" not in reads
         return reads.total()
 
-    add_finished(rig, range(FEW))
+    add_finished(stepper, range(FEW))
     with_few = {command: items_read(command) for command in COMMANDS}
-    add_finished(rig, range(FEW, many))
+    add_finished(stepper, range(FEW, many))
     with_many = {command: items_read(command) for command in COMMANDS}
 
     print(f"\nItems read with {FEW} and with {many} finished rows")

@@ -120,7 +120,7 @@ def recorded(dev, change):
 
 def test_dead_rows(dev):
     with handlers_that(dev, "reject"):
-        for name in ("mended", "given_up"):
+        for name in ("repaired", "given_up"):
             dev.post(paid(name))
         eventually(lambda: sh("status", exits=(0, 1))["dead"]["events"] == 2)
     assert len(sh("events list --state dead")["events"]) == 2
@@ -128,10 +128,10 @@ def test_dead_rows(dev):
     assert sh(explain)["events"][0]["error"]["message"] == "unknown price"
 
     sh("close evt_given_up --reason 'refunded instead' --yes")
-    assert sh(dry_run)["replayed"] == ["evt_mended"]
+    assert sh(dry_run)["replayed"] == ["evt_repaired"]
     sh("replay --state dead --yes")
 
-    assert (granted(dev, "mended"), "cus_given_up" in dev.balances()) == (500, False)
+    assert (granted(dev, "repaired"), "cus_given_up" in dev.balances()) == (500, False)
 
 
 def test_old_open_rows(dev):

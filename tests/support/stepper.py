@@ -19,7 +19,7 @@ from stripe_inbox.lambdas import consumer, ingest, relay, sweeper
 
 SECRET = "whsec_for_tests"
 TIMEOUT = timedelta(seconds=30)
-_MODELS = botocore.loaders.create_loader()  # shared, as parsing them is most of a rig's cost
+_MODELS = botocore.loaders.create_loader()  # shared, as parsing them is most of a stepper's cost
 
 
 class Killed(BaseException):
@@ -49,11 +49,11 @@ def together(calls):
         return list(pool.map(run, calls))
 
 
-class Rig:
+class Stepper:
     def __init__(self, session, app, secret=SECRET, **settings):
         session._session.register_component("data_loader", _MODELS)
         self.app, self.clock, self.lines = app, FakeClock(), []
-        name = f"rig-{uuid.uuid4().hex[:8]}"
+        name = f"stepper-{uuid.uuid4().hex[:8]}"
         self.settings = provision(
             session, app, name=name, handlers="unused:app", visibility_seconds=180, **settings
         )

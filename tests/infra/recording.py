@@ -14,8 +14,8 @@ from stripe_inbox import App, Reject, RetryLater, Skip
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._inbox.payload import MAX_BODY_BYTES
 from stripe_inbox.lambdas import audit, consumer, ingest, reconciler, relay, sweeper
-from tests.support.rig import Killed, Rig
 from tests.support.shop import event
+from tests.support.stepper import Killed, Stepper
 
 app = App()
 credits = app.table("credits", partition_key="customer")
@@ -50,21 +50,21 @@ def send_receipt(message):
     app.secret("mailer")
 
 
-class Tour:
+class LambdaRecording:
     """`template` is the stack of `app`. Its names are used wherever the emulator allows them."""
 
     def __init__(self, template, stripe):
         self.template, self.stripe = template, stripe
         self.calls, self.lines = defaultdict(list), []
-        self.rig = rig = Rig(
+        self.stepper = stepper = Stepper(
             boto3.Session(), app, secrets={"mailer": "key"}, stripe_api_base=stripe.url
         )
-        rig.ingest = self._lambda("Ingest", ingest.build)
-        rig.relay_handler = self._lambda("Relay", relay.build)
-        rig.consumer = self._lambda("Consumer", lambda runtime: consumer.build(runtime, app))
-        rig.sweeper = self._lambda("Sweeper", sweeper.build)
-        self._store(rig.settings.api_key_secret_id, stripe.api_key)
-        self._store(rig.settings.audit_secret_id, "password")
+        stepper.ingest = self._lambda("Ingest", ingest.build)
+        stepper.relay_handler = self._lambda("Relay", relay.build)
+        stepper.consumer = self._lambda("Consumer", lambda runtime: consumer.build(runtime, app))
+        stepper.sweeper = self._lambda("Sweeper", sweeper.build)
+        self._store(stepper.settings.api_key_secret_id, stripe.api_key)
+        self._store(stepper.settings.audit_secret_id, "password")
 
         self._deliver()
         self._refuse()
@@ -75,61 +75,68 @@ class Tour:
 
     def _lambda(self, name, build):
         """A runtime of its own, so that no cache that another has filled can hide a call."""
-        rig, inbox = self.rig, self.template.settings(name)["name"]
-        settings, telemetry = replace(rig.settings, name=inbox), Telemetry(inbox, self.lines.append)
-        runtime = replace(rig.runtime, settings=settings, random=Random(name), telemetry=telemetry)
+        stepper, inbox = self.stepper, self.template.settings(name)["name"]
+        settings, telemetry = (
+            replace(stepper.settings, name=inbox),
+            Telemetry(inbox, self.lines.append),
+        )
+        runtime = replace(
+            stepper.runtime, settings=settings, random=Random(name), telemetry=telemetry
+        )
         handler = None
 
         def invoke(request, context):
             nonlocal handler
-            start = len(rig.calls)
+            start = len(stepper.calls)
             try:
                 handler = handler or build(runtime)
                 return handler(request, context)
             finally:
-                self.calls[name] += rig.calls[start:]
+                self.calls[name] += stepper.calls[start:]
 
         return invoke
 
     def _store(self, secret_id, value):
-        self.rig.secretsmanager.put_secret_value(SecretId=secret_id, SecretString=value)
+        self.stepper.secretsmanager.put_secret_value(SecretId=secret_id, SecretString=value)
 
     def _deliver(self):
         self.stripe.add(event()["data"]["object"])
-        self.rig.deliver(event(), event(), event("evt_twin"), event("evt_other", "charge.failed"))
-        assert self.rig.outcomes("evt_1") == {"grant": "committed"}
+        self.stepper.deliver(
+            event(), event(), event("evt_twin"), event("evt_other", "charge.failed")
+        )
+        assert self.stepper.outcomes("evt_1") == {"grant": "committed"}
 
     def _refuse(self):
-        rig = self.rig
-        assert rig.post(event(), secret="whsec_another")[0] == 400
-        assert rig.post(b"{}")[0] == 400
-        assert rig.post(b" " * (MAX_BODY_BYTES + 1))[0] == 413
-        rig.before("PutItem", OSError(), times=3)
-        assert rig.post(event("evt_unstored"))[0] == 503
+        stepper = self.stepper
+        assert stepper.post(event(), secret="whsec_another")[0] == 400
+        assert stepper.post(b"{}")[0] == 400
+        assert stepper.post(b" " * (MAX_BODY_BYTES + 1))[0] == 413
+        stepper.before("PutItem", OSError(), times=3)
+        assert stepper.post(event("evt_unstored"))[0] == 503
 
     def _fail(self):
         for invoice in ENDINGS:
             with suppress(Killed):
-                self.rig.deliver(event(f"evt_{invoice}", id=invoice))
-        self.rig.post(event("evt_lost"))
-        self.rig.lose_stream()
+                self.stepper.deliver(event(f"evt_{invoice}", id=invoice))
+        self.stepper.post(event("evt_lost"))
+        self.stepper.lose_stream()
         with suppress(Killed):
-            self.rig.wait(minutes=2)
-        self.rig.drain()
-        assert self.rig.rows()["evt_lost"] == "processed"
+            self.stepper.wait(minutes=2)
+        self.stepper.drain()
+        assert self.stepper.rows()["evt_lost"] == "processed"
 
     def _reconcile(self):
-        rig, ssm = self.rig, self.rig.runtime.session.client("ssm")
+        stepper, ssm = self.stepper, self.stepper.runtime.session.client("ssm")
         for name, value in self.template.parameters().items():
             ssm.put_parameter(Name=name, Value=json.dumps(value), Type="String")
-        listed = {"created": int(rig.clock.now().timestamp()), "pending_webhooks": 0}
+        listed = {"created": int(stepper.clock.now().timestamp()), "pending_webhooks": 0}
         self.stripe.add(event("evt_missed") | listed)
         self.stripe.add(event("evt_in_rejected", id="in_rejected") | listed)
-        rig.clock.sleep(3600)
-        context = rig.context()
+        stepper.clock.sleep(3600)
+        context = stepper.context()
         context.get_remaining_time_in_millis = lambda: 600_000
         self._lambda("Reconciler", reconciler.build)({}, context)
-        assert rig.row("evt_missed").recovered
+        assert stepper.row("evt_missed").recovered
 
     def _audit(self):
         handler = self._lambda("Audit", audit.build)
@@ -150,6 +157,6 @@ class Tour:
 
     def _bury(self):
         for _ in range(2):  # with no consumer, so that the sweeper itself gives up
-            self.rig.clock.sleep(timedelta(days=4).total_seconds())
-            self.rig.sweep()
-        assert self.rig.rows()["evt_in_failing"] == "dead"
+            self.stepper.clock.sleep(timedelta(days=4).total_seconds())
+            self.stepper.sweep()
+        assert self.stepper.rows()["evt_in_failing"] == "dead"
