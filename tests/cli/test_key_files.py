@@ -103,7 +103,10 @@ def test_what_is_ambiguous_is_refused_until_an_option_settles_it(content, messag
         ("has formatted", ["5.0", "5,0", "1,234", "1 234", "1'234", "01.02.2026", "$5"]),
         ("date", ["1/2/2026", "Jan-26", "2-Jan", "5 Jan 2026", "2026/01/02"]),
         ("ruling or footer", ["-----", "(2 rows)", "Total"]),
-        ("quotes, brackets or a formula", ["'in_1'", "'007", "=A1", "\u201cin_1\u201d", "(a,b)"]),
+        (
+            "quotes, brackets or a formula",
+            ["'in_1'", "'007", "=A1", "\u201cin_1\u201d", "(a,b)", "**in_1**"],
+        ),
         ("cut short", ["in_1Mt..."]),
         ("wrong encoding", ["caf\xc3\xa9", "caf\ufffd"]),
         ("holds a #", ["cus_1#welcome"]),
@@ -141,6 +144,15 @@ def test_a_damaged_value_is_refused_unless_it_is_vouched_for(cause, values):
 def test_what_cannot_be_a_key_is_always_refused(content, message):
     with pytest.raises(KeyFileError, match=message):
         read(content, trust_values=True)
+
+
+def test_quoted_cells_with_only_a_space_between_are_not_one_key():
+    with pytest.raises(KeyFileError, match=r"Row 1.*quotes"):
+        read('"cus_1" "welcome"', header=False)
+
+
+def test_padding_is_not_scanned_again_for_each_space():
+    assert read(f"cus_1,{' ' * 65_000}a\n" * 100) == [("cus_1", "a")] * 100
 
 
 def test_memory_does_not_grow_with_the_file(tmp_path):

@@ -28,7 +28,8 @@ class Delimiter(StrEnum):
 _MARKS = {Delimiter.COMMA: ",", Delimiter.SEMICOLON: ";", Delimiter.TAB: "\t", Delimiter.PIPE: "|"}
 _BY_MARK = {mark: delimiter for delimiter, mark in _MARKS.items()}
 _ANY_MARK = re.compile(r"[,;\t|]")
-_QUOTED = re.compile(r'[^\S\t]*+("(?:[^"]|"")*+")[^\S\t]*+')
+# A quoted cell with its padding. Other padding is matched too, or each space would scan it again.
+_QUOTED = re.compile(r'[^\S\t]*+("(?:[^"]|"")*+")[^\S\t]*+|([^\S\t]++)')
 _BLANK = re.compile(r'[\s,;"]*')  # a spreadsheet saves an empty row as its delimiters
 _NUMBER_WITH_COMMAS = re.compile(r"\d+,\d+(E[+-]?\d+)?|\d{1,3}(,\d{3})+(\.\d+)?", re.IGNORECASE)
 _NOT_TEXT = re.compile("[\x00-\x08\ud800-\udfff]")  # or bytes that did not decode
@@ -85,7 +86,7 @@ def split(number: int, line: str, delimiter: Delimiter | None) -> list[str]:
         )
     mark = _MARKS.get(delimiter or Delimiter.NONE, "\x00")  # which no line holds
     try:
-        [cells] = csv.reader([_QUOTED.sub(r"\1", line)], delimiter=mark, strict=True)
+        [cells] = csv.reader([_QUOTED.sub(r"\1\2", line)], delimiter=mark, strict=True)
     except csv.Error:
         raise KeyFileError(
             f"Row {number}, {shown(line)}, has a quote that does not close at the end of its "
@@ -126,7 +127,7 @@ _DOUBTS = {
     r"[-+=_ ]+|\(\d+ rows?( affected)?\)|(sub)?totals?:?": (
         "looks like a table's ruling or footer. Export plain CSV, as with `psql --csv`"
     ),
-    r"""["'`=\u2018\u201c\u201e(\[{<].*|.*["'`\u2019\u201d\\]""": (
+    r"""["'`=\u2018\u201c\u201e(\[{<*].*|.*['`\u2019\u201d\\]|.*".*""": (
         "has quotes, brackets or a formula around it. Export the bare values as CSV"
     ),
     r"(?-i:SET|COPY|BEGIN|COMMIT)|id|(charge|customer|event|invoice|order|session|user)[_ ]?id": (
