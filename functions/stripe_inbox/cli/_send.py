@@ -61,7 +61,7 @@ def deliver(url: str, body: bytes, secret: str) -> Reply:
 def _json_object(content: bytes) -> dict[str, Any]:
     try:
         document = json.loads(content)
-    except ValueError:
+    except (ValueError, RecursionError):
         return {}
     return document if isinstance(document, dict) else {}
 
@@ -90,7 +90,7 @@ def send(
 ) -> None:
     """Sign events with the inbox's secret and post them, as Stripe would."""
     # Everything is read first, so that a mistake in the last file sends nothing.
-    bodies = [body for source in sources or ["invoice.paid"] for body in _read(source, event_type)]
+    bodies = read_events(map(_read, sources or ["invoice.paid"]), event_type)
     if fresh_ids:
         bodies = [json.dumps(json.loads(each) | {"id": new_id("evt")}).encode() for each in bodies]
     target = find_target(stack, inbox)
@@ -110,17 +110,18 @@ def send(
         elif results:
             _print(results)
     if refused := [each for each in results if each["outcome"] == "refused"]:
-        note(f"Error: {len(refused)} of {len(results)} refused. {refused[0]['message'] or ''}")
+        reason = refused[0]["message"] or f"The answer from {url} is not the inbox's."
+        note(f"Error: {len(refused)} of {len(results)} refused. {reason}")
         raise typer.Exit(1)
 
 
-def _read(source: str, event_type: str | None) -> list[bytes]:
+def _read(source: str) -> tuple[str, bytes]:
     if source == "-":
-        return read_events(sys.stdin.buffer.read(), "standard input", event_type)
+        return "standard input", sys.stdin.buffer.read()
     if Path(source).exists():
-        return read_events(Path(source).read_bytes(), source, event_type)
+        return source, Path(source).read_bytes()
     if source in SAMPLES:
-        return [json.dumps(sample(source)).encode()]
+        return source, json.dumps(sample(source)).encode()
     raise ConfigurationError(
         f"{source} is neither a file nor a sample. The samples are {', '.join(SAMPLES)}."
     )
