@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from stripe_inbox._clients.secrets import DEFAULT_SECRET_NAME
 from stripe_inbox._core.clock import from_millis
+from stripe_inbox.errors import StripeUnavailableError
 
 CONNECT_SECRET_NAME = "connect"
 
@@ -23,6 +24,8 @@ class Endpoint:
 
     @classmethod
     def from_stripe(cls, found: Mapping[str, Any]) -> Self:
+        if not (found.get("id") and found.get("url")):
+            raise StripeUnavailableError("Stripe's answer is not an endpoint. Check any proxy.")
         return cls(
             id=found["id"],
             url=found["url"],

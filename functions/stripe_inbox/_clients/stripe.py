@@ -143,8 +143,9 @@ class StripeGateway:
     def page(self, path: str, after: str | None, /, **parameters: Any) -> Page:
         cursor = {"starting_after": after} if after else {}
         answer = self._request("get", path, {"limit": _PAGE_SIZE} | parameters | cursor)
-        objects, has_more = answer.get("data"), bool(answer.get("has_more"))
-        if not isinstance(objects, list) or (has_more and not objects):
+        objects, has_more = answer.get("data", ()), bool(answer.get("has_more"))
+        is_list = isinstance(objects, list) and all(isinstance(each, dict) for each in objects)
+        if not is_list or (has_more and not objects):
             raise StripeUnavailableError(f"Stripe's answer for {path} is not a whole list.")
         return Page(objects, has_more)
 
@@ -155,6 +156,8 @@ class StripeGateway:
             response = self.client().raw_request(method, path, **parameters)  # type: ignore[no-untyped-call, unused-ignore]
         except stripe.StripeError as error:
             raise _translated(error, path) from None
+        except (AttributeError, UnicodeDecodeError):  # the SDK's, on an odd `error` or odd bytes
+            raise StripeUnavailableError(_not_stripes(path)) from None
         if not isinstance(response.data, dict):
             raise StripeUnavailableError(f"Stripe's answer for {path} is not an object.")
         parsed: Json = json.loads(response.body)  # the SDK's own parse is made of OrderedDicts
@@ -176,6 +179,9 @@ def _translated(error: "stripe.StripeError", path: str) -> Exception:
         return StripeUnavailableError(f"Stripe did not answer for {path} in time, or at all.")
     if status == 404 and error.code in ("resource_missing", "not_found"):
         return _deleted(path)
+    if error.error is None and status < 500 and status not in (409, 429):
+        kind = StripeRequestError if status >= 400 else StripeUnavailableError
+        return kind(_not_stripes(f"{path} ({status})"))  # the SDK's message quotes the whole page
     if status in (401, 403):  # Stripe's own message quotes part of the key
         return StripeRequestError(
             f"Stripe refused the API key for {path} ({status}). Store a key that is current, "
@@ -186,6 +192,10 @@ def _translated(error: "stripe.StripeError", path: str) -> Exception:
     if 400 <= status < 500:
         return StripeRequestError(f"Stripe refused {path} ({status}): {error.user_message}")
     return StripeUnavailableError(f"Stripe failed to answer for {path} ({status}).")
+
+
+def _not_stripes(request: str) -> str:
+    return f"The answer for {request} is not Stripe's. Check the API's address, and any proxy."
 
 
 def _deleted(path: str) -> ObjectDeletedError:

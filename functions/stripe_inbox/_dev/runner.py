@@ -13,6 +13,7 @@ from threading import Event, Thread
 from typing import TYPE_CHECKING
 
 from stripe_inbox._app.app import App
+from stripe_inbox._clients.answers import refuse_other_answers
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.secrets import DEFAULT_SECRET_NAME, SigningSecrets
 from stripe_inbox._core.clock import SystemClock
@@ -86,6 +87,7 @@ def local_inbox(
     from stripe_inbox._dev.gateway import Gateway
 
     seeds, session = seeds or Seeds(), emulator_session(endpoint)
+    refuse_other_answers(session)
     with Gateway(port) as gateway:
         settings = provision(
             session,

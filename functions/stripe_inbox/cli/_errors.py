@@ -7,10 +7,12 @@ from botocore import exceptions as aws
 from typer.core import TyperGroup
 
 from stripe_inbox._clients import error_code
+from stripe_inbox._clients.answers import NotAwsError
 from stripe_inbox.cli._output import note
 from stripe_inbox.errors import StripeInboxError
 
 _SIGN_IN = "Sign in again (`aws sso login`), or set AWS_PROFILE."
+_CHECK_ADDRESS = "Check AWS_ENDPOINT_URL or --aws-endpoint, and any proxy in between."
 _EXPIRED = {"ExpiredToken", "ExpiredTokenException", "RequestExpired"}
 _UNRECOGNIZED = {
     "IncompleteSignature",
@@ -36,6 +38,8 @@ def describe(error: Exception) -> str:
     match error:
         case aws.ClientError():
             return _describe_refusal(error)
+        case NotAwsError():
+            return f"{error} {_CHECK_ADDRESS}"
         case aws.NoCredentialsError() | aws.PartialCredentialsError():
             return (
                 "No AWS credentials. Set AWS_PROFILE, or export the variables that "
@@ -65,6 +69,8 @@ def describe(error: Exception) -> str:
 def _describe_refusal(error: aws.ClientError) -> str:
     code = error_code(error)
     message = error.response.get("Error", {}).get("Message", "").rstrip(".")
+    if code.isdigit():  # a bare status, with none of AWS's codes
+        return f"{error.operation_name} failed with status {code}. Try again. {_CHECK_ADDRESS}"
     if code in _EXPIRED:
         return f"Your AWS credentials have expired. {_SIGN_IN}"
     if code in _UNRECOGNIZED:

@@ -174,15 +174,16 @@ def _create(
         connect=plan.connect,
         description=f"stripe-inbox {target.stack}/{target.name}",
     )
+    endpoint = Endpoint.from_stripe(created)
     try:
         name = secret_name(connect=plan.connect)
         stripe_secrets.save_signing_secrets(
             rotated(stripe_secrets.signing_secrets(), name, created["secret"])
         )
     except BaseException:
-        _take_back(stripe, created["id"])  # the inbox would refuse all that it sends
+        _take_back(stripe, endpoint.id)  # the inbox would refuse all that it sends
         raise
-    return Endpoint.from_stripe(created)
+    return endpoint
 
 
 def _take_back(stripe: StripeGateway, endpoint_id: str) -> None:

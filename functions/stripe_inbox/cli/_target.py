@@ -12,6 +12,7 @@ import boto3
 from botocore.exceptions import ClientError
 
 from stripe_inbox._clients import PATIENT, THREADS
+from stripe_inbox._clients.answers import refuse_other_answers
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._core.clock import SystemClock
 from stripe_inbox._core.settings import (
@@ -65,6 +66,7 @@ def find_target(stack: str | None, inbox: str | None = None) -> Target:
         raise ConfigurationError(f"{stack!r} is not a stack's name. See `cdk list`.")
     # boto3 alone would pass over AWS_REGION, which the CDK and the AWS CLI prefer.
     session = boto3.Session(region_name=os.environ.get("AWS_REGION") or None)
+    refuse_other_answers(session)
     inboxes = _recorded(session, parameter_path(stack)).get(stack)
     if not inboxes:
         raise ConfigurationError(_why_not_found(session, stack))
