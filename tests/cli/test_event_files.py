@@ -128,6 +128,7 @@ def test_states_of_one_object_keep_their_order(stripe_harness, statuses, in_one_
     for body in reversed(sent):
         harness.deliver(body)
 
+    assert len(harness.rows()) == len(statuses)
     [row] = harness.items(table)
     assert (row["status"], row.get("guessed")) == (statuses[-1], None)
     assert [json.loads(each)["id"] for each in sent] == [json.loads(each)["id"] for each in again]
