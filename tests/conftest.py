@@ -1,10 +1,13 @@
 import gc
 import os
+from contextlib import closing
 
 import boto3
 import pytest
 from moto import mock_aws
 
+from stripe_inbox import Postgres
+from tests.support.postgres import Database
 from tests.support.stepper import Stepper
 
 # The AWS libraries keep millions of objects alive, and each full collection walks them all.
@@ -47,3 +50,16 @@ def on_ministack(ministack_url):
     from stripe_inbox._dev.emulator import emulator_session
 
     return lambda app, **settings: Stepper(emulator_session(ministack_url), app, **settings)
+
+
+@pytest.fixture
+def database():
+    with closing(Database()) as database:
+        database.run("CREATE TABLE grants (customer text, credits int)")
+        yield database
+
+
+@pytest.fixture
+def postgres(database):
+    with closing(Postgres(dsn=database.dsn)) as store:
+        yield store

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from random import Random, SystemRandom
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import boto3
 
@@ -23,6 +23,9 @@ from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.reader import InboxReader
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._pipeline.dispatch import Dispatcher
+
+if TYPE_CHECKING:
+    from stripe_inbox._keys.memory import Memory
 
 Handler = Callable[[Any, Any], Any]
 
@@ -52,11 +55,20 @@ class Runtime:
 
     @cached_property
     def reader(self) -> InboxReader:
-        return InboxReader(self.dynamo, self.settings.inbox_table)
+        def report(row_id: str, error: Exception) -> None:
+            self.telemetry.error("unreadable", error, id=row_id)
+
+        return InboxReader(self.dynamo, self.settings.inbox_table, report)
 
     @cached_property
     def control(self) -> Control:
         return Control(self.dynamo, self.settings)
+
+    @property
+    def memory(self) -> "Memory":
+        from stripe_inbox._keys.memory import Memory  # not on ingest's cold start
+
+        return Memory(self.control, self.reader)
 
     @cached_property
     def dispatcher(self) -> Dispatcher:

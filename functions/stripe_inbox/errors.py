@@ -23,10 +23,11 @@ class Skip(Exception):  # noqa: N818
 class RetryLater(Exception):  # noqa: N818
     """Not ready yet. Run again after `seconds`; no error is counted, but the deadline holds."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, reason: str = "") -> None:
         if not isinstance(seconds, int | float) or math.isnan(seconds):
             raise TypeError(f"RetryLater takes a number of seconds, not {seconds!r}.")
         super().__init__(seconds)
+        self.reason = reason
         self.delay = timedelta(seconds=min(max(seconds, 0), _LONGEST_WAIT.total_seconds()))
 
 
@@ -79,11 +80,19 @@ class StaleReadError(StripeInboxError):
 
 
 class HandlerExitedError(StripeInboxError):
-    """A handler called `sys.exit`."""
+    """A handler called `sys.exit`, or was cancelled."""
 
 
 class HandlerMissingError(StripeInboxError):
     """A row still needs an operation or sender that the app no longer has."""
+
+
+class OperationHeldError(StripeInboxError):
+    """An operation may have been renamed or moved, and would then do all its work again."""
+
+
+class UnreadableRowError(StripeInboxError):
+    """An item of the inbox table is not a row."""
 
 
 class WorkerLostError(StripeInboxError):

@@ -170,10 +170,13 @@ class StripeInbox(Construct):
             dead_letter_queue_url=queues.dead_letters.queue_url,
             alarm_topic_arn=alarms.topic.topic_arn,
         )
+        recorded_app = self._record(MANIFEST_PARAMETER, manifest.to_dict())
         reconciler_schedule.node.add_dependency(  # its first run reads them
-            self._record(DEPLOYMENT_PARAMETER, deployment.to_dict()),
-            self._record(MANIFEST_PARAMETER, manifest.to_dict()),
+            self._record(DEPLOYMENT_PARAMETER, deployment.to_dict()), recorded_app
         )
+        preflight = functions.add_preflight(manifest)  # it reads the app that is being replaced
+        for follower in (recorded_app, self.consumer):
+            follower.node.add_dependency(preflight)
 
         self._output("WebhookUrl", api.webhook_url)
         self._output(

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 
-from aws_cdk import Duration
+from aws_cdk import CustomResource, Duration
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_events as events
 from aws_cdk import aws_events_targets as targets
@@ -16,10 +16,11 @@ from stripe_inbox._core.settings import (
     DEPLOYMENT_PARAMETER,
     MANIFEST_PARAMETER,
     SETTINGS_VARIABLE,
+    Manifest,
     Settings,
     parameter_path,
 )
-from stripe_inbox._core.tables import BY_STATE, BY_TIME, INBOX
+from stripe_inbox._core.tables import BY_STATE, BY_TIME, BY_TYPE, INBOX
 from stripe_inbox._reconciler.progress import RECONCILE_EVERY, RECONCILE_TIMEOUT
 from stripe_inbox_cdk import findings
 from stripe_inbox_cdk.access import Access
@@ -100,7 +101,7 @@ class Functions(Construct):
         may.receive(self._queue)
         may.table(self._tables.inbox, "PutItem", "UpdateItem")
         may.table(self._tables.keys, "UpdateItem", "DeleteItem")
-        may.table(self._tables.control, "GetItem")
+        self._allow_memory(may)
         for table in self._tables.of_app.values():
             may.table(table, "GetItem", "PutItem", "UpdateItem", "DeleteItem", "ConditionCheckItem")
         for secret in (self._secrets.api_key, *secrets):
@@ -114,6 +115,27 @@ class Functions(Construct):
             max_concurrency=max_concurrency,
         )
         return function
+
+    def add_preflight(self, app: Manifest) -> CustomResource:
+        """Fails a deploy that would hold an operation back, before the consumer is changed."""
+        function, may = self._add("Preflight", Duration.minutes(2))
+        self._allow_memory(may)
+        may.read_parameters(parameter_path(self._settings.name, MANIFEST_PARAMETER))
+        return CustomResource(
+            self,
+            "Operations",
+            resource_type="Custom::StripeInboxOperations",
+            service_token=function.function_arn,
+            service_timeout=Duration.minutes(10),
+            properties={"App": json.dumps(app.to_dict(), separators=(",", ":"))},
+        )
+
+    def _allow_memory(self, may: Access) -> None:
+        """The memory of operations, and what it starts from on a stack that has none."""
+        may.table(self._tables.control, "GetItem", "PutItem")
+        may.query(self._tables.inbox, BY_TIME, BY_TYPE)
+        may.table(self._tables.inbox, "BatchGetItem")
+        may.table(self._tables.keys, "GetItem", "Scan")
 
     def add_sweeper(self) -> lambda_.Function:
         every = Duration.seconds(self._settings.timing.sweep_every.total_seconds())

@@ -70,3 +70,18 @@ def test_loading(tmp_path, monkeypatch, reference, cause):
 )
 def test_patterns(pattern, event_type, expected):
     assert matches([pattern], event_type) is expected
+
+
+@pytest.mark.parametrize(
+    ("typo", "meant"),
+    [
+        ("invoice.payed", "invoice.paid"),
+        ("v1.invoice.payed", "v1.invoice.paid"),
+        ("Invoice.Paid", "invoice.paid"),
+    ],
+)
+def test_an_unknown_type_is_a_warning_that_names_the_likely_one(typo, meant):
+    app = App()
+    with pytest.warns(UserWarning, match=f"Did you mean '{meant}'") as caught:
+        app.operation("grant", on=["invoice.*", "charge.failed", typo], key=str)(lambda e, op: None)
+    assert ([each.filename for each in caught], list(app.operations)) == ([__file__], ["grant"])

@@ -1,3 +1,4 @@
+import json
 from itertools import permutations
 
 import pytest
@@ -230,3 +231,25 @@ def test_a_worker_that_is_overtaken_before_its_commit_decides_again(on_moto, app
     [found] = stepper.items("subscriptions")
     assert (found["status"], found["version"], found["last_event_id"]) == (status, 1, rival["id"])
     assert len(stepper.rows()) == 3  # the two events, and one message
+
+
+@pytest.mark.slow
+def test_a_subscription_that_has_had_130_products_is_handled_like_a_new_one(on_ministack):
+    app, told = App(), []
+    billing.track_subscriptions(app, send="changed")
+    app.sender("changed")(told.append)
+    stepper = on_ministack(app)
+    for number in range(130):
+        event = change("updated", number, t.subscription(items=[t.line(product=f"prod_{number}")]))
+        stepper.post(event)
+        stepper.consume(event["id"])
+        assert stepper.row(event["id"]).state == "processed"
+
+    statuses = {row["product"]: row["status"] for row in stepper.items("subscriptions")}
+    assert statuses == {f"prod_{n}": "canceled" for n in range(129)} | {"prod_129": "active"}
+    sizes = [len(each["TransactItems"]) for _, each in stepper.calls if "TransactItems" in each]
+    assert max(sizes) == sizes[20]
+    [holdings] = [
+        each for each in stepper.items("subscription-states") if each["id"] == "#holdings"
+    ]
+    assert len(json.loads(holdings["state"])) == 101

@@ -1,6 +1,7 @@
 """One app that grants credits and sends a receipt, on either store."""
 
 from stripe_inbox import App
+from stripe_inbox._oncall.repair import Repairer
 
 KEY = "grant#in_1"
 GRANT = "INSERT INTO grants VALUES ('cus_1', 500)"
@@ -16,17 +17,28 @@ class Shop:
 
     def __init__(self, make_stepper, store=None, database=None, **settings):
         self.database, self.then, self.sent, self.runs = database, [], [], []
+        self.applies, self.key_errors = True, []
+        self.stepper = make_stepper(self.release(store=store), **settings)
+
+    def release(self, *names, store=None, retired=(), on="invoice.paid", **options):
         app = App(store=store)
         self.table = app.table("credits", partition_key="customer")
         app.sender("receipt")(self.sent.append)
-        self.applies, self.key_errors = True, []
-        app.operation(
-            "grant",
-            on="invoice.paid",
-            key=self.key,
-            when=lambda event: self.applies,
-        )(self.grant)
-        self.stepper = make_stepper(app, **settings)
+        for name in filter(None, names or ["grant"]):
+            when = lambda event: self.applies  # noqa: E731
+            app.operation(name, on=on, key=self.key, when=when, **options)(self.grant)
+        for name in retired:
+            app.retire(name)
+        return app
+
+    def deploy(self, *names, **options):
+        self.stepper.deploy(self.release(*names, **options))
+
+    def replay(self, row_id):
+        runtime = self.stepper.runtime
+        repairer = Repairer(runtime.inbox, runtime.dispatcher, runtime.clock, "a test")
+        repairer.replay(self.stepper.row(row_id))
+        self.stepper.drain()
 
     def key(self, event):
         if self.key_errors:

@@ -63,6 +63,10 @@ ENDINGS = {
     "with": with_block,
     "commit as text": text(sql.SQL("/* done */ commit")),
     "writes after a rollback": text(f"ROLLBACK; {GRANT}".encode()),
+    "a nested comment": text(f"/* a /* b */ c */ ROLLBACK; {GRANT}"),
+    "a quote in a nested comment": text(f"/* /* */ ' */ ROLLBACK; {GRANT}"),
+    "a comment that ends with a return": text(f"-- a\rROLLBACK; {GRANT}"),
+    "dollars in a name": text(f"SELECT 1 AS a$b$; ROLLBACK; {GRANT}; SELECT 1 AS c$b$"),
     "unchecked commit": unchecked("COMMIT"),
     "unchecked rollback": unchecked("ROLLBACK", GRANT, "COMMIT"),
 }

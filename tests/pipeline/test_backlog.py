@@ -66,7 +66,7 @@ def test_the_scheduled_parts_share_out_every_overdue_row(backlog):
 
 @pytest.mark.parametrize(
     ("name", "value", "error"),
-    [("v", {"N": "99"}, "NewerFormatError"), ("state", {"S": "recieved"}, "ValueError")],
+    [("v", {"N": "99"}, "NewerFormatError"), ("state", {"S": "recieved"}, "UnreadableRowError")],
 )
 def test_an_unreadable_row_strands_no_other(backlog, name, value, error):
     backlog.dynamodb.update_item(

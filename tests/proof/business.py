@@ -1,10 +1,12 @@
 """The app under test. Each run signs its writes and messages, so every effect can be traced."""
 
+from asyncio import CancelledError
 from collections import Counter
+from contextlib import suppress
 from datetime import timedelta
 from itertools import count
 
-from stripe_inbox import App, Reject, RetryLater, Skip
+from stripe_inbox import App, Reject, RetryLater, Skip, StagingError
 from stripe_inbox._clients.dynamodb import from_wire
 from tests.proof.faults import Call
 
@@ -13,7 +15,8 @@ TWINS = ("invoice.paid", "invoice.payment_succeeded")
 UPDATE = "customer.subscription.updated"
 
 # An invoice's `shipping` says how its third operation behaves.
-RECOVERS = ("works", "fails once", "asks to wait")
+CARELESS = ("keeps an op", "is cancelled")
+RECOVERS = ("works", "fails once", "asks to wait", *CARELESS)
 NEVER_WORKS = ("rejects", "always fails", "false condition")
 SHIPPING = (None, "skips", *RECOVERS, *NEVER_WORKS)
 
@@ -29,12 +32,18 @@ class Business:
     store = None  # of the operations that any store can serve
 
     def __init__(self, world):
-        self.world, self.app = world, App()
+        self.world, self._kept_op = world, None
         self._runs, self._runs_of = count(1), Counter()
-        self.register(self.app)
-        self.app.sender("receipt")(self.send_receipt)
+        self.app = self.release()
 
-    def register(self, app):
+    def release(self, reward="reward", formerly=None):
+        """The app, in which one operation may have been renamed, with care or without."""
+        app = App()
+        self.register(app, reward, formerly)
+        app.sender("receipt")(self.send_receipt)
+        return app
+
+    def register(self, app, reward, formerly):
         self.ledger, self.balances, self.points = (
             app.table(name, partition_key="id") for name in self.tables
         )
@@ -49,7 +58,7 @@ class Business:
             retry_for=timedelta(minutes=1),
             **invoice,
         )(self.insure)
-        app.operation("reward", **invoice)(self.reward)
+        app.operation(reward, formerly=formerly, **invoice)(self.reward)
         app.operation("resize", on=UPDATE, key=lambda event: event.id, store=self.store)(
             self.resize
         )
@@ -103,6 +112,7 @@ class Business:
     def grant(self, event, op):
         self.book(op, f"grant#{event.object['id']}")
         self.credit(op, event.customer, event.object["amount"])
+        self._kept_op = op
         return {"to": PRIVATE}
 
     def reward(self, event, op):
@@ -112,7 +122,12 @@ class Business:
         op.put(self.points, Item={"id": event.customer, "total": total})
 
     def ship(self, event, op):
-        runs = self.book(op, f"ship#{event.object['id']}")
+        key = f"ship#{event.object['id']}"
+        if event.object["shipping"] == "keeps an op" and self._kept_op and not self._runs_of[key]:
+            with suppress(StagingError):  # as a service's own error handling would
+                self.book(self._kept_op, key)
+            return
+        runs = self.book(op, key)
         match event.object["shipping"]:
             case "skips":
                 raise Skip(PRIVATE)
@@ -120,6 +135,8 @@ class Business:
                 raise Reject(PRIVATE)
             case "fails once" if runs == 1:
                 raise ConnectionError(PRIVATE)
+            case "is cancelled" if runs == 1:
+                raise CancelledError(PRIVATE)
             case "asks to wait" if runs == 1:
                 raise RetryLater(90)
 

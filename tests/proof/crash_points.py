@@ -49,7 +49,18 @@ def a_replay(world):
     world.replay("evt_1").finish()
 
 
+def a_first_run_and_a_rename(world):
+    """The only path that starts with no memory of its operations."""
+    world.deliver(event("evt_1"))
+    world.settle()
+    world.deploy(world.business.release("bonus"))
+    world.deliver(event("evt_2", TWINS[1]))
+    world.drain()
+    world.deploy(world.business.release("bonus", formerly="reward"))
+
+
 PATHS = (
+    a_first_run_and_a_rename,
     an_event_delivered_twice,
     twins_with_a_message,
     a_lone_event_with_messages,
@@ -110,6 +121,8 @@ def crash(point):
 
 def run(path, business=Business, choose_fault=lambda call: None):
     with World(business=business) as world:
+        if path is not a_first_run_and_a_rename:
+            world.remember_operations()
         world.choose_fault = choose_fault
         path(world)
         world.conclude()

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import psycopg
 from psycopg import sql
-from psycopg.pq import TransactionStatus
+from psycopg.pq import ConnStatus, TransactionStatus
 
 from stripe_inbox import Postgres
 from tests.proof.business import Business
@@ -74,7 +74,7 @@ class Link:
 
     def __init__(self, world, on_commit):
         self._world, self._on_commit = world, on_commit
-        self._last_used = {}  # connection -> (by whom, when)
+        self._last_used = {}  # libpq's connection -> (by whom, when)
         self._idle_timeouts = {}
         self._is_landing = False
         link = self
@@ -100,7 +100,7 @@ class Link:
             (psycopg.Connection, "rollback", partialmethod(end, "ROLLBACK", _rollback)),
         ):
             world.cleanup.enter_context(patch.object(owner, name, replacement))
-        world.cleanup.callback(lambda: [_drop(connection) for connection in self._last_used])
+        world.cleanup.callback(lambda: [_drop(each) for each in self._last_used])
 
     def _call(self, text, connection, perform):
         worker = current_worker()
@@ -118,32 +118,33 @@ class Link:
             finally:
                 self._is_landing = False
             connection = connection or result
-            self._last_used[connection] = worker, self._world.clock.true_time
+            link = connection.pgconn  # which outlives the object that each run is given
+            self._last_used[link] = worker, self._world.clock.true_time
             if timeout := _IDLE_TIMEOUT.search(text):
-                self._idle_timeouts[connection] = timedelta(milliseconds=int(timeout[1]))
+                self._idle_timeouts[link] = timedelta(milliseconds=int(timeout[1]))
             elif text in ("COMMIT", "ROLLBACK"):
-                self._idle_timeouts.pop(connection, None)
+                self._idle_timeouts.pop(link, None)
             return result
 
         try:
             return self._world.attempt(Call(worker.role, f"Postgres {_summary(text)}"), land)
         except TimeoutError:
             if connection:
-                _drop(connection)
+                _drop(connection.pgconn)
             raise psycopg.OperationalError("the connection was lost") from None
 
     def _end_abandoned_sessions(self):
         """What the server does, on the simulated clock: a timeout that was not set never fires."""
-        for connection, (worker, at) in self._last_used.items():
-            timeout = self._idle_timeouts.get(connection, timedelta.max)
+        for link, (worker, at) in self._last_used.items():
+            timeout = self._idle_timeouts.get(link, timedelta.max)
             if worker.killed or self._world.clock.true_time - at > timeout:
-                _drop(connection)
+                _drop(link)
 
 
-def _drop(connection):
-    if not connection.closed:
-        _rollback(connection)  # the server would, a moment later; a seed cannot wait for that
-        connection.pgconn.finish()
+def _drop(link):
+    if link.status == ConnStatus.OK:
+        link.exec_(b"ROLLBACK")  # the server would, a moment later; a seed cannot wait for that
+        link.finish()
 
 
 def _summary(text):

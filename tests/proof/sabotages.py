@@ -1,7 +1,7 @@
 """Ways to break the product, applied from outside. Each must be caught, and for its own reason."""
 
 import datetime
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -10,6 +10,7 @@ from aws_lambda_powertools.utilities import idempotency
 from aws_lambda_powertools.utilities.idempotency.exceptions import IdempotencyAlreadyInProgressError
 from aws_lambda_powertools.utilities.idempotency.persistence import base, datarecord, dynamodb
 
+from stripe_inbox import Operation
 from stripe_inbox._clients.dynamodb import Dynamo
 from stripe_inbox._core.failure import Failure
 from stripe_inbox._inbox import writer
@@ -17,8 +18,9 @@ from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._keys import Commit
 from stripe_inbox._keys import dynamodb as keys
 from stripe_inbox._keys.encoding import OperationKey
+from stripe_inbox._keys.memory import Memory
 from stripe_inbox._keys.staging import StagedItem
-from stripe_inbox._pipeline import consume, dispatch, operations
+from stripe_inbox._pipeline import consume, dispatch, operations, user_code
 from stripe_inbox._pipeline.sweep import Sweeper
 from stripe_inbox.errors import KeyBusyError
 from tests.proof.faults import Breach
@@ -208,3 +210,18 @@ def error_messages_in_the_log():
     yield patch.object(
         Failure, "of", lambda error, *rest: replace(of(error, *rest), error_class=repr(error))
     )
+
+
+@sabotage(Breach.DROPPED)
+def no_end_to_an_op():
+    yield patch.object(Operation, "_end", lambda _: None)
+
+
+@sabotage(Breach.DROPPED)
+def a_swallowed_late_use_passes():
+    yield patch.object(user_code, "failing_on_late_use", nullcontext)
+
+
+@sabotage(Breach.DOUBLED)
+def no_memory_of_operations():
+    yield patch.object(Memory, "require_safe", lambda *_: None)

@@ -38,6 +38,9 @@ class Storm:
         self.keeps_groups = random.random() < 0.5
         self.deliveries = self._deliveries()
         self._last_fault = {}
+        self.renames, self._has_renamed = random.random() < 0.3, False
+        if random.random() < 0.7:
+            world.remember_operations()
         world.choose_fault = self._choose_fault
 
     def _deliveries(self):
@@ -93,6 +96,7 @@ class Storm:
             (0.3, self._wait),
             (world.rows() and 0.04, self._replay),
             (0.01, self._forge),
+            (self.renames and not self._has_renamed and 1, self._rename),
         ]
         possible = [(weight, action) for weight, action in choices if weight]
         weights, actions = zip(*possible, strict=True)
@@ -105,6 +109,8 @@ class Storm:
         for worker in world.alive():
             if not worker.stalled:
                 worker.finish()
+        if self._has_renamed:  # someone notices, and says `formerly=` or rolls back
+            world.deploy(world.business.release(*self.random.choice((("bonus", "reward"), ()))))
         for each in self.deliveries:
             world.deliver(each)
 
@@ -123,6 +129,12 @@ class Storm:
         if self.random.random() < 0.2:
             self.deliveries.insert(self.random.randint(0, len(self.deliveries)), each)
         self._begin(self.world.post(each))
+
+    def _rename(self):
+        if any(key.startswith("reward#") for key in self.world.business.committed_keys()):
+            self._has_renamed = True
+            self.world.note("careless renames")
+            self.world.deploy(self.world.business.release("bonus"))
 
     def _forge(self):
         self.world.note("forged deliveries")

@@ -17,6 +17,7 @@ from stripe_inbox._core.settings import Settings
 from stripe_inbox._core.tables import CONTROL, INBOX, KEYS
 from stripe_inbox._dev.pollers import Context
 from stripe_inbox._inbox import items
+from stripe_inbox._keys import DYNAMODB
 from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox._runtime import Runtime
 from stripe_inbox.errors import NotAllowedError
@@ -69,7 +70,7 @@ class World:
         telemetry = Telemetry(settings.name, self._log)
         self.runtime = Runtime(settings, Session(), self.clock, Random(f"app {seed}"), telemetry)
         self._ingest, self._relay = ingest.build(self.runtime), relay.build(self.runtime)
-        self._consumer = consumer.build(self.runtime, app)
+        self.deploy(app)
         self._sweeper = sweeper.build(self.runtime)
 
     def __enter__(self):
@@ -87,6 +88,28 @@ class World:
             for worker in self.alive():
                 worker.killed = True
                 worker.finish()
+
+    def deploy(self, app):
+        """Workers that have begun carry on with the app that they had."""
+        self._consumer = consumer.build(self.runtime, app)
+
+    def remember_operations(self):
+        """As on a stack that has been in use, so that paths need not all repeat the first run."""
+        identity = (
+            self.business.store and self.business.store.open(self.runtime.inbox, None).identity()
+        )
+        known = {
+            name: {
+                "types": sorted(spec.types),
+                "names": [name],
+                "stores": [identity if spec.store is self.business.store else DYNAMODB],
+                "retired": False,
+            }
+            for name, spec in self.business.app.operations.items()
+        }
+        text = json.dumps(known, sort_keys=True, separators=(",", ":"))
+        item = {"id": {"S": "operations"}, "v": {"N": "1"}, "text": {"S": text}}
+        self.dynamodb.answer("PutItem", {"TableName": CONTROL.name, "Item": item}, None)
 
     # The boundary
 

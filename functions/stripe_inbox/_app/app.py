@@ -2,15 +2,19 @@
 
 import inspect
 import re
+import warnings
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from stripe_inbox._app.event import Event
 from stripe_inbox._app.operation import Message, Operation
 from stripe_inbox._app.trigger import Condition, KeyFunction, Trigger, object_id
+from stripe_inbox._clients.stripe import known_event_types, known_thin_types
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR
+from stripe_inbox._core.event_types import is_known, is_thin
 from stripe_inbox._core.settings import Manifest
 from stripe_inbox._core.tables import Table
 from stripe_inbox._keys import ReadSecret, Store
@@ -34,6 +38,7 @@ class OperationSpec:
     handler: Callable[[Event, Operation], Any]
     retry_for: timedelta
     store: Store
+    key_name: str  # what its keys are kept under: its first name
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class App:
         self.tables: dict[str, Table] = {}
         self.operations: dict[str, OperationSpec] = {}
         self.senders: dict[str, SenderSpec] = {}
+        self.retired: set[str] = set()
         self._read_secret: ReadSecret | None = None
 
     def table(self, name: str, *, partition_key: str, sort_key: str | None = None) -> Table:
@@ -72,18 +78,21 @@ class App:
         when: Condition | None = None,
         retry_for: timedelta = DEFAULT_RETRY_FOR,
         store: Store | None = None,
+        formerly: str | None = None,
     ) -> Callable[[Handler], Handler]:
         """Register a handler that commits once for each key.
 
-        `name`, the store and the shape of `key` are permanent: change one, and every key is new.
+        The shape of `key` is permanent. To rename the operation, give its first name as `formerly`.
         """
-        _require_new_name("operation", name, self.operations)
+        self._require_unused(name, formerly)
         _require_duration(name, retry_for)
         keys_in = _store(repr(name), store, self.store)
         conditions: tuple[Condition, ...] = () if when is None else (when,)
         if isinstance(on, Trigger):
-            key, conditions, on = key or on.key, (on.when, *conditions), on.types
-        types = _event_types(name, on)
+            key, conditions, types = key or on.key, (on.when, *conditions), on.types
+        else:
+            types = _event_types(name, on)
+            _warn_of_unknown_types(name, types)
         if key is None:
             raise ConfigurationError(
                 f"The operation {name!r} needs key=, which says what must happen only once, such "
@@ -93,14 +102,21 @@ class App:
             _require_function(f"key= and when= of {name!r}", function, "event")
 
         def register(handler: Handler) -> Handler:
-            _require_new_name("operation", name, self.operations)
+            self._require_unused(name, formerly)
             _require_function(f"The handler of {name!r}", handler, "event", "op")
             self.operations[name] = OperationSpec(
-                name, types, conditions, key, handler, retry_for, keys_in
+                name, types, conditions, key, handler, retry_for, keys_in, formerly or name
             )
             return handler
 
         return register
+
+    def retire(self, name: str) -> None:
+        """Say that an operation is gone on purpose, so that a new one may take its events."""
+        _require_new_name("operation", name, ())
+        if name in self._operation_names():
+            raise ConfigurationError(f"{name!r} is still in use. Remove it before you retire it.")
+        self.retired.add(name)
 
     def sender(
         self, name: str, *, retry_for: timedelta = DEFAULT_RETRY_FOR
@@ -136,7 +152,21 @@ class App:
             senders=list(self.senders),
             keyed_on_id=[name for name, spec in self.operations.items() if spec.key is object_id],
             postgres=databases({name: spec.store for name, spec in self.operations.items()}),
+            formerly={
+                n: spec.key_name for n, spec in self.operations.items() if spec.key_name != n
+            },
+            retired=sorted(self.retired),
         )
+
+    def _operation_names(self) -> set[str]:
+        return {*self.operations, *(spec.key_name for spec in self.operations.values())}
+
+    def _require_unused(self, name: str, formerly: str | None) -> None:
+        """Two operations under one name would take each other's keys for their own."""
+        for each in (name,) if formerly is None else (name, formerly):
+            _require_new_name("operation", each, self._operation_names())
+            if each in self.retired:
+                raise ConfigurationError(f"{each!r} is retired. Remove that app.retire, or this.")
 
 
 def _store(owner: str, given: object, default: Store) -> Store:
@@ -199,3 +229,13 @@ def _event_types(name: str, on: object) -> tuple[str, ...]:
             "list of those, or a trigger such as billing.invoice_paid()."
         )
     return tuple(map(str, types))
+
+
+def _warn_of_unknown_types(name: str, types: Sequence[str]) -> None:
+    """Only a warning, since Stripe adds types faster than anyone upgrades its SDK."""
+    known = known_event_types() | (known_thin_types() if any(map(is_thin, types)) else set())
+    for unknown in (each for each in types if not is_known(each, known)):
+        nearest = get_close_matches(unknown.lower(), sorted(known), n=1)
+        remedy = f"Did you mean {nearest[0]!r}?" if nearest else "Check its spelling."
+        message = f"The Stripe SDK knows no event like {unknown!r}, so {name!r} may never run."
+        warnings.warn(f"{message} {remedy}", stacklevel=3)

@@ -8,6 +8,7 @@ from pathlib import Path
 from stripe_inbox._app.app import App
 from stripe_inbox.errors import ConfigurationError
 
+RUNS_USER_CODE = True  # so what libraries log beneath this module is the user's to decide
 _OUR_CODE = Path(__file__).parents[1]
 
 

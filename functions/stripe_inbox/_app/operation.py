@@ -1,13 +1,17 @@
 """What a handler may do inside its key's transaction, and the messages that it sends."""
 
 import json
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
+from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 from stripe_inbox._core.tables import Table
+from stripe_inbox._keys import Claim
 from stripe_inbox._keys.encoding import OperationKey
+from stripe_inbox._keys.late_use import refuse_late_use
 from stripe_inbox._keys.staging import Staging
 from stripe_inbox.errors import StagingError
 
@@ -23,6 +27,7 @@ class Message:
     attempt: int = 1
 
 
+_MAX_RESULT_BYTES = 64 * 1024
 _MAX_MESSAGE_BYTES = 256 * 1024
 
 
@@ -32,16 +37,20 @@ class Operation:
     def __init__(
         self,
         key: OperationKey,
+        claim: Claim,
         staging: Staging,
         outbox: list[tuple[str, bytes]],
         senders: Container[str],
-        connection: Callable[[], Any],
+        report_late_use: Callable[[], None],
     ) -> None:
         self._key = key
+        self._claim = claim
         self._staging = staging
         self._outbox = outbox
         self._senders = senders
-        self._connection = connection
+        self._report_late_use = report_late_use
+        self._has_ended = False
+        self._lock = RLock()  # so that another thread's write is either in time or refused
 
     @property
     def idempotency_key(self) -> str:
@@ -51,39 +60,63 @@ class Operation:
     @property
     def sql(self) -> "Connection[Any]":
         """The Postgres connection whose transaction holds the key. Do not commit it."""
-        connection: Connection[Any] = self._connection()
+        with self._running():
+            connection: Connection[Any] = self._claim.connection()
         return connection
 
     def put(self, table: Table, **arguments: Any) -> None:
         """Stage a write, with the arguments of boto3's `Table.put_item`."""
-        self._staging.write("Put", table, arguments)
+        with self._running():
+            self._staging.write("Put", table, arguments)
 
     def update(self, table: Table, **arguments: Any) -> None:
         """Stage a write, with the arguments of boto3's `Table.update_item`."""
-        self._staging.write("Update", table, arguments)
+        with self._running():
+            self._staging.write("Update", table, arguments)
 
     def delete(self, table: Table, **arguments: Any) -> None:
         """Stage a write, with the arguments of boto3's `Table.delete_item`."""
-        self._staging.write("Delete", table, arguments)
+        with self._running():
+            self._staging.write("Delete", table, arguments)
 
     def get(self, table: Table, *, Key: Mapping[str, Any]) -> dict[str, Any] | None:  # noqa: N803
         """The stored item, without this run's staged writes, or None.
 
-        If its existence or one of its attributes has changed by commit, the handler runs again.
-        A newly added attribute goes unnoticed, so prefer `update` to a `get` and a `put`.
+        If what the handler saw of it has changed by commit, the handler runs again.
         """
-        return self._staging.read(table, Key)
+        with self._running():
+            return self._staging.read(table, Key)
 
     def send(self, name: str, body: Any) -> None:
         """Stage a message for `@app.sender(name)`, which gets it after the commit."""
         if name not in self._senders:
             raise StagingError(f"There is no sender {name!r}. Add one with @app.sender({name!r}).")
-        self._outbox.append((name, to_json(body, f"The message to {name!r}", _MAX_MESSAGE_BYTES)))
+        encoded = _to_json(body, f"The message to {name!r}", _MAX_MESSAGE_BYTES, _exact_number)
+        with self._running():
+            self._outbox.append((name, encoded))
+
+    def _end(self) -> None:
+        with self._lock:
+            self._has_ended = True
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with self._lock:
+            if self._has_ended:
+                self._report_late_use()
+                refuse_late_use(f"An op of {self._key.operation!r}")
+            yield
 
 
-def to_json(value: Any, what: str, limit: int) -> bytes:
+def result_json(returned: object) -> str | None:
+    if returned is None:
+        return None
+    return _to_json(returned, "The handler's result", _MAX_RESULT_BYTES, _number).decode()
+
+
+def _to_json(value: Any, what: str, limit: int, number: Callable[[Any], int | float]) -> bytes:
     try:
-        text = json.dumps(value, separators=(",", ":"), allow_nan=False, default=_number)
+        text = json.dumps(value, separators=(",", ":"), allow_nan=False, default=number)
     except (TypeError, ValueError) as error:
         raise StagingError(
             f"{what} is not JSON ({error}). Use dicts, lists, strings and numbers."
@@ -97,3 +130,9 @@ def _number(value: object) -> int | float:
     if isinstance(value, Decimal) and value.is_finite():  # DynamoDB and Postgres both return these
         return int(value) if value == value.to_integral_value() else float(value)
     raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def _exact_number(value: object) -> int | float:
+    if Decimal(str(number := _number(value))) != value:
+        raise ValueError("it holds a Decimal with more digits than a float; send str() of it")
+    return number

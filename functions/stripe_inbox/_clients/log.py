@@ -3,8 +3,10 @@
 Lines hold ids, states and error classes only: never a payload, a key or an error's message.
 """
 
+import logging
 import sys
 import time
+import traceback
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -19,6 +21,8 @@ from stripe_inbox._core.monitoring import INBOX_DIMENSION, NAMESPACE, OPERATION_
 
 Metrics = Mapping[Metric, float]
 
+_LIBRARIES = {"aws_lambda_powertools", "boto3", "botocore", "psycopg", "stripe", "urllib3"}
+
 
 def _to_stdout(line: str) -> None:
     sys.stdout.write(line + "\n")
@@ -27,6 +31,7 @@ def _to_stdout(line: str) -> None:
 
 class Telemetry:
     def __init__(self, inbox: str, write: Callable[[str], None] = _to_stdout) -> None:
+        withhold_library_logs()
         self._inbox = inbox
         self._write = write
         # The formatter without a logger: no log level can then silence the alarms' metrics.
@@ -74,3 +79,30 @@ def _template(inbox: str, operation: str | None, *metrics: Metric) -> Mapping[st
     for metric in metrics:
         provider.add_metric(metric.value, metric.unit, 0)
     return provider.serialize_metric_set()
+
+
+@cache
+def withhold_library_logs() -> None:
+    """At DEBUG the SDKs log whole requests and replies. Drop what they say of our own calls.
+
+    Levels are left alone, so the user's own clients log as they are told to.
+    """
+    make_record = logging.getLogRecordFactory()
+
+    def make_or_withhold(*arguments: Any, **options: Any) -> logging.LogRecord:
+        record = make_record(*arguments, **options)
+        if str(record.name).partition(".")[0] in _LIBRARIES and _is_our_call():
+            record.levelno = logging.NOTSET - 1  # below every handler's level
+            record.msg, record.args, record.exc_info = "(withheld)", (), None
+        return record
+
+    logging.setLogRecordFactory(make_or_withhold)
+
+
+def _is_our_call() -> bool:
+    """Whether the nearest of our frames made the call itself, rather than calling the user."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith("stripe_inbox.") and module != __name__:
+            return "RUNS_USER_CODE" not in frame.f_globals
+    return False

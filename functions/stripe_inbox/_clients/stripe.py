@@ -51,12 +51,20 @@ def sdk_api_version() -> str:
     return str(stripe.api_version)
 
 
+@cache
 def known_event_types() -> frozenset[str]:
     """The snapshot types that an endpoint can subscribe to, as the SDK's annotations list them."""
     from stripe.params import WebhookEndpointCreateParams  # not on ingest's cold start
 
     (literal,) = get_args(WebhookEndpointCreateParams.__annotations__["enabled_events"])
     return frozenset(get_args(literal))
+
+
+@cache
+def known_thin_types() -> frozenset[str]:
+    from stripe.events._event_classes import _V2_EVENT_CLASS_LOOKUP  # it has no public list
+
+    return frozenset(_V2_EVENT_CLASS_LOOKUP)
 
 
 @dataclass(frozen=True)
@@ -169,7 +177,7 @@ def _http_client(timeout: float) -> "stripe.HTTPClient":
     """Shared, so that a warm Lambda keeps its connection."""
     stripe.enable_telemetry = False
     if (log := logging.getLogger("stripe")).level == logging.NOTSET:
-        log.setLevel(logging.WARNING)  # below this, the SDK logs bodies and error messages
+        log.setLevel(logging.WARNING)  # below this it logs bodies, for `event.stripe` too
     return stripe.RequestsClient(timeout=timeout)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import product
 from typing import Any
 
 
@@ -14,6 +15,11 @@ def matches(patterns: Iterable[str], event_type: str) -> bool:
 # What `doctor` sends. It goes the whole way through the inbox, but no operation ever sees it.
 PROBE_TYPE = "stripe_inbox.probe"
 
+_SAME_FACT = {
+    "invoice.payment_succeeded": "invoice.paid",
+    "checkout.session.async_payment_succeeded": "checkout.session.completed",
+    "charge.refund.updated": "refund.updated",
+}
 _MOST_TYPES = 20  # in one request for events
 
 
@@ -67,8 +73,26 @@ def enabled_events(patterns: Iterable[str], known: Collection[str]) -> list[str]
 
 def unknown_types(patterns: Iterable[str], known: Collection[str]) -> list[str]:
     """The snapshot types and patterns that match nothing known: typos, or newer than the SDK."""
-    return [
-        pattern
-        for pattern in patterns
-        if not is_thin(pattern) and not any(matches([pattern], each) for each in known)
-    ]
+    return [each for each in patterns if not is_thin(each) and not is_known(each, known)]
+
+
+def is_known(pattern: str, known: Collection[str]) -> bool:
+    return pattern in known or any(matches([pattern], each) for each in known)
+
+
+def overlap(first: Collection[str], second: Collection[str]) -> bool:
+    """Whether one fact may be reported by a type of each. A thin type counts as its twin."""
+    pairs = product(*({_fact_of(each) for each in side} for side in (first, second)))
+    return any(_may_meet(one, other) for one, other in pairs)
+
+
+def _fact_of(event_type: str) -> str:
+    snapshot_type = event_type.removeprefix("v1.")
+    return _SAME_FACT.get(snapshot_type, snapshot_type)
+
+
+def _may_meet(one: str, other: str) -> bool:
+    if "*" in one and "*" in other:
+        starts = sorted(each.partition("*")[0] for each in (one, other))
+        return starts[1].startswith(starts[0])
+    return matches([one], other) or matches([other], one)

@@ -28,7 +28,7 @@ class Failure:
         return f"{self.error_class}{place}" + (f": {self.message}" if self.message else "")
 
 
-def message_of(error: BaseException) -> str:
+def message_of(error: object) -> str:
     """The error's text, cut to size and fit to store whatever it holds."""
     try:
         text = str(error)

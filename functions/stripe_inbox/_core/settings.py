@@ -74,6 +74,8 @@ class Settings:
 
 
 STACK_VARIABLE = "STRIPE_INBOX_STACK"
+TRACKER = "track-subscriptions"  # the operation of `billing.track_subscriptions`
+
 DEFAULT_STACK = "StripeInbox"
 DEPLOYMENT_PARAMETER = "deployment"
 MANIFEST_PARAMETER = "app"
@@ -113,6 +115,12 @@ class Manifest:
     postgres: Mapping[str, str | None] = field(default_factory=dict)
     # Operations that a trigger keys on its object's id. No other key's shape can be known.
     keyed_on_id: list[str] = field(default_factory=list)
+    formerly: Mapping[str, str] = field(default_factory=dict)  # name -> first name
+    retired: list[str] = field(default_factory=list)
+
+    def key_name(self, operation: str) -> str:
+        """What the operation's keys are kept under."""
+        return self.formerly.get(operation, operation)
 
     @property
     def types(self) -> list[str]:

@@ -36,7 +36,8 @@ from stripe_inbox._dev.pollers import (
 from stripe_inbox._dev.resources import UNSET, provision
 from stripe_inbox._reconciler.progress import RECONCILE_TIMEOUT
 from stripe_inbox._runtime import Handler, Runtime
-from stripe_inbox.lambdas import audit, consumer, ingest, reconciler, relay, sweeper
+from stripe_inbox.errors import OperationHeldError
+from stripe_inbox.lambdas import audit, consumer, ingest, preflight, reconciler, relay, sweeper
 
 if TYPE_CHECKING:
     from stripe_inbox._dev.gateway import Gateway, Integration
@@ -111,6 +112,8 @@ def local_inbox(
             audit_password=audit_password,
             environment=emulator_environment(endpoint) | {STACK_VARIABLE: DEV_STACK},
         )
+        if reason := preflight.refusal(runtime, app.manifest(), f"{DEV_STACK}/{_INBOX}"):
+            raise OperationHeldError(reason)
         _record(inbox, app)
         with _running(runtime, app, gateway):
             yield inbox

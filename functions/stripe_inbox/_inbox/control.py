@@ -1,10 +1,12 @@
 """The control table: a few single items about the inbox as a whole, such as its pauses."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from stripe_inbox._clients.dynamodb import Dynamo, Item, present, to_wire
+from stripe_inbox._clients.dynamodb import Dynamo, Item, Refused, expressions, present, to_wire
 from stripe_inbox._core.clock import EPOCH, from_millis, to_millis
 from stripe_inbox._core.settings import Settings
 from stripe_inbox._core.tables import require_known_format
@@ -44,6 +46,21 @@ class Control:
     def write(self, item_id: str, **attributes: Any) -> None:
         item = present(id=item_id, v=CONTROL_FORMAT, **attributes)
         self.dynamo.put({"TableName": self.settings.control_table, "Item": to_wire(item)})
+
+    def revise(self, item_id: str, change: Callable[[str | None], str]) -> str:
+        """Replace an item's text with `change` of it, however many others are doing the same."""
+        while True:
+            before = (self.read(item_id) or {}).get("text")
+            if (after := change(before)) == before:
+                return after
+            item = to_wire({"id": item_id, "v": CONTROL_FORMAT, "text": after})
+            is_as_read = "attribute_not_exists(#id)" if before is None else "#text = :before"
+            condition = expressions({"before": before}, ConditionExpression=is_as_read)
+            with suppress(Refused):
+                self.dynamo.put(
+                    {"TableName": self.settings.control_table, "Item": item} | condition
+                )
+                return after
 
     def pauses(self) -> Pauses:
         item = self.read("pause")

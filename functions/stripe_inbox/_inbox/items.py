@@ -19,6 +19,7 @@ from stripe_inbox._inbox.row import (
     State,
     StripeDelivery,
 )
+from stripe_inbox.errors import UnreadableRowError
 
 ROW_FORMAT = 1
 
@@ -84,6 +85,16 @@ def new_item(row: Row, due: datetime, writer: str) -> Item:
 
 
 def to_row(item: Mapping[str, Any]) -> Row:
+    try:
+        return _row(item)
+    except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UnreadableRowError(
+            f"The row {item.get('id')} cannot be read ({type(error).__name__}), as after an edit "
+            "by hand. Put it right in the inbox table, or delete it and resend its event."
+        ) from None
+
+
+def _row(item: Mapping[str, Any]) -> Row:
     require_known_format(int(item["v"]), ROW_FORMAT)
     # Only a key's own commit writes `commits`, so no later failure can overwrite one.
     records = {name: _record(name, each) for name, each in item.get("notes", {}).items()}

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from decimal import Decimal
 from itertools import takewhile
 from typing import Any
 
@@ -14,6 +15,9 @@ from stripe_inbox._core.tables import BY_STATE, BY_TIME, Index
 from stripe_inbox._inbox import items
 from stripe_inbox._inbox.items import StateIndex
 from stripe_inbox._inbox.row import Kind, Row
+from stripe_inbox.errors import StripeInboxError
+
+Report = Callable[[str, Exception], None]  # takes a row's id
 
 _BATCH = 100  # BatchGetItem's limit
 _OVERDUE_PAGE = 500
@@ -46,6 +50,7 @@ class Census:
 class InboxReader:
     dynamo: Dynamo
     table: str
+    report_unreadable: Report
 
     def created_at(self) -> datetime:
         """When the table was made: the first deploy."""
@@ -57,20 +62,17 @@ class InboxReader:
         item = self.dynamo.get(self.table, {"id": row_id})
         return items.to_row(item) if item else None
 
-    def summaries(self, row_ids: Sequence[str]) -> list[Row]:
-        """Those of the rows that exist, in the order asked for, without their bodies."""
-        return [items.to_row(item) for item in self._summary_items(row_ids)]
+    def summaries(self, row_ids: Sequence[str], report: Report | None = None) -> list[Row]:
+        """Those of the rows that exist, in the order asked for, without their bodies.
 
-    def readable_summaries(
-        self, row_ids: Sequence[str], report: Callable[[str, Exception], None]
-    ) -> list[Row]:
-        """The same, less any row that a later release wrote or a person mangled."""
+        One that a later release wrote, or a person mangled, is reported and left out.
+        """
         rows = []
         for item in self._summary_items(row_ids):
             try:
                 rows.append(items.to_row(item))
-            except Exception as error:
-                report(item["id"], error)
+            except StripeInboxError as error:
+                (report or self.report_unreadable)(item["id"], error)
         return rows
 
     def indexed(self, index: StateIndex) -> Iterator[IndexEntry]:
@@ -154,15 +156,15 @@ class InboxReader:
 
 
 def _entry(on_wire: Item) -> IndexEntry:
+    """It trusts only the index's keys, so that a mangled row is found, and then reported."""
     item = from_wire(on_wire)
-    received_at = from_millis(int(item["received_at"]))
-    return IndexEntry(
-        id=item["id"],
-        kind=Kind(item["kind"]),
-        due=from_millis(int(item["due"])),
-        received_at=received_at,
-        opened_at=time_or_none(item.get("replayed_at")) or received_at,
+    due = from_millis(int(item["due"]))
+    received_at, replayed_at = (
+        time_or_none(item[name]) if isinstance(item.get(name), Decimal) else None
+        for name in ("received_at", "replayed_at")
     )
+    kind = Kind.MESSAGE if item.get("kind") == Kind.MESSAGE else Kind.EVENT
+    return IndexEntry(item["id"], kind, due, received_at or due, replayed_at or received_at or due)
 
 
 def _arrived(shard: str, first: int, last: int) -> Request:

@@ -69,7 +69,7 @@ class OperationRecord:
     key: str | None = None
     result: str | None = field(default=None, repr=False)  # JSON; a long one stays with the key
     winner: str | None = None  # for a duplicate: the event that committed the key
-    reason: str | None = field(default=None, repr=False)  # given to `Skip`
+    reason: str | None = field(default=None, repr=False)  # given to `Skip` or `RetryLater`
     error: Failure | None = None
     failures: int = 0
     retry_at: datetime | None = None  # None on a failure means that it was rejected

@@ -17,6 +17,7 @@ from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.staging import StagedItem
 
 KEY_FORMAT = 1
+DYNAMODB, POSTGRES = "dynamodb", "postgres"  # how a `KeyStore.identity` begins
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,15 @@ class KeyStore(Protocol):
 
     def place(self) -> str:
         """Where the keys are, for a person to check."""
+
+    def identity(self) -> str:
+        """The same for as long as the address is, and fit to be stored."""
+
+    def has_keys_of(self, operation: str, until: datetime) -> bool:
+        """Whether any key of this operation is found here, where the store can search for one."""
+
+    def unsent(self, operation: str, event_id: str, until: datetime) -> list[OperationKey]:
+        """This event's keys whose messages still wait with them."""
 
     def claim(self, key: OperationKey, lease: Lease) -> Claim: ...
 

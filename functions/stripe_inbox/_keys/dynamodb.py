@@ -5,11 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from typing import NoReturn
 
 from botocore.exceptions import ClientError
 
 from stripe_inbox._clients.dynamodb import (
+    Dynamo,
     Item,
     Refused,
     Request,
@@ -21,7 +23,7 @@ from stripe_inbox._core.clock import from_millis, to_millis
 from stripe_inbox._core.tables import KEYS, require_known_format
 from stripe_inbox._inbox.row import Lease
 from stripe_inbox._inbox.writer import Inbox
-from stripe_inbox._keys import KEY_FORMAT, Commit, Imported, ReadSecret, Store
+from stripe_inbox._keys import DYNAMODB, KEY_FORMAT, Commit, Imported, ReadSecret, Store
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.staging import StagedItem, Staging, require_one_transaction
 from stripe_inbox.errors import (
@@ -40,6 +42,7 @@ _KEY, _ROW, _FIRST_WRITE = 0, 1, 2  # places in the transaction
 
 
 _STATE = "#state#"  # no operation's name starts with "#"
+_SAMPLED_PAGES = 4  # of 1 MB
 _WRITERS = 32  # the size of the client's connection pool
 
 
@@ -63,6 +66,15 @@ class DynamoKeys:
 
     def place(self) -> str:
         return f"the DynamoDB table {self._table}"
+
+    def identity(self) -> str:
+        return DYNAMODB
+
+    def has_keys_of(self, operation: str, until: datetime) -> bool:
+        return False  # only a scan could tell, so `keys import` leaves word in the memory
+
+    def unsent(self, operation: str, event_id: str, until: datetime) -> list[OperationKey]:
+        return []
 
     def claim(self, key: OperationKey, lease: Lease) -> "DynamoClaim":
         return DynamoClaim(self._inbox, key, lease)
@@ -188,6 +200,14 @@ class DynamoClaim:
             UpdateExpression=f"SET #committed_at = :at{result} REMOVE #lease_until",
             ConditionExpression=_IS_OURS,
         )
+
+
+def sample_keys(dynamo: Dynamo, table: str) -> set[str]:
+    """The operations that have keys among the table's first few thousand, which are in no order."""
+    request = expressions({}, ProjectionExpression="#id, #committed_at")
+    pages = dynamo.client.get_paginator("scan").paginate(TableName=table, **request)
+    items = (item for page in islice(pages, _SAMPLED_PAGES) for item in page["Items"])
+    return {item["id"]["S"].partition("#")[0] for item in items if "committed_at" in item}
 
 
 def _commit_in(item: Item) -> Commit | None:

@@ -1,8 +1,9 @@
 """A handler's DynamoDB reads and writes, held until they can commit with the key."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
 
 from boto3.dynamodb.conditions import ConditionBase, ConditionExpressionBuilder
 
@@ -19,7 +20,34 @@ _MAX_COMPARISONS = 140  # with their ANDs, under DynamoDB's 300 operators
 _CONDITIONS = {"ConditionExpression", "ExpressionAttributeNames", "ExpressionAttributeValues"}
 _REQUIRED = {"Put": {"Item"}, "Update": {"Key", "UpdateExpression"}, "Delete": {"Key"}}
 
+_CLAUSES = ("SET", "REMOVE", "ADD", "DELETE")
+_ATTRIBUTE = re.compile(r"(?<![\w.:#\[])#?\w++(?!\s*\()")  # no value, function or nested name
+
 _Address = tuple[str, tuple[str, ...]]  # physical table, key values
+
+
+class _WatchedItem(dict[str, Any]):
+    """An item that notes which attributes were looked for, since their absence was read too."""
+
+    def __init__(self, item: Item, looked_for: set[str]) -> None:
+        super().__init__(item)
+        self._looked_for = looked_for
+
+    def __contains__(self, name: object) -> bool:
+        self._looked_for.add(str(name))
+        return super().__contains__(name)
+
+    def __missing__(self, name: str) -> NoReturn:
+        self._looked_for.add(name)
+        raise KeyError(name)
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        self._looked_for.add(name)
+        return super().get(name, default)
+
+    def pop(self, name: str, /, *default: Any) -> Any:
+        self._looked_for.add(name)
+        return super().pop(name, *default)
 
 
 @dataclass
@@ -32,38 +60,80 @@ class StagedItem:
     write: tuple[str, Request] | None = None
     was_read: bool = False
     seen: Item | None = None  # in wire format
+    looked_for: set[str] = field(default_factory=set)
+
+    @property
+    def absent(self) -> list[str]:
+        """The attributes that the item lacked, and that the handler looked for or writes."""
+        if self.seen is None:
+            return [self.table.partition_key]
+        written = _attributes_in(self.write[1]) if self.write else set()
+        return sorted((self.looked_for | written) - self.seen.keys() - {""})
 
     def has_changed(self, found: Item) -> bool:
         """Whether the item that a refused commit found differs from what the handler read."""
         if not self.was_read:
             return False
-        if self.seen is None:
-            return bool(found)
-        return any(n not in found or found[n] != v for n, v in from_wire(self.seen).items())
+        seen = from_wire(self.seen or {})
+        has_gained = any(name in found for name in self.absent)
+        return has_gained or any(n not in found or found[n] != v for n, v in seen.items())
 
     def action(self) -> Request:
         verb, request = self.write or ("ConditionCheck", {"Key": to_wire(self.key)})
+        if verb == "Put" and self.seen:
+            request = self._as_update(request, self.seen)
+            verb = "Update" if "UpdateExpression" in request else "ConditionCheck"
         request = request | {"TableName": self.physical_name}
         return {verb: self._guarded(request) if self.was_read else request}
 
+    def _as_update(self, put: Request, seen: Item) -> Request:
+        """A put would erase whatever attribute another writer has added since the read."""
+        rest = dict(put)
+        item = rest.pop("Item")
+        changed = [name for name, value in item.items() if seen.get(name) != value]
+        names = {f"#_p{n}": name for n, name in enumerate([*changed, *sorted(seen.keys() - item)])}
+        values = {f":_p{n}": item[name] for n, name in enumerate(changed)}
+        clauses = {
+            "SET": [f"#_p{n}=:_p{n}" for n in range(len(changed))],
+            "REMOVE": list(names)[len(changed) :],
+        }
+        expression = " ".join(f"{verb} {','.join(each)}" for verb, each in clauses.items() if each)
+        return _with_placeholders(rest, names, values) | present(
+            Key=to_wire(self.key), UpdateExpression=expression or None
+        )
+
     def _guarded(self, request: Request) -> Request:
         seen = self.seen or {}
-        names = {f"#_{n}": name for n, name in enumerate(seen or [self.table.partition_key])}
+        names = {f"#_{n}": name for n, name in enumerate([*seen, *self.absent])}
         values = {f":_{n}": value for n, value in enumerate(seen.values())}
-        clauses = [f"#_{n} = :_{n}" for n in range(len(seen))] or ["attribute_not_exists(#_0)"]
+        clauses = [
+            f"#_{n} = :_{n}" if n < len(seen) else f"attribute_not_exists(#_{n})"
+            for n in range(len(names))
+        ]
         if own := request.get("ConditionExpression"):
             clauses.append(_parenthesized(own))
         condition = " AND ".join(clauses)
-        if len(seen) > _MAX_COMPARISONS or len(condition.encode()) > _MAX_EXPRESSION_BYTES:
+        if len(names) > _MAX_COMPARISONS or len(condition.encode()) > _MAX_EXPRESSION_BYTES:
             raise StagingError(
-                f"An item of {self.table.name!r} has {len(seen)} attributes, too many for op.get "
+                f"An item of {self.table.name!r} has {len(names)} attributes, too many for op.get "
                 "to guard in one condition. Use op.update with a condition of your own."
             )
-        return request | present(
-            ConditionExpression=condition,
-            ExpressionAttributeNames=request.get("ExpressionAttributeNames", {}) | names,
-            ExpressionAttributeValues=request.get("ExpressionAttributeValues", {}) | values or None,
-        )
+        return _with_placeholders(request, names, values) | {"ConditionExpression": condition}
+
+
+def _with_placeholders(request: Request, names: Mapping[str, str], values: Item) -> Request:
+    return request | present(
+        ExpressionAttributeNames=request.get("ExpressionAttributeNames", {}) | names or None,
+        ExpressionAttributeValues=request.get("ExpressionAttributeValues", {}) | values or None,
+    )
+
+
+def _attributes_in(request: Request) -> set[str]:
+    """The top-level attributes that a put or an update names."""
+    aliases = request.get("ExpressionAttributeNames", {})
+    words = _ATTRIBUTE.findall(request.get("UpdateExpression", ""))
+    named = {aliases.get(word, word) for word in words if word.upper() not in _CLAUSES}
+    return named | set(request.get("Item", ()))
 
 
 class Staging:
@@ -81,7 +151,7 @@ class Staging:
         if not staged.was_read:
             found = self._dynamo.get(staged.physical_name, staged.key)
             staged.seen, staged.was_read = to_wire(found) if found else None, True
-        return from_wire(staged.seen) if staged.seen else None
+        return _WatchedItem(from_wire(staged.seen), staged.looked_for) if staged.seen else None
 
     def write(self, verb: str, table: Table, arguments: Mapping[str, Any]) -> None:
         call, required = f"op.{verb.lower()}", _REQUIRED[verb]
@@ -181,8 +251,8 @@ def _on_the_wire(arguments: Mapping[str, Any]) -> Request:
         request["ConditionExpression"] = built.condition_expression
         names |= built_names
         values |= built_values
-    for field in request.keys() & {"Item", "Key"}:
-        request[field] = to_wire(request[field])
+    for name in request.keys() & {"Item", "Key"}:
+        request[name] = to_wire(request[name])
     return present(
         **request,
         ExpressionAttributeNames=names or None,

@@ -73,7 +73,8 @@ class Filters:
             return True
         if row.kind is Kind.MESSAGE:
             return row.type == self.operation
-        if record := row.operations.get(self.operation):
+        first_name = manifest.key_name(self.operation)
+        if record := row.operations.get(self.operation) or row.operations.get(first_name):
             return record.outcome not in (Outcome.COMMITTED, Outcome.DUPLICATE)
         # An event that came before the operation existed has no record of it.
         return matches(manifest.operations.get(self.operation, []), row.type)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from stripe_inbox._core.clock import EPOCH
+from stripe_inbox._core.settings import Manifest
 from stripe_inbox._inbox.control import Control, Pauses
 from stripe_inbox._inbox.overview import (
     ArrivalCounts,
@@ -15,7 +16,9 @@ from stripe_inbox._inbox.overview import (
 )
 from stripe_inbox._inbox.reader import InboxReader, IndexEntry
 from stripe_inbox._inbox.row import Kind, Row, State
+from stripe_inbox._keys.memory import Memory
 from stripe_inbox._reconciler.progress import Reconciliations, Run
+from stripe_inbox.errors import OperationHeldError
 
 MOST_GROUPED = 1000  # open, and as many dead, oldest first; the counts cover every row
 
@@ -34,6 +37,7 @@ class Group:
 class Backlog:
     entries: list[IndexEntry]  # oldest first
     groups: list[Group]  # largest first
+    unreadable: dict[str, str]  # id -> why
 
     def count(self, kind: Kind) -> int:
         return by_kind(self.entries)[kind]
@@ -74,16 +78,29 @@ def read_health(reader: InboxReader, control: Control, now: datetime) -> Health:
     )
 
 
+def held_operations(memory: Memory, app: Manifest, health: Health) -> list[str]:
+    """Why each is held. Only a consumer can see a move between two databases of one kind."""
+    conflicts = memory.conflicts(app)
+    for group in (*health.open.groups, *health.dead.groups):
+        name = group.operation or ""
+        error = record.error if (record := group.oldest.operations.get(name)) else None
+        if name in app.operations and error and error.error_class == OperationHeldError.__name__:
+            conflicts.setdefault(name, error.message or "")
+    return list(conflicts.values())
+
+
 def _backlog(
     reader: InboxReader, entries: list[IndexEntry], belongs: Callable[[State], bool]
 ) -> Backlog:
     by_cause = defaultdict(list)
-    for row in reader.summaries([entry.id for entry in entries[:MOST_GROUPED]]):
+    unreadable: dict[str, str] = {}
+    ids = [entry.id for entry in entries[:MOST_GROUPED]]
+    for row in reader.summaries(ids, lambda id, error: unreadable.update({id: str(error)})):
         if belongs(row.state):  # the index lags
             for cause in _causes(row):
                 by_cause[cause].append(row)
     groups = (Group(*cause, len(rows), rows[0]) for cause, rows in by_cause.items())
-    return Backlog(entries, sorted(groups, key=lambda group: -group.rows))
+    return Backlog(entries, sorted(groups, key=lambda group: -group.rows), unreadable)
 
 
 def _causes(row: Row) -> Iterator[tuple[str | None, str | None]]:

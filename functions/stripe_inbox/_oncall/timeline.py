@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from stripe_inbox._core.failure import Failure
+from stripe_inbox._core.settings import Manifest
 from stripe_inbox._inbox.row import HistoryEntry, Kind, OperationRecord, Outcome, Row, State
 from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._keys import KeyStore
@@ -45,6 +46,7 @@ class Timeline:
 class TimelineReader:
     search: InboxSearch
     keys: KeyStore  # a key in another store is not found, and keeps its result to itself
+    app: Manifest
 
     def timeline_of(self, row: Row) -> Timeline:
         if row.kind is Kind.MESSAGE:
@@ -57,7 +59,7 @@ class TimelineReader:
         has_commit = record.outcome in (Outcome.COMMITTED, Outcome.DUPLICATE)
         if record.result or not record.key or not has_commit:
             return record
-        key = OperationKey(record.name, record.key)
+        key = OperationKey(self.app.key_name(record.name), record.key)
         commit = self.keys.look_up(key, self.search.reader.dynamo.clock.now() + _LOOK_UP_TIME)
         return replace(record, result=commit.result) if commit else record
 

@@ -1,20 +1,16 @@
 """One worker's turn at one row: what it may still run, and how that leaves the row."""
 
-import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from random import Random
-from typing import Any
 
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR, Clock, Timing
 from stripe_inbox._core.failure import Failure, message_of
 from stripe_inbox._inbox.control import Pauses
 from stripe_inbox._inbox.row import Lease, OperationRecord, Outcome, Row, State, Verdict
 from stripe_inbox.errors import (
-    ConfigurationError,
     DeadlineExceededError,
-    HandlerExitedError,
     HandlerMissingError,
     KeyBusyError,
     Reject,
@@ -57,7 +53,7 @@ def decide(records: Mapping[str, OperationRecord], deadlines: Deadlines, now: da
         if record.retry_at and not deadlines.have_passed(now, record.name)
     }
     if not retries:
-        error = error or deadline_exceeded(now, unfinished[0].name)
+        error = error or deadline_exceeded(now, unfinished)
         return Verdict(state=State.DEAD, at=now, operations=records, error=error)
     return Verdict(
         state=State.RETRYING,
@@ -69,14 +65,19 @@ def decide(records: Mapping[str, OperationRecord], deadlines: Deadlines, now: da
     )
 
 
-def deadline_exceeded(now: datetime, name: str | None = None) -> Failure:
-    error = DeadlineExceededError("Still open at its deadline. Fix the cause, then replay it.")
-    return Failure.of(error, now, name)
+def deadline_exceeded(now: datetime, records: Iterable[OperationRecord]) -> Failure:
+    waiting = next((record for record in records if not record.outcome.is_done), None)
+    why = f" It was waiting: {waiting.reason.rstrip('.')}." if waiting and waiting.reason else ""
+    error = DeadlineExceededError(
+        f"Still open at its deadline.{why} Fix the cause, then replay it."
+    )
+    return Failure.of(error, now, waiting.name if waiting else None)
 
 
 # After this many silent workers in a row, the next records that and backs off. Otherwise an event
 # that kills its worker would show no error, and would keep its customer's queue group blocked.
 _LOST_WORKERS = 2
+_ROOM_IN_A_ROW = 390 * 1024  # of DynamoDB's 400 KB; the rest is for the row's own attributes
 
 
 class Attempt:
@@ -99,17 +100,25 @@ class Attempt:
         self._timing = timing
         self._clock = clock
         self._random = random
+        # Free text may take half of what the body leaves. Names, keys and times get the rest.
+        room = (_ROOM_IN_A_ROW - len(lease.row.body or b"")) // 2
+        self.room_for_text = room // max(1, len({*retry_for, *self.records}))
+
+    @property
+    def lost_workers(self) -> int:
+        """How many in a row have just taken this row, and recorded nothing."""
+        return self.row.unreported - 1
 
     def runnable(self, names: list[str]) -> list[str]:
         """Those of the handlers that should run now, in order. The rest are accounted for."""
-        now, lost = self._clock.now(), self.row.unreported - 1
+        now, lost = self._clock.now(), self.lost_workers
         runnable = []
         for name in names:
             if not self._is_due(name, now):
                 continue
             # Past its deadline a handler is not run, but it may turn out never to have applied.
             if lost >= _LOST_WORKERS and not self._deadlines.have_passed(now, name):
-                self.record_error(name, _worker_lost(lost))
+                self.record_error(name, _worker_lost(lost), self.key_of(name))
             else:
                 runnable.append(name)
         if lost and runnable:
@@ -118,9 +127,9 @@ class Attempt:
             runnable = runnable[start:] + runnable[:start]
         return runnable
 
-    def is_retry_of(self, name: str) -> bool:
-        """Whether an earlier attempt may have run this handler, which is now due again."""
-        return self.row.attempts > 1 and self._is_due(name, self._clock.now())
+    def key_of(self, name: str) -> str | None:
+        """The key that an earlier attempt worked out for this handler, if it could say so."""
+        return self.records[name].key if name in self.records else None
 
     def has_time_for(self, name: str) -> bool:
         """False past the deadline, when a provider may have forgotten the idempotency key."""
@@ -131,6 +140,12 @@ class Attempt:
         return False
 
     def record(self, record: OperationRecord) -> None:
+        if record.reason:
+            record = replace(record, reason=self._cut(record.reason))
+        if record.error and record.error.message:
+            record = replace(
+                record, error=replace(record.error, message=self._cut(record.error.message))
+            )
         self.records[record.name] = self.fresh[record.name] = record
 
     def record_error(self, name: str, error: Exception, key: str | None = None) -> None:
@@ -139,9 +154,19 @@ class Attempt:
             self.record(OperationRecord(name, Outcome.SKIPPED, now, key, reason=message_of(error)))
         elif isinstance(error, RetryLater | KeyBusyError | StaleReadError):
             soon = self._timing.backoff(1, self._random)
-            again = now + (error.delay if isinstance(error, RetryLater) else soon)
+            delay, reason = (
+                (error.delay, error.reason) if isinstance(error, RetryLater) else (soon, "")
+            )
             self.record(
-                OperationRecord(name, Outcome.WAITING, now, key, failures=failures, retry_at=again)
+                OperationRecord(
+                    name,
+                    Outcome.WAITING,
+                    now,
+                    key,
+                    reason=message_of(reason) or None,
+                    failures=failures,
+                    retry_at=now + delay,
+                )
             )
         else:
             backoff = self._timing.backoff(failures + 1, self._random)
@@ -161,8 +186,7 @@ class Attempt:
         """Keep the row open, since a rollback may bring the handler back before the deadline."""
         if self._is_due(name, self._clock.now()):
             message = f"The app no longer has {name!r}. Deploy it again, or close this row."
-            earlier = self.records.get(name)
-            self.record_error(name, HandlerMissingError(message), earlier.key if earlier else None)
+            self.record_error(name, HandlerMissingError(message), self.key_of(name))
 
     def verdict(self, *with_records: OperationRecord) -> Verdict:
         records = self.records | {record.name: record for record in with_records}
@@ -177,20 +201,11 @@ class Attempt:
         # With no key, it may not even apply. That is settled before its deadline can kill the row.
         return record.retry_at <= now or (not record.key and self._deadlines.have_passed(now, name))
 
+    def _cut(self, text: str) -> str:
+        return text.encode()[: self.room_for_text].decode(errors="ignore")
+
     def _failures(self, name: str) -> int:
         return self.records[name].failures if name in self.records else 0
-
-
-def call(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Run the user's code, so that neither exiting nor deferring its work passes for success."""
-    try:
-        result = function(*arguments)
-    except SystemExit as error:
-        raise HandlerExitedError("It called sys.exit. Return or raise instead.") from error
-    if inspect.isawaitable(result) or inspect.isgenerator(result):
-        getattr(result, "close", lambda: None)()
-        raise ConfigurationError("It returned work that has not run. Use a plain function.")
-    return result
 
 
 def _worker_lost(count: int) -> WorkerLostError:

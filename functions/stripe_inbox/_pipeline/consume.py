@@ -15,8 +15,9 @@ from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, State, Verdict
 from stripe_inbox._inbox.writer import Inbox
-from stripe_inbox._pipeline.attempt import Attempt, call
+from stripe_inbox._pipeline.attempt import Attempt
 from stripe_inbox._pipeline.operations import Operations
+from stripe_inbox._pipeline.user_code import call
 from stripe_inbox.errors import LeaseLostError
 
 _OUTCOME_METRICS = {

@@ -1,15 +1,16 @@
 """Running an event's operations, each under its own key and in its own transaction."""
 
 from collections import Counter
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from stripe_inbox._app.app import App, OperationSpec
 from stripe_inbox._app.event import Event
-from stripe_inbox._app.operation import Operation, to_json
-from stripe_inbox._clients.dynamodb import Request
+from stripe_inbox._app.operation import Operation, result_json
+from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import StripeGateway
 from stripe_inbox._core.clock import Clock
 from stripe_inbox._core.envelope import Envelope
@@ -17,15 +18,16 @@ from stripe_inbox._core.event_types import PROBE_TYPE, matches
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, Row, Verdict
 from stripe_inbox._inbox.writer import Inbox
-from stripe_inbox._keys import Commit, KeyStore
+from stripe_inbox._keys import Commit, KeyStore, Store
 from stripe_inbox._keys.encoding import OperationKey
+from stripe_inbox._keys.memory import Memory, Remembered
 from stripe_inbox._keys.powertools import run_once
 from stripe_inbox._keys.staging import Staging
-from stripe_inbox._pipeline.attempt import Attempt, call
+from stripe_inbox._pipeline.attempt import Attempt
+from stripe_inbox._pipeline.user_code import call
 from stripe_inbox.errors import LeaseLostError, Skip, StaleReadError
 
 _RUNS_ON_STALE_READS = 5
-_MAX_RESULT_BYTES = 64 * 1024
 _MAX_RESULT_ON_ROW = 1024
 # `key=` need not work where `when=` is false. Any other error may pass, and may hide a commit.
 _EVENT_DOES_NOT_FIT = (LookupError, TypeError, AttributeError, ValueError, Skip)
@@ -35,77 +37,117 @@ _EVENT_DOES_NOT_FIT = (LookupError, TypeError, AttributeError, ValueError, Skip)
 class Operations:
     app: App
     inbox: Inbox
+    memory: Memory
     clock: Clock
     stripe: StripeGateway
+    telemetry: Telemetry
 
     def run(self, attempt: Attempt, body: bytes, context: Any) -> None:
+        """One operation at a time, `when=` and all, so that one which hangs starves no other."""
         if self.inbox.settings.livemode and Envelope.parse(body).livemode is False:
             return  # a connected account's test event, which must move no real money
         if attempt.row.type == PROBE_TYPE:
             return  # sent by `doctor`, and not for `on="*"` to see
-        self._find_unrecorded_commits(attempt, body)
-        plan = self._plan(attempt, body)
-        for spec, key in plan:
-            if not attempt.has_time_for(spec.name):
-                continue
-            try:
-                self._run_to_commit(attempt, spec, key, body, context, spec is plan[-1][0])
-            except LeaseLostError:
-                raise
-            except Exception as error:
-                attempt.record_error(spec.name, error, key.text)
 
-    def _find_unrecorded_commits(self, attempt: Attempt, body: bytes) -> None:
-        """A store may commit before the row hears of it, and by the retry `when=` may be false."""
-        for spec in self.app.operations.values():
-            if spec.store.commits_with_row or not attempt.is_retry_of(spec.name):
-                continue
+        known = self.memory.read() if attempt.row.attempts > 1 else {}
+        names = attempt.runnable(self._unfinished(attempt, known))
+        for name in names:
             key = None
             try:
-                if (key := self._earlier_key(attempt, spec, body)) is None:
+                spec = self.app.operations.get(name)
+                if spec is None or not matches(spec.types, attempt.row.type):
+                    self._wind_up(attempt, name, known)
+                elif self._committed_unrecorded(attempt, spec, body):
                     continue
-                store = self._store(spec)
-                if earlier := store.look_up(key, attempt.lease.until):
-                    self._hand_over(attempt, store, key, earlier)
-                    if earlier.event_id == attempt.row.id:
-                        self._record_own_commit(attempt, key, earlier)
+                elif (key := self._key(spec, body)) is None:
+                    attempt.records.pop(name, None)
+                elif attempt.has_time_for(name):
+                    self._run_to_commit(attempt, spec, key, body, context, name == names[-1])
             except LeaseLostError:
                 raise
             except Exception as error:
-                attempt.record_error(spec.name, error, key.text if key else None)
+                attempt.record_error(name, error, key.text if key else attempt.key_of(name))
 
-    def _earlier_key(
-        self, attempt: Attempt, spec: OperationSpec, body: bytes
-    ) -> OperationKey | None:
-        if (record := attempt.records.get(spec.name)) and record.key:
-            return OperationKey(spec.name, record.key)
-        if matches(spec.types, attempt.row.type):  # its worker may have died without a record
-            with suppress(*_EVENT_DOES_NOT_FIT):
-                return OperationKey.of(spec.name, call(spec.key, self._event(body)))
-        return None
+    def _unfinished(self, attempt: Attempt, known: Mapping[str, Remembered]) -> list[str]:
+        """The operations that this event is for, and those that an earlier deploy left on it."""
+        specs, records, event_type = self.app.operations, attempt.records, attempt.row.type
+        done = {name for name, record in records.items() if record.outcome.is_done}
+        names = []
+        for name, spec in specs.items():
+            former = {spec.key_name, *known.get(spec.key_name, Remembered()).names} - {name}
+            for old in (former & records.keys()) - done - specs.keys():
+                records.setdefault(name, replace(records.pop(old), name=name))
+            if not done.isdisjoint(former - specs.keys()):
+                records.pop(name, None)
+            elif matches(spec.types, event_type):
+                names.append(name)
+            elif name in records.keys() - done and records[name].retry_at is None:
+                del records[name]  # it was rejected, and its `on=` has been narrowed since
 
-    def _plan(self, attempt: Attempt, body: bytes) -> list[tuple[OperationSpec, OperationKey]]:
-        specs = self.app.operations
-        names = [name for name, spec in specs.items() if matches(spec.types, attempt.row.type)]
-        for name, record in list(attempt.records.items()):
-            if record.outcome.is_done or name in names:
-                continue
-            if name not in specs:
-                attempt.record_missing(name)
-            elif attempt.is_retry_of(name) or record.retry_at is None:
-                del attempt.records[name]  # its `on=` has been narrowed since
+        # A worker may have died between a commit in another database and the record of it.
+        accounted_for = {specs[name].key_name for name in names}
+        unrecorded = [
+            next((spec.name for spec in specs.values() if spec.key_name == key_name), key_name)
+            for key_name, old in known.items()
+            if old.has_keys_elsewhere
+            and matches(old.types, event_type)
+            and key_name not in accounted_for
+            and done.isdisjoint({key_name, *old.names})
+        ]
+        return list(
+            dict.fromkeys([*names, *(name for name in records if name not in done), *unrecorded])
+        )
 
-        plan = []
-        for spec in (specs[name] for name in attempt.runnable(names)):
-            event = self._event(body)
+    def _wind_up(self, attempt: Attempt, name: str, known: Mapping[str, Remembered]) -> None:
+        """The operation has left the app, or this event. What it committed is seen through."""
+        spec, until = self.app.operations.get(name), attempt.lease.until
+        former = (key_name for key_name, old in known.items() if name in old.names)
+        key_name = spec.key_name if spec else next(former, name)
+        stores = {self.app.store, *(each.store for each in self.app.operations.values())}
+        apart = [self._open(store) for store in stores if not store.commits_with_row]
+        for store in apart:
+            keys = store.unsent(key_name, attempt.row.id, until)
+            keys += [OperationKey(key_name, text)] if (text := attempt.key_of(name)) else []
+            if any(self._recover(attempt, name, store, key) for key in keys):
+                return
+
+        old = known.get(key_name, Remembered())
+        if not spec and (old.retired or not {name, key_name}.isdisjoint(self.app.retired)):
+            if name in attempt.records:
+                attempt.record_error(name, Skip("The operation was retired."))
+        elif spec:
+            attempt.records.pop(name, None)
+        elif name in attempt.records or (attempt.lost_workers and not apart):
+            attempt.record_missing(name)
+
+    def _committed_unrecorded(self, attempt: Attempt, spec: OperationSpec, body: bytes) -> bool:
+        """A store may commit before the row hears of it, and by the retry `when=` may be false."""
+        if spec.store.commits_with_row or attempt.row.attempts == 1:
+            return False
+        if text := attempt.key_of(spec.name):
+            key = OperationKey(spec.key_name, text)
+        else:  # its worker may have died without a record
             try:
-                if all(call(condition, event) for condition in spec.conditions):
-                    plan.append((spec, OperationKey.of(spec.name, call(spec.key, event))))
-                else:
-                    attempt.records.pop(spec.name, None)
-            except Exception as error:
-                attempt.record_error(spec.name, error)
-        return plan
+                key = OperationKey.of(spec.key_name, call(spec.key, self._event(body)))
+            except _EVENT_DOES_NOT_FIT:
+                return False
+        return self._recover(attempt, spec.name, self._open(spec.store), key)
+
+    def _recover(self, attempt: Attempt, name: str, store: KeyStore, key: OperationKey) -> bool:
+        """Finish what the key's commit left undone. True if that commit was this event's."""
+        if (earlier := store.look_up(key, attempt.lease.until)) is None:
+            return False
+        self._hand_over(attempt, store, key, earlier)
+        if earlier.event_id == attempt.row.id:
+            self._record_own_commit(attempt, _committed(attempt, name, key, earlier))
+        return earlier.event_id == attempt.row.id
+
+    def _key(self, spec: OperationSpec, body: bytes) -> OperationKey | None:
+        """None if the operation does not apply to this event."""
+        event = self._event(body)
+        if all(call(condition, event) for condition in spec.conditions):
+            return OperationKey.of(spec.key_name, call(spec.key, event))
+        return None
 
     def _run_to_commit(
         self,
@@ -134,33 +176,40 @@ class Operations:
         context: Any,
         is_last: bool,
     ) -> None:
-        store = self._store(spec)
+        store, app = self._open(spec.store), self.app.manifest()
+        self.memory.require_safe(spec.name, app, store, attempt.lease.until)
         claim = store.claim(key, attempt.lease)
         staging = Staging(self.inbox.dynamo, self.inbox.settings.tables)
         outbox: list[tuple[str, bytes]] = []
         done: Commit
+        record: OperationRecord
         verdict: Verdict | None
 
         def handle() -> None:
-            nonlocal done, verdict
-            op = Operation(key, staging, outbox, self.app.senders, claim.connection)
-            result = _result(call(spec.handler, event, op))
+            nonlocal done, record, verdict
+            report = partial(self.telemetry.warning, "late use", id=event.id, operation=spec.name)
+            op = Operation(key, claim, staging, outbox, self.app.senders, report)
+            try:
+                result = result_json(call(spec.handler, event, op))
+            finally:
+                op._end()
+            self.memory.note_keys(spec.name, app, store)
             now = self.clock.now()
             done = Commit(event.id, now, result, self._messages(attempt.row, key, outbox, now))
+            record = _committed(attempt, spec.name, key, done)
             # The last operation's transaction ends the attempt too, which saves a write.
-            verdict = attempt.verdict(_committed(key, done)) if is_last else None
-
-        def row_update() -> Request:
-            return self.inbox.commit_update(attempt.lease, _committed(key, done), verdict)
+            verdict = attempt.verdict(record) if is_last else None
 
         def commit() -> None:
-            claim.commit(done, staging.items, row_update())
+            row_update = self.inbox.commit_update(attempt.lease, record, verdict)
+            claim.commit(done, staging.items, row_update)
 
         if earlier := run_once(key, claim, handle, commit, context):
             self._hand_over(attempt, store, key, earlier)
             if earlier.event_id == event.id:
-                self._record_own_commit(attempt, key, earlier)
+                self._record_own_commit(attempt, _committed(attempt, spec.name, key, earlier))
             else:
+                self.memory.note_keys(spec.name, app, store)
                 now, winner = self.clock.now(), earlier.event_id
                 attempt.record(
                     OperationRecord(spec.name, Outcome.DUPLICATE, now, key.text, winner=winner)
@@ -168,8 +217,8 @@ class Operations:
             return
         if not spec.store.commits_with_row:
             self._hand_over(attempt, store, key, done)
-            self.inbox.write_fenced(row_update())
-        attempt.record(_committed(key, done))
+            self.inbox.write_fenced(self.inbox.commit_update(attempt.lease, record, verdict))
+        attempt.record(record)
         attempt.messages_staged += len(done.outbox)
         attempt.settled = verdict
 
@@ -185,14 +234,13 @@ class Operations:
         if commit.outbox:
             store.clear_outbox(key, attempt.lease.until)
 
-    def _record_own_commit(self, attempt: Attempt, key: OperationKey, commit: Commit) -> None:
+    def _record_own_commit(self, attempt: Attempt, record: OperationRecord) -> None:
         """An earlier attempt committed, and stopped before it could say so on the row."""
-        record = _committed(key, commit)
         self.inbox.write_fenced(self.inbox.commit_update(attempt.lease, record, None))
         attempt.record(record)
 
-    def _store(self, spec: OperationSpec) -> KeyStore:
-        return spec.store.open(self.inbox, self.app.secret)
+    def _open(self, store: Store) -> KeyStore:
+        return store.open(self.inbox, self.app.secret)
 
     def _event(self, body: bytes) -> Event:
         return Event(Envelope.parse(body), self.stripe)
@@ -219,12 +267,7 @@ class Operations:
         return messages
 
 
-def _result(returned: object) -> str | None:
-    if returned is None:
-        return None
-    return to_json(returned, "The handler's result", _MAX_RESULT_BYTES).decode()
-
-
-def _committed(key: OperationKey, commit: Commit) -> OperationRecord:
-    result = commit.result if len(commit.result or "") <= _MAX_RESULT_ON_ROW else None
-    return OperationRecord(key.operation, Outcome.COMMITTED, commit.at, key.text, result)
+def _committed(attempt: Attempt, name: str, key: OperationKey, commit: Commit) -> OperationRecord:
+    fits = len(commit.result or "") <= min(_MAX_RESULT_ON_ROW, attempt.room_for_text)
+    result = commit.result if fits else None
+    return OperationRecord(name, Outcome.COMMITTED, commit.at, key.text, result)

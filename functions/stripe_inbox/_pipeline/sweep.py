@@ -96,7 +96,7 @@ class Sweeper:
         self, pauses: Pauses, has_time: Callable[[], bool], ids: Sequence[str]
     ) -> tuple[int, int]:
         """How many of these rows were queued, and how many buried."""
-        rows = self.reader.readable_summaries(ids, self._report) if has_time() else []
+        rows = self.reader.summaries(ids, self._report) if has_time() else []
         moved = [after for row in rows if has_time() and (after := self._step(row, pauses))]
         ready = [row for row in moved if row.state.is_open]
         return len(ready) - len(self.dispatcher.dispatch(ready)), len(moved) - len(ready)
@@ -121,7 +121,7 @@ class Sweeper:
         self.telemetry.error("not swept", error, id=row_id)
 
     def _bury(self, row: Row, now: datetime) -> Row | None:
-        error = row.error or deadline_exceeded(now)
+        error = row.error or deadline_exceeded(now, row.operations.values())
         verdict = Verdict(state=State.DEAD, at=now, operations=row.operations, error=error)
         if not self.inbox.bury(row, verdict):
             return None

@@ -17,6 +17,7 @@ _WORST_TO_BEST = ("incomplete", "paused", "unpaid", "past_due", "trialing", "act
 _CHANGES = ("updated", "paused", "resumed", "pending_update_applied")
 _TYPE_ORDER = {"created": 0, **dict.fromkeys(_CHANGES, 2), "deleted": 3}
 _NOTICE = 1
+_FORMER_PRODUCTS = 10
 
 
 def standing(status: str) -> int:
@@ -94,7 +95,7 @@ class Snapshot:
 @dataclass(frozen=True)
 class History:
     snapshots: tuple[Snapshot, ...]  # of the last two moments, oldest first
-    products: tuple[str, ...]  # all that it has ever held
+    products: tuple[str, ...]  # what it holds, and some that it has held, which rows show as ended
     state: State
     guessed: bool = False
 
@@ -126,7 +127,11 @@ class History:
                 state, guessed = fetched, False
             else:
                 state, guessed = _likeliest_end(snapshots), certain is None
-        products = {*self.products, *_products_of(snapshot.after), *_products_of(state)}
+        # Each event revisits these rows. One that has long been shown as ended can be left to rest.
+        current = {
+            each for held in (self.state, snapshot.after, state) for each in _products_of(held)
+        }
+        products = {*current, *sorted(set(self.products) - current)[:_FORMER_PRODUCTS]}
         return type(self)(snapshots, tuple(sorted(products)), state, guessed)
 
     def dump(self) -> str:

@@ -8,10 +8,13 @@ from stripe_inbox._app.app import App
 from stripe_inbox._app.event import Event, segment
 from stripe_inbox._app.operation import Operation
 from stripe_inbox._core.envelope import dig, id_of
+from stripe_inbox._core.settings import TRACKER
 from stripe_inbox._core.tables import Table
 from stripe_inbox._keys.dynamodb import DynamoDB
 from stripe_inbox.billing._history import ENDED, History, Item, Snapshot, State, standing
 from stripe_inbox.errors import NewerFormatError, NoApiKeyError, ObjectDeletedError, Skip
+
+_ENDED_KEPT = 100
 
 
 class Holding(NamedTuple):
@@ -46,7 +49,7 @@ class Holding(NamedTuple):
 
 @dataclass(frozen=True)
 class Holdings:
-    """Every live holding of one customer, and for each product the latest that has ended."""
+    """Every live holding of one customer, and for recent products the latest that has ended."""
 
     entries: tuple[Holding, ...] = ()
 
@@ -57,11 +60,17 @@ class Holdings:
         return {each.product: each._replace(guessed=each.product in in_doubt) for each in ranked}
 
     def including(self, subscription: str, history: History) -> Self:
-        entries = [each for each in self.entries if each.subscription != subscription]
+        entries = [
+            each._replace(guessed=False) if each.subscription == subscription else each
+            for each in self.entries
+            if each.subscription != subscription or each.product not in history.products
+        ]
         entries += [_holding(subscription, history, product) for product in history.products]
         live = [each for each in entries if not each.is_over]
-        ended = Holdings(tuple(each for each in entries if each.is_over)).best()
-        return type(self)(tuple(sorted([*live, *ended.values()])))
+        ended = Holdings(tuple(each for each in entries if each.is_over)).best().values()
+        # Their rows stay. One that is news must still be written, however old it is.
+        latest = sorted(ended, key=lambda each: (each not in self.entries, each.last_event_at))
+        return type(self)(tuple(sorted([*live, *latest[-_ENDED_KEPT:]])))
 
     def dump(self) -> str:
         return json.dumps(self.entries, separators=(",", ":"))
@@ -113,9 +122,7 @@ def track_subscriptions(app: App, send: str | None = None) -> Table:
         sender=send,
     )
     # Keyed on the event: a twin changes nothing anyway, and A -> B -> A is three real updates.
-    register = app.operation(
-        "track-subscriptions", on=_TYPES, key=lambda event: event.id, store=DynamoDB()
-    )
+    register = app.operation(TRACKER, on=_TYPES, key=lambda event: event.id, store=DynamoDB())
     register(tracker.track)
     return tracker.rows
 
@@ -141,7 +148,7 @@ class _Tracker:
         shown = before.best()
         for product, holding in after.best().items():
             if holding != shown.get(product):
-                self._show(op, customer, holding, shown.get(product))
+                self._show(op, customer, holding)
         return {"status": history.state.status} | ({"guessed": _GUESS} if history.guessed else {})
 
     def _record(self, event: Event, op: Operation, customer: str, subscription: str) -> History:
@@ -158,10 +165,11 @@ class _Tracker:
             self._write(op, customer, subscription, history.dump())
         return history
 
-    def _show(self, op: Operation, customer: str, holding: Holding, old: Holding | None) -> None:
+    def _show(self, op: Operation, customer: str, holding: Holding) -> None:
         key = {"customer": customer, "product": holding.product}
-        has_changed = old is None or old.shown != holding.shown
-        version = int((op.get(self.rows, Key=key) or {}).get("version", 0)) + has_changed
+        old: dict[str, Any] = {"guessed": False, **(op.get(self.rows, Key=key) or {})}
+        has_changed = any(old.get(name) != value for name, value in holding.shown.items())
+        version = int(old.get("version", 0)) + has_changed
         row = key | holding.shown | {"last_event_id": holding.last_event_id, "version": version}
         if not holding.guessed:
             del row["guessed"]
@@ -184,7 +192,6 @@ class _Tracker:
         return str(item["state"]) if item else None
 
     def _write(self, op: Operation, customer: str, name: str, state: str) -> None:
-        # All in one attribute, since `op.get` would not notice a new one.
         item = {"customer": customer, "id": name, "format": _FORMAT, "state": state}
         op.put(self.states, Item=item)
 

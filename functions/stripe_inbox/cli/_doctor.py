@@ -15,6 +15,7 @@ from stripe_inbox._clients.endpoints import Endpoint, endpoints_at, lacks_secret
 from stripe_inbox._clients.secrets import SigningSecrets
 from stripe_inbox._clients.stripe import Pages, known_event_types
 from stripe_inbox._core.event_types import PROBE_TYPE, enabled_events, is_thin, unknown_types
+from stripe_inbox._oncall.status import held_operations, read_health
 from stripe_inbox._reconciler.progress import Reconciliations, RunState, is_silent
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._errors import describe
@@ -59,6 +60,7 @@ class Doctor:
             "mode": self._mode,
             "endpoint": self._endpoint,
             "types": self._types,
+            "operations": self._operations,
             "alarms": self._alarms,
             "reconciler": self._reconciler,
             "round-trip": self._round_trip,
@@ -166,6 +168,12 @@ class Doctor:
                 yield Finding(Level.WARNING, message, remedy)
             else:
                 yield Finding(Level.OK, f"{endpoint.id} sends the types that the app handles.")
+
+    def _operations(self) -> Findings:
+        runtime = self._runtime
+        health = read_health(runtime.reader, runtime.control, runtime.clock.now())
+        for conflict in held_operations(runtime.memory, self._target.manifest, health):
+            yield Finding(Level.FAILED, conflict, "Its events wait until then.")
 
     def _alarms(self) -> Findings:
         topic = self._target.deployment.alarm_topic_arn

@@ -38,7 +38,7 @@ def explain(
     subject, after = subject.strip(), Position.from_cursor(cursor) if cursor else None
     target = find_target(stack, inbox)
     found_as, page = _find(target, subject, limit, after)
-    reader = TimelineReader(target.search, DynamoKeys(target.runtime.inbox))
+    reader = TimelineReader(target.search, DynamoKeys(target.runtime.inbox), target.manifest)
     timelines = [reader.timeline_of(row) for row in reversed(page.rows)]
     notes = [NO_CUSTOMER] if found_as == "customer" else []
     if as_json:

@@ -110,7 +110,7 @@ def import_keys(
             stream, header=header, delimiter=delimiter, encoding=encoding, trust_values=trust_values
         )
         try:
-            reading = check(source, operation, checked)
+            reading = check(source, target.manifest.key_name(operation), checked)
             if reading.parts > 1 and operation in target.manifest.keyed_on_id:
                 raise KeyFileError(
                     f"Row {reading.first[0][0]} has {reading.parts} columns, but the key of "
@@ -135,6 +135,7 @@ def import_keys(
                 yes=yes,
             )
             writing = _write(checked, reading.keys, store)
+            target.runtime.memory.note_keys(operation, target.manifest, store)
 
     if as_json:
         counts = {kind.value: writing.counts[kind] for kind in Imported}

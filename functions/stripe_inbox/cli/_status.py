@@ -18,7 +18,7 @@ from stripe_inbox._core.monitoring import (
 from stripe_inbox._inbox.overview import window_start
 from stripe_inbox._inbox.row import Kind
 from stripe_inbox._inbox.views import Json
-from stripe_inbox._oncall.status import MOST_GROUPED, Backlog, Health, read_health
+from stripe_inbox._oncall.status import MOST_GROUPED, Backlog, Health, held_operations, read_health
 from stripe_inbox._reconciler.progress import Run, RunState, is_silent
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import (
@@ -67,6 +67,13 @@ def problems_of(
         )
         commands = [_tail_log(target, "Consumer"), f"aws sqs purge-queue --queue-url {url}"]
         yield Problem(Alarm.DEAD_LETTER_QUEUE, message, commands)
+    for conflict in held_operations(target.runtime.memory, target.manifest, health):
+        yield Problem(Alarm.OLD_OPEN_ROWS, conflict, [])
+
+    for alarm, backlog in ((Alarm.OLD_OPEN_ROWS, health.open), (Alarm.DEAD_ROWS, health.dead)):
+        for row_id, why in backlog.unreadable.items():
+            yield Problem(alarm, why if row_id in why else f"{row_id}: {why}", [])
+
     if dead := len(health.dead.entries):
         message = f"Work is undone in {counted(dead, 'dead row')}. Fix the cause, then replay."
         replay = command("replay", "--state", "dead", "--dry-run")

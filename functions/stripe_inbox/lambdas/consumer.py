@@ -25,7 +25,7 @@ def build(
     app = app or load_app(settings.handlers)
     consumer = Consumer(
         app,
-        Operations(app, inbox, runtime.clock, runtime.stripe),
+        Operations(app, inbox, runtime.memory, runtime.clock, runtime.stripe, runtime.telemetry),
         inbox,
         runtime.control,
         runtime.clock,

@@ -24,7 +24,7 @@ from stripe_inbox._core.tables import Table
 from stripe_inbox._dev.resources import provision
 from stripe_inbox._inbox.items import row_in_stream
 from stripe_inbox._inbox.row import Row
-from stripe_inbox._pipeline.attempt import call
+from stripe_inbox._pipeline.user_code import call
 from stripe_inbox._runtime import Runtime
 from stripe_inbox.errors import ConfigurationError, StripeInboxError
 from stripe_inbox.testing._clock import START, SimulatedClock

@@ -10,6 +10,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from stripe_inbox._core.clock import Clock
+from stripe_inbox._keys.late_use import refuse_late_use
 from stripe_inbox.errors import LeaseLostError, StagingError
 
 _REARM_AFTER = timedelta(seconds=1)
@@ -17,12 +18,24 @@ _REARM_AFTER = timedelta(seconds=1)
 WAIT_BRIEFLY = "SET LOCAL lock_timeout = '200ms'"
 _HAS_TRANSACTION_TIMEOUT = 170000
 
-_NOT_CODE = re.compile(
-    r"""--[^\n]* | /\*.*?\*/ | \bE'(?:\\.|''|[^'\\])*' | '[^']*' | "[^"]*" | (\$\w*\$).*?\1""",
+# Only `off` can lose a commit that was acknowledged. A stricter setting is left alone.
+_BE_DURABLE = (
+    "SELECT set_config('synchronous_commit', 'on', true) "
+    "WHERE current_setting('synchronous_commit') = 'off'"
+)
+
+_TOKEN = re.compile(
+    r"""
+    (?P<text> --[^\r\n]* | E'(?:\\.|''|[^'\\])*+'? | '[^']*+'? | "[^"]*+"?
+            | (?P<tag>\$(?:[^\W\d]\w*+)?\$) .*? (?:(?P=tag)|\Z) )
+    | (?P<comment> /\* ) | \w[\w$]*+ | .
+    """,
     re.DOTALL | re.IGNORECASE | re.VERBOSE,
 )
+_COMMENT_MARK = re.compile(r"/\*|\*/")
+_MAY_END = re.compile(r"commit|end|abort|rollback", re.IGNORECASE)
 _ENDS_TRANSACTION = re.compile(
-    r"(?:^|;)\s*(commit|end|abort|rollback(?!\s+(?:work\s+|transaction\s+)?to\b))\b", re.IGNORECASE
+    r"(?:^|;)\s*+(commit|end|abort|rollback(?!\s+(?:work\s+|transaction\s+)?to\b))\b", re.IGNORECASE
 )
 
 ENDED_BY_HANDLER = (
@@ -47,6 +60,7 @@ class KeyConnection(psycopg.Connection[Any]):
         str, sql.Identifier
     ]  # with their schema, since a handler may change the search path
     misuse: StagingError | None = None  # remembered, since a handler may swallow it
+    _has_ended = False
     _clock: Clock
     _until: datetime
     _armed_at: datetime
@@ -82,13 +96,39 @@ class KeyConnection(psycopg.Connection[Any]):
         self._arm("SET TRANSACTION READ WRITE", WAIT_BRIEFLY)
 
     def finish(self) -> None:
+        self.run(_BE_DURABLE)
         super().commit()
 
     def abandon(self) -> None:
         super().rollback()
 
+    def successor(self) -> Self:
+        """The same link under a new object, so that whoever kept this one reaches nothing."""
+        following = type(self)(self.pgconn)
+        following.prepare_threshold = None
+        following.address, following.tables = self.address, self.tables
+        self._has_ended = True
+        return following
+
+    def wait(self, *arguments: Any, **options: Any) -> Any:
+        """Every exchange with the server comes through here, a kept cursor's too."""
+        self._require_running()
+        return super().wait(*arguments, **options)
+
+    def close(self) -> None:
+        if not self._has_ended:
+            super().close()
+
+    def __del__(self, *_: Any) -> None:
+        """An ended connection's link lives on in its successor, and libpq closes the last."""
+
+    def _require_running(self) -> None:
+        if self._has_ended:
+            refuse_late_use("An op.sql")
+
     def keep_to_lease(self) -> None:
         """Before Postgres 17 the timeouts restart with each statement, so they are wound down."""
+        self._require_running()
         self._time_left()
         is_stale = self._clock.now() - self._armed_at >= _REARM_AFTER
         if is_stale and self.info.transaction_status is TransactionStatus.INTRANS:
@@ -117,7 +157,20 @@ class _Cursor(psycopg.Cursor[Any]):
             text = query.decode(errors="replace")
         else:
             text = query if isinstance(query, str) else sql.as_string(query, connection)
-        if ending := _ENDS_TRANSACTION.search(_NOT_CODE.sub(" ", text)):
+        if _MAY_END.search(text) and (ending := _ENDS_TRANSACTION.search(_code_in(text))):
             connection.refuse(ending[1].upper())
         connection.keep_to_lease()
         return super().execute(query, params, **options)
+
+
+def _code_in(text: str) -> str:
+    """The SQL without its strings, quoted names and comments, which Postgres lets nest."""
+    code, place = [], 0
+    while token := _TOKEN.match(text, place):
+        place, depth = token.end(), int(bool(token["comment"]))
+        while depth and (mark := _COMMENT_MARK.search(text, place)):
+            place, depth = mark.end(), depth + (1 if mark[0] == "/*" else -1)
+        if depth:
+            break
+        code.append(" " if token["text"] or token["comment"] else token[0])
+    return "".join(code)

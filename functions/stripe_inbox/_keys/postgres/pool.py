@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from hashlib import sha256
 from typing import Any
 
 import psycopg
@@ -22,6 +23,7 @@ from stripe_inbox.errors import ConfigurationError, PostgresUnavailableError
 Address = Callable[[bool], str]  # the DSN or RDS's JSON; given True, it reads past any cache
 
 _DEFAULTS = {
+    "client_encoding": "UTF8",  # or a database in SQL_ASCII would give bytes for text
     "connect_timeout": 5,
     "tcp_user_timeout": 5000,  # a link that died while the Lambda was frozen sends no reset
     "keepalives_idle": 5,
@@ -76,7 +78,7 @@ class Pool:
         except psycopg.Error:
             connection.close()
         else:
-            self._idle.append(connection)
+            self._idle.append(connection.successor())
 
     def close(self) -> None:
         while kept := self._pop():
@@ -86,6 +88,13 @@ class Pool:
         with suppress(IndexError):
             return self._idle.pop()
         return None
+
+
+def database_at(address: str) -> str:
+    """A name for the database, which gives nothing of its address away."""
+    parameters = _parameters(address.strip())
+    named = [str(parameters.get(name)) for name in ("host", "port", "dbname", "user", "options")]
+    return sha256("\0".join(named).encode()).hexdigest()[:16]
 
 
 def _begun(

@@ -5,7 +5,8 @@ STATE_TABLE = "stripe_inbox_state"
 GUARD = "stripe_inbox_commits_op_sql_itself"
 
 SCHEMA = f"""\
--- One row for each operation key that has committed. Deleting a row lets it run again.
+-- One row for each operation key that has committed. Deleting a row lets another event with that
+-- key run the operation again. The event that committed it never does, even when it is replayed.
 CREATE TABLE IF NOT EXISTS {TABLE} (
     id           text COLLATE "C" PRIMARY KEY,  -- operation#key
     format       smallint NOT NULL,

@@ -19,10 +19,10 @@ from stripe_inbox._clients.dynamodb import Request
 from stripe_inbox._core.clock import Clock
 from stripe_inbox._core.tables import require_known_format
 from stripe_inbox._inbox.row import Kind, Lease, Row
-from stripe_inbox._keys import KEY_FORMAT, Commit, Imported
+from stripe_inbox._keys import KEY_FORMAT, POSTGRES, Commit, Imported
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.postgres.connection import ENDED_BY_HANDLER, WAIT_BRIEFLY, KeyConnection
-from stripe_inbox._keys.postgres.pool import Address, Pool
+from stripe_inbox._keys.postgres.pool import Address, Pool, database_at
 from stripe_inbox._keys.postgres.schema import STATE_TABLE, TABLE
 from stripe_inbox._keys.staging import StagedItem
 from stripe_inbox.errors import (
@@ -39,6 +39,9 @@ _CLAIM = (
 )
 _AWAIT_CLAIM = "SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))"
 _READ = "SELECT format, event_id, committed_at, result, outbox FROM {keys} WHERE id = %s"
+_OF_OPERATION = "FROM {keys} WHERE id > %s || '#' AND id < %s || '$'"  # "$" follows "#"
+_ANY_KEY = f"SELECT 1 {_OF_OPERATION} LIMIT 1"
+_UNSENT = f"SELECT id {_OF_OPERATION} AND outbox IS NOT NULL AND event_id = %s"
 _COMPLETE = (
     "UPDATE {keys} SET event_id = %s, committed_at = %s, result = %s, outbox = %s, "
     "unfinished = NULL WHERE id = %s AND unfinished IS NOT NULL"
@@ -78,6 +81,18 @@ class PostgresKeys:
         with self._for_a_command() as connection:
             info, table = connection.info, connection.tables["keys"].as_string()
             return f"{table} in the Postgres database {info.dbname} at {info.host}"
+
+    def identity(self) -> str:
+        return f"{POSTGRES}:{database_at(self.address(False))}"
+
+    def has_keys_of(self, operation: str, until: datetime) -> bool:
+        with self._transaction(until) as connection:
+            return bool(connection.run(_ANY_KEY, operation, operation).fetchone())
+
+    def unsent(self, operation: str, event_id: str, until: datetime) -> list[OperationKey]:
+        with self._transaction(until) as connection:
+            found = connection.run(_UNSENT, operation, operation, event_id)
+            return [OperationKey(*key_id.split("#", 1)) for (key_id,) in found]
 
     def claim(self, key: OperationKey, lease: Lease) -> "PostgresClaim":
         return PostgresClaim(self, key, lease.until)

@@ -1,0 +1,79 @@
+"""An `op` or a connection that outlives its run fails, and its write lands nowhere."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+import pytest
+
+from stripe_inbox import StagingError
+from tests.keys.shop import GRANT, KEY, Shop, paid
+
+USES = {
+    "put": lambda shop, op: op.put(shop.table, Item={"customer": "cus_2"}),
+    "get": lambda shop, op: op.get(shop.table, Key={"customer": "cus_2"}),
+    "send": lambda shop, op: op.send("receipt", {}),
+}
+
+
+def assert_only_the_first_landed(shop):
+    assert shop.stepper.row("evt_2").state == "retrying"
+    assert "after its handler had returned" in shop.stepper.row("evt_2").error.message
+    assert (shop.keys(), shop.balance(), len(shop.sent)) == ({KEY: "evt_1"}, 500, 1)
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("swallowed", [(), (Exception,)], ids=["raised", "swallowed"])
+def test_a_kept_op_fails_the_handler_that_uses_it(on_ministack, use, swallowed):
+    shop, kept = Shop(on_ministack), []
+
+    def through_the_first(op):
+        with suppress(*swallowed):
+            USES[use](shop, kept[0])
+
+    shop.then = [kept.append, through_the_first]
+    shop.stepper.deliver(paid(), paid("evt_2", "in_2"))
+    assert_only_the_first_landed(shop)
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda op: lambda query: op.sql.execute(query),
+        lambda op: op.sql.execute,
+        lambda op: op.sql.cursor().execute,
+        lambda op: partial(op.sql.cursor().executemany, params_seq=[()]),
+    ],
+    ids=["op", "connection", "cursor", "executemany"],
+)
+def test_so_does_a_kept_connection_or_cursor(on_ministack, postgres, database, keep):
+    shop, kept = Shop(on_ministack, postgres, database), []
+
+    def through_the_first(op):
+        with suppress(Exception):
+            kept[0](GRANT)
+
+    shop.then = [lambda op: kept.append(keep(op)), through_the_first]
+    shop.stepper.deliver(paid(), paid("evt_2", "in_2"))
+    assert_only_the_first_landed(shop)
+    assert len(database.sessions()) == 1
+
+
+def test_a_thread_that_outlives_its_handler_fails_and_is_logged(on_ministack):
+    shop, returned, outcomes = Shop(on_ministack), threading.Event(), []
+
+    def later(op):
+        returned.wait()
+        USES["put"](shop, op)
+
+    with ThreadPoolExecutor() as pool:
+        shop.then = [lambda op: outcomes.append(pool.submit(later, op))]
+        shop.stepper.deliver(paid())
+        returned.set()
+
+    assert isinstance(outcomes[0].exception(), StagingError)
+    assert [line["id"] for line in shop.stepper.logs() if line["message"] == "late use"] == [
+        "evt_1"
+    ]
+    shop.assert_granted_once()
