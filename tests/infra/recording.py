@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from random import Random
+from unittest.mock import patch
 
 import boto3
 
 from stripe_inbox import App, Reject, RetryLater, Skip
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._inbox.payload import MAX_BODY_BYTES
-from stripe_inbox.lambdas import audit, consumer, ingest, reconciler, relay, sweeper
+from stripe_inbox.lambdas import audit, consumer, ingest, preflight, reconciler, relay, sweeper
 from tests.support.shop import event
 from tests.support.stepper import Killed, Stepper
 
@@ -70,6 +71,7 @@ class LambdaRecording:
         self._refuse()
         self._fail()
         self._reconcile()
+        self._upgrade()
         self._audit()
         self._bury()
 
@@ -137,6 +139,26 @@ class LambdaRecording:
         context.get_remaining_time_in_millis = lambda: 600_000
         self._lambda("Reconciler", reconciler.build)({}, context)
         assert stepper.row("evt_missed").recovered
+
+    def _upgrade(self):
+        """Either Lambda may be the first to meet a stack with many rows and no memory."""
+        stepper = self.stepper
+        request = dict.fromkeys(
+            ("StackId", "RequestId", "LogicalResourceId", "ResponseURL"), ""
+        ) | {
+            "RequestType": "Create",
+            "ResourceProperties": {"App": json.dumps(app.manifest().to_dict())},
+        }
+        stepper.post(event("evt_upgrade", id="in_skipped"))
+        batch = {"Records": [{"messageId": "m1", "body": json.dumps({"id": "evt_upgrade"})}]}
+        for name, build, given in (
+            ("Preflight", preflight.build, request),
+            ("Consumer", lambda runtime: consumer.build(runtime, app), batch),
+        ):
+            memory = {"id": {"S": "operations"}}
+            stepper.dynamodb.delete_item(TableName=stepper.settings.control_table, Key=memory)
+            with patch("stripe_inbox._keys.memory.MAX_LIMIT", 7), patch("urllib3.request"):
+                self._lambda(name, build)(given, stepper.context())
 
     def _audit(self):
         handler = self._lambda("Audit", audit.build)

@@ -46,9 +46,11 @@ def test_consumer(starter):
     assert starter.grants("Consumer") == {
         "<FunctionsConsumerLogs>": LOGS,
         "<QueuesWork>": {"sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"},
-        "<TablesInbox>": table("PutItem", "UpdateItem"),
-        "<TablesKeys>": table("UpdateItem", "DeleteItem"),
-        "<TablesControl>": table("GetItem"),
+        "<TablesInbox>": table("PutItem", "UpdateItem", "BatchGetItem"),
+        "<TablesInbox>/index/by-time": table("Query"),
+        "<TablesInbox>/index/by-type": table("Query"),
+        "<TablesKeys>": table("UpdateItem", "DeleteItem", "GetItem", "Scan"),
+        "<TablesControl>": table("GetItem", "PutItem"),
         "<SecretsApiKey>": READ_SECRET,
         **dict.fromkeys(app_tables.values(), APP_TABLE),
     }
@@ -78,8 +80,8 @@ def test_audit(audited):
 
 def test_no_role_has_another_policy(audited):
     roles = audited.all("IAM::Role")
-    assert [set(role) for role in roles] == [{"AssumeRolePolicyDocument"}] * 6
-    assert len(audited.all("IAM::Policy")) == 6
+    assert [set(role) for role in roles] == [{"AssumeRolePolicyDocument"}] * 7
+    assert len(audited.all("IAM::Policy")) == 7
 
 
 def test_the_users_tables_secrets_and_variables_reach_only_the_consumer():

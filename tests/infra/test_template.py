@@ -7,7 +7,7 @@ from stripe_inbox._core import tables
 from stripe_inbox._core.settings import Deployment, Manifest, Settings
 from stripe_inbox._dev.resources import table_definition
 from stripe_inbox.starter.handlers import app
-from tests.infra.stacks import Template, add_inbox, new_stack, synthesize, text
+from tests.infra.stacks import Template, add_inbox, new_stack, short, synthesize, text
 
 
 def test_stateful_resources_keep_their_logical_ids(audited):
@@ -109,7 +109,7 @@ def test_lambdas_are_arm64_python_with_logs_that_expire(audited):
     functions = audited.all("Lambda::Function")
     assert {each["Handler"] for each in functions} == {
         f"stripe_inbox.lambdas.{name}.handler"
-        for name in ("ingest", "relay", "consumer", "sweeper", "reconciler", "audit")
+        for name in ("ingest", "preflight", "relay", "consumer", "sweeper", "reconciler", "audit")
     }
     assert {(each["Runtime"], *each["Architectures"]) for each in functions} == {
         ("python3.13", "arm64")
@@ -182,3 +182,13 @@ def test_a_test_and_a_live_inbox_share_a_stack_and_nothing_else():
 def test_an_inbox_in_a_nested_stack_is_found_under_the_stack_that_is_deployed():
     template = synthesize(NestedStack(new_stack(), "Billing"))
     assert "/stripe-inbox/StripeInbox/Billing-Inbox/deployment" in template.parameters()
+
+
+def test_the_operations_are_checked_before_the_consumer_or_the_recorded_app_changes():
+    template = synthesize()
+    resources = template.json["Resources"]
+    [check] = [
+        n for n, each in resources.items() if each["Type"] == "Custom::StripeInboxOperations"
+    ]
+    waiting = {short(n) for n, each in resources.items() if check in each.get("DependsOn", [])}
+    assert {"FunctionsConsumer", "AppParameter"} <= waiting
