@@ -9,6 +9,7 @@ from benchmarks.bundles import HANDLERS, SOURCE
 from benchmarks.events import Events
 from benchmarks.stacks import Stacks, acknowledge
 from stripe_inbox._app.loading import load_app
+from stripe_inbox._audit import USER
 from stripe_inbox._core.clock import SCHEDULED_PARTS
 from stripe_inbox._core.settings import (
     DEPLOYMENT_PARAMETER,
@@ -19,7 +20,6 @@ from stripe_inbox._core.settings import (
 from stripe_inbox._dev.emulator import emulator_session
 from stripe_inbox._dev.resources import UNSET
 from stripe_inbox._inbox.items import StateIndex, state_shard
-from stripe_inbox.lambdas.audit import USER
 from stripe_inbox.testing._fake_stripe import FakeStripe
 
 

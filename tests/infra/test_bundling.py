@@ -85,7 +85,7 @@ def test_only_the_consumer_holds_the_users_code_and_lambdas_own_wheels(project, 
     assert names_in(code["Ingest"]) == ours
     assert names_in(code["Consumer"]) == ours | {*SHOP, "native.py", "native-1.0.dist-info"}
     assert "aarch64" in (code["Consumer"] / "native.py").read_text()
-    assert not names_in(code["Ingest"] / "stripe_inbox") & {"cli", "local", "testing"}
+    assert not names_in(code["Ingest"] / "stripe_inbox") & {"cli", "_dev", "testing"}
 
 
 def test_a_hash_changes_with_the_code_and_with_nothing_else(project, bundle, index, monkeypatch):
