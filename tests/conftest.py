@@ -1,12 +1,14 @@
 import gc
 import os
 from contextlib import closing
+from unittest.mock import patch
 
 import boto3
 import pytest
 from moto import mock_aws
 
 from stripe_inbox import Postgres
+from stripe_inbox.testing._sandbox import shared_loader
 from tests.support.postgres import Database
 from tests.support.stepper import Stepper
 
@@ -27,6 +29,12 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     CDK_DISABLE_CLI_TELEMETRY="true",
 )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_service_models():
+    with patch("botocore.session.create_loader", lambda *_: shared_loader()):
+        yield
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ import json
 import threading
 import uuid
 
-import botocore.loaders
 import pytest
 from typer.testing import CliRunner
 
@@ -13,13 +12,6 @@ from stripe_inbox.cli import app
 from stripe_inbox.testing import FakeStripe
 from tests.support.shop import Shop
 from tests.support.stripe_account import Installation
-
-_MODELS = botocore.loaders.create_loader()  # parsing these anew is most of a command's time
-
-
-@pytest.fixture(autouse=True)
-def shared_models(monkeypatch):
-    monkeypatch.setattr("botocore.session.create_loader", lambda *_: _MODELS)
 
 
 @pytest.fixture

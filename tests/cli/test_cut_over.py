@@ -8,7 +8,7 @@ import pytest
 
 from stripe_inbox.testing import FakeStripe
 from tests.support.shop import balances, event
-from tests.support.stepper import FakeClock
+from tests.support.stepper import this_second
 
 
 class OldWebhook:
@@ -71,7 +71,7 @@ class PauseSwitch:
 @pytest.fixture
 def switch(deploy, cli, tmp_path, monkeypatch):
     """Steps 1 to 3: the inbox is deployed and paused, and the old webhook has been stopped."""
-    since = (FakeClock().now() - timedelta(days=3)).isoformat()
+    since = (this_second() - timedelta(days=3)).isoformat()
     with FakeStripe() as stripe:
         stepper = deploy(start_paused=True, reconcile_since=since, stripe_api_base=stripe.url)
         monkeypatch.setattr("stripe_inbox.cli._target.SystemClock", lambda: stepper.clock)

@@ -1,8 +1,9 @@
 import pytest
 
 from stripe_inbox._inbox.control import Pauses
+from stripe_inbox.testing import SimulatedClock
 from tests.support.shop import Shop, balances
-from tests.support.stepper import FakeClock
+from tests.support.stepper import this_second
 
 
 @pytest.fixture
@@ -13,13 +14,13 @@ def inbox(install, monkeypatch):
     inbox.shop, inbox.consuming = Shop(on="*", key=lambda event: event.id), True
     inbox.stepper.deploy(inbox.shop.app)
 
-    class Working(FakeClock):
+    class Working(SimulatedClock):
         def sleep(self, seconds):
             super().sleep(max(seconds, 5))
             if inbox.consuming:
                 inbox.stepper.drain()
 
-    monkeypatch.setattr("stripe_inbox.cli._target.SystemClock", Working)
+    monkeypatch.setattr("stripe_inbox.cli._target.SystemClock", lambda: Working(this_second()))
     return inbox
 
 

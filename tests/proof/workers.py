@@ -4,6 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 from greenlet import getcurrent, greenlet
 
+from stripe_inbox.testing import SimulatedClock
+
 
 class Killed(BaseException):
     """Unwinds a dead worker. Whatever it tries on the way out never leaves the process."""
@@ -51,13 +53,16 @@ def current_worker():
     return running if isinstance(running, Worker) else None
 
 
-class Clock:
+class SkewedClock(SimulatedClock):
+    """Each worker reads it with a skew of its own."""
+
     def __init__(self):
-        self.true_time = datetime(2030, 1, 1, tzinfo=UTC)
+        super().__init__(datetime(2030, 1, 1, tzinfo=UTC))
+
+    @property
+    def true_time(self):
+        return super().now()
 
     def now(self):
         worker = current_worker()
         return self.true_time + worker.skew if worker else self.true_time
-
-    def sleep(self, seconds):
-        self.true_time += timedelta(seconds=seconds)

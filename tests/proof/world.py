@@ -26,7 +26,7 @@ from tests.proof import aws, promises
 from tests.proof.business import Business
 from tests.proof.faults import ANY_CALL, Breach, Fault
 from tests.proof.wire import Session
-from tests.proof.workers import Clock, Worker, current_worker
+from tests.proof.workers import SkewedClock, Worker, current_worker
 
 SECRET = "whsec_for_the_proof"
 PARTS = ([0, 2], [1, 2])  # of a sweep: one for each of the world's state index shards
@@ -37,7 +37,7 @@ _MOST_SWEEPS = 25  # to settle in. The slowest sound run needs under half as man
 
 class World:
     def __init__(self, seed=0, business=Business):
-        self.random, self.clock = Random(seed), Clock()
+        self.random, self.clock = Random(seed), SkewedClock()
         self.choose_fault = lambda call: None
         self.cleanup = ExitStack()
         self.workers, self._numbers = [], count(1)
@@ -278,7 +278,7 @@ class World:
                 return
             times = [each.visible_at for each in self.queue.messages if each.receives]
             times += map(_turn_of, rows.values())
-            self.clock.true_time = max(min(times, default=now), now + timedelta(minutes=1))
+            self.clock.move_to(max(min(times, default=now), now + timedelta(minutes=1)))
             self._sweep_and_drain()
 
     def _sweep_and_drain(self):

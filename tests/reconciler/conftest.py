@@ -8,7 +8,7 @@ from stripe_inbox._reconciler.progress import Reconciliations
 from stripe_inbox.lambdas import reconciler
 from stripe_inbox.testing import FakeStripe
 from tests.support.shop import Shop, event
-from tests.support.stepper import FakeClock
+from tests.support.stepper import this_second
 
 URL = "https://inbox.example/webhook"
 
@@ -107,4 +107,4 @@ def small_pages(monkeypatch):
 
 @pytest.fixture
 def long_ago():
-    return (FakeClock().now() - timedelta(days=100)).isoformat()
+    return (this_second() - timedelta(days=100)).isoformat()

@@ -7,34 +7,24 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from random import Random
 
-import botocore.loaders
-
 from stripe_inbox._clients.dynamodb import from_wire
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import sign
-from stripe_inbox._dev.pollers import Context
 from stripe_inbox._dev.resources import provision
 from stripe_inbox._runtime import Runtime
-from stripe_inbox.lambdas import consumer, ingest, relay, sweeper
+from stripe_inbox.testing import SimulatedClock
+from stripe_inbox.testing._wiring import Wiring
 
 SECRET = "whsec_for_tests"
-TIMEOUT = timedelta(seconds=30)
-_MODELS = botocore.loaders.create_loader()  # shared, as parsing them is most of a stepper's cost
 
 
 class Killed(BaseException):
     """The worker stops here, and none of its error handling runs."""
 
 
-class FakeClock:
-    def __init__(self):
-        self._now = datetime.now(UTC).replace(microsecond=0)
-
-    def now(self):
-        return self._now
-
-    def sleep(self, seconds):
-        self._now += timedelta(seconds=seconds)
+def this_second():
+    """Where a stepper's clock starts, since signatures and the emulators go by the wall clock."""
+    return datetime.now(UTC).replace(microsecond=0)
 
 
 def together(calls):
@@ -49,10 +39,11 @@ def together(calls):
         return list(pool.map(run, calls))
 
 
-class Stepper:
+class Stepper(Wiring):
+    """Every message reaches the consumer, even a repeat that the harness would drop."""
+
     def __init__(self, session, app, secret=SECRET, **settings):
-        session._session.register_component("data_loader", _MODELS)
-        self.app, self.clock, self.lines = app, FakeClock(), []
+        self.clock, self.lines = SimulatedClock(this_second()), []
         name = f"stepper-{uuid.uuid4().hex[:8]}"
         self.settings = provision(
             session, app, name=name, handlers="unused:app", visibility_seconds=180, **settings
@@ -60,24 +51,22 @@ class Stepper:
         # Made before the hooks are set, so that what a test looks at meets no fault.
         self.dynamodb = session.client("dynamodb")
         self.secretsmanager = session.client("secretsmanager")
-        self.sqs = session.client("sqs")
+        sqs = session.client("sqs")
         if secret:
             self.set_secret(secret)
 
         self.calls = []  # (operation, parameters) of each call by the code under test
-        self._hooks, self._relayed = [], set()
+        self._hooks = []
         session.events.register("provide-client-params", self._before)
         session.events.register("after-call", self._after)
         session.events.register_first("needs-retry.dynamodb", self._resend)
         telemetry = Telemetry(name, self.lines.append)
-        self.runtime = Runtime(self.settings, session, self.clock, Random(0), telemetry)
-        self.ingest = ingest.build(self.runtime)
-        self.relay_handler = relay.build(self.runtime)
-        self.sweeper = sweeper.build(self.runtime)
-        self.deploy(app)
+        runtime = Runtime(self.settings, session, self.clock, Random(0), telemetry)
+        super().__init__(runtime, app, sqs)
 
     def deploy(self, app):
-        self.app, self.consumer = app, consumer.build(self.runtime, app)
+        self.app = app
+        self.restart_consumer(self.runtime)
 
     def set_secret(self, value):
         secret_id = self.settings.signing_secret_id
@@ -119,42 +108,27 @@ class Stepper:
 
     def post(self, event, secret=SECRET, **request):
         body = event if isinstance(event, bytes) else json.dumps(event).encode()
-        if "headers" not in request:
-            request["headers"] = {"stripe-signature": sign(body, secret)}
-        reply = self.ingest({"body": body.decode(errors="replace"), **request}, self.context())
+        text = body.decode(errors="replace")
+        signature = "" if "headers" in request else sign(body, secret)
+        reply = super().post(text, signature, **request)
         return reply["statusCode"], json.loads(reply["body"])
 
     def relay(self):
         """Hand the relay each row that it has not seen, as the stream would."""
-        items = self.dynamodb.scan(TableName=self.settings.inbox_table)["Items"]
-        new = [item for item in items if item["id"]["S"] not in self._relayed]
-        self._relayed |= {item["id"]["S"] for item in new}
-        records = [
-            {"eventName": "INSERT", "dynamodb": {"SequenceNumber": str(n), "NewImage": item}}
-            for n, item in enumerate(sorted(new, key=lambda item: int(item["received_at"]["N"])))
-        ]
-        return self.relay_handler({"Records": records}, self.context())
+        return self.relay_inserts(self.dynamodb.scan(TableName=self.settings.inbox_table)["Items"])
 
     def lose_stream(self):
-        self._relayed |= {item["id"] for item in self.scan(self.settings.inbox_table)}
+        self.relayed |= self.rows().keys()
 
     def consume(self, row_id):
-        record = {"messageId": "m1", "body": json.dumps({"id": row_id})}
-        return self.consumer({"Records": [record]}, self.context())
-
-    def sweep(self, **event):
-        self.sweeper(event, self.context())
+        return self.consume_message("m1", json.dumps({"id": row_id}))
 
     def drain(self):
         """Relay and consume until the queue is empty."""
-        url = self.settings.queue_url
-        while True:
+        self.relay()
+        while message := self.take_message():
+            self.consume(json.loads(message["Body"])["id"])
             self.relay()
-            messages = self.sqs.receive_message(QueueUrl=url).get("Messages")
-            if not messages:
-                return
-            self.sqs.delete_message(QueueUrl=url, ReceiptHandle=messages[0]["ReceiptHandle"])
-            self.consume(json.loads(messages[0]["Body"])["id"])
 
     def deliver(self, *events):
         for event in events:
@@ -166,9 +140,6 @@ class Stepper:
         self.clock.sleep(timedelta(**span).total_seconds())
         self.sweep()
         self.drain()
-
-    def context(self):
-        return Context(self.clock, TIMEOUT)
 
     # What is stored
 

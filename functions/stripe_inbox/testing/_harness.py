@@ -87,7 +87,7 @@ class Harness:
             self._store_secret(settings.signing_secret_id, _SIGNING_SECRET)
             if api_key and settings.api_key_secret_id:
                 self._store_secret(settings.api_key_secret_id, api_key)
-            self._wiring = Wiring(self.runtime, app)
+            self._wiring = Wiring(self.runtime, app, session.client("sqs"))
 
     def __enter__(self) -> Self:
         return self

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from threading import RLock
 from typing import Any
 from unittest.mock import patch
@@ -45,6 +44,7 @@ _STRIPE_REQUESTS = {
     for name in (f"{kind}_with_retries", f"{kind}_with_retries_async")
 }
 
+_LOADER = create_loader()
 _MOTO = BotocoreStubber()
 _MOTO_LOCK = RLock()  # moto is not thread-safe
 _PATCH_LOCK = RLock()  # patches must be undone in the order that they were made
@@ -54,14 +54,18 @@ def moto_session() -> boto3.Session:
     """A session whose clients are answered by moto, inside the sandbox or out of it."""
     with _PATCH_LOCK, _fake_environment():
         core = botocore.session.Session()
-        core.register_component("data_loader", _loader())
+        core.register_component("data_loader", shared_loader())
         core.set_default_client_config(Config(ignore_configured_endpoint_urls=True))  # type: ignore[call-arg, unused-ignore]
         # botocore calls every hook, so under the user's `mock_aws` a write would be made twice.
         core.unregister("before-send", botocore_stubber)  # type: ignore[arg-type, unused-ignore]
         core.register("before-send", _answer)  # type: ignore[arg-type, unused-ignore]
-        session = boto3.Session("testing", "testing", region_name=_REGION, botocore_session=core)
-    _loader().search_paths[:] = dict.fromkeys(_loader().search_paths)  # boto3 adds one each time
-    return session
+        return boto3.Session("testing", "testing", region_name=_REGION, botocore_session=core)
+
+
+def shared_loader() -> Loader:
+    """One for all sessions, since reading the service models is most of a session's cost."""
+    _LOADER.search_paths[:] = dict.fromkeys(_LOADER.search_paths)  # boto3 adds one each session
+    return _LOADER
 
 
 @contextmanager
@@ -84,11 +88,6 @@ def _fake_environment() -> Iterator[None]:
             del os.environ[name]
         os.environ.update(_ENVIRONMENT, no_proxy=bypass)
         yield
-
-
-@cache
-def _loader() -> Loader:
-    return create_loader()  # shared, since reading the service models is most of a session's cost
 
 
 def _answer(request: Any, **_: Any) -> AWSResponse:

@@ -1,5 +1,6 @@
 """What AWS does between the Lambdas: the stream, the queue and the schedule."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -9,7 +10,7 @@ from stripe_inbox._core.tables import BY_STATE
 from stripe_inbox._dev.pollers import Context
 from stripe_inbox._inbox.items import row_in_stream
 from stripe_inbox._inbox.row import Row
-from stripe_inbox._runtime import Handler, Runtime
+from stripe_inbox._runtime import Runtime
 from stripe_inbox.lambdas import consumer, ingest, relay, sweeper
 
 LAMBDA_TIMEOUT = timedelta(seconds=30)
@@ -28,64 +29,72 @@ def scan(runtime: Runtime, table: str, **request: Any) -> list[Item]:
 
 
 class Wiring:
-    def __init__(self, runtime: Runtime, app: App) -> None:
-        self._app = app
-        self._sqs = runtime.session.client("sqs")
-        self._relayed: set[str] = set()
+    """`sqs` reads the queue on Lambda's behalf, so it is not one of the runtime's clients."""
+
+    def __init__(self, runtime: Runtime, app: App, sqs: Any) -> None:
+        self.app, self.sqs = app, sqs
+        self.relayed: set[str] = set()
         self._queued_at: dict[str, datetime] = {}  # by deduplication id
-        self._ingest = ingest.build(runtime)
-        self._relay = relay.build(runtime)
-        self._sweeper = sweeper.build(runtime)
+        self.ingest = ingest.build(runtime)
+        self.relay_handler = relay.build(runtime)
+        self.sweeper = sweeper.build(runtime)
         self.restart_consumer(runtime)
 
     def restart_consumer(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._consumer = consumer.build(runtime, self._app)
+        self.runtime = runtime
+        self.consumer = consumer.build(runtime, self.app)
 
-    def post(self, body: str, signature: str) -> Any:
-        request = {"headers": {"stripe-signature": signature}, "body": body}
-        return self._invoke(self._ingest, request)
+    def context(self) -> Context:
+        return Context(self.runtime.clock, LAMBDA_TIMEOUT)
 
-    def sweep(self) -> None:
-        self._invoke(self._sweeper, {})
+    def post(self, body: str, signature: str, /, **overrides: Any) -> Any:
+        request = {"headers": {"stripe-signature": signature}, "body": body, **overrides}
+        return self.ingest(request, self.context())
+
+    def relay_inserts(self, images: Iterable[Item]) -> Any:
+        """Hand the relay those of the rows that it has not seen, oldest first."""
+        new = [image for image in images if image["id"]["S"] not in self.relayed]
+        new.sort(key=lambda image: int(image["received_at"]["N"]))
+        self.relayed.update(image["id"]["S"] for image in new)
+        records = [
+            {"eventName": "INSERT", "dynamodb": {"SequenceNumber": str(place), "NewImage": image}}
+            for place, image in enumerate(new)
+        ]
+        return self.relay_handler({"Records": records}, self.context())
+
+    def take_message(self) -> Any:
+        """The queue's next message, or None."""
+        url = self.runtime.settings.queue_url
+        reply = self.sqs.receive_message(QueueUrl=url, MessageSystemAttributeNames=["All"])
+        if not reply.get("Messages"):
+            return None
+        (message,) = reply["Messages"]
+        # Visibility runs on the wall clock, so the sweeper is what retries a crashed consumer.
+        self.sqs.delete_message(QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
+        return message
+
+    def consume_message(self, message_id: str, body: str) -> Any:
+        return self.consumer({"Records": [{"messageId": message_id, "body": body}]}, self.context())
+
+    def sweep(self, **event: Any) -> None:
+        self.sweeper(event, self.context())
 
     def run_to_quiet(self) -> list[Row]:
         """Run until the stream and the queue are empty. Returns the rows that are still open."""
         while True:
-            while self._consume_one():
-                pass
-            images = scan(self._runtime, self._runtime.settings.inbox_table, **_IS_INDEXED)
+            while message := self.take_message():
+                self._consume_unless_repeated(message)
+            images = scan(self.runtime, self.runtime.settings.inbox_table, **_IS_INDEXED)
             rows = [(row_in_stream(image), image) for image in images]
             rows = [(row, image) for row, image in rows if row.state.is_open]
-            new = [(row, image) for row, image in rows if row.id not in self._relayed]
-            if not new:
+            if all(row.id in self.relayed for row, _ in rows):
                 return [row for row, _ in rows]
-            self._relay_inserts(sorted(new, key=lambda pair: pair[0].received_at))
+            self.relay_inserts(image for _, image in rows)
 
-    def _relay_inserts(self, new: list[tuple[Row, Item]]) -> None:
-        records = [
-            {"eventName": "INSERT", "dynamodb": {"SequenceNumber": row.id, "NewImage": image}}
-            for row, image in new
-        ]
-        self._relayed.update(row.id for row, _ in new)
-        self._invoke(self._relay, {"Records": records})
-
-    def _consume_one(self) -> bool:
-        url, now = self._runtime.settings.queue_url, self._runtime.clock.now()
-        reply = self._sqs.receive_message(QueueUrl=url, MessageSystemAttributeNames=["All"])
-        if not reply.get("Messages"):
-            return False
-        (message,) = reply["Messages"]
-        # Visibility runs on the wall clock, so the sweeper is what retries a crashed consumer.
-        self._sqs.delete_message(QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
-        # SQS drops a repeated id even after the first was deleted. moto does not.
+    def _consume_unless_repeated(self, message: Any) -> None:
+        """SQS drops a repeated id even after the first was deleted. moto does not."""
         deduplication_id = message["Attributes"]["MessageDeduplicationId"]
-        earlier = self._queued_at.get(deduplication_id)
+        now, earlier = self.runtime.clock.now(), self._queued_at.get(deduplication_id)
         if earlier is None or now - earlier >= _DEDUPLICATION_WINDOW:
             self._queued_at[deduplication_id] = now
-            record = {"messageId": deduplication_id, "body": message["Body"]}
-            self._invoke(self._consumer, {"Records": [record]})
-        return True
-
-    def _invoke(self, handler: Handler, event: Any) -> Any:
-        return handler(event, Context(self._runtime.clock, LAMBDA_TIMEOUT))
+            self.consume_message(deduplication_id, message["Body"])
