@@ -15,6 +15,8 @@ PUBLIC = {
     "stripe_inbox.billing": """
         Payment checkout_failed checkout_paid dispute_lost dispute_opened invoice_paid is_proration
         lines payment price_of refund_failed refund_succeeded track_subscriptions
+        Change by_price credit_note_issued dispute_won grants invoice_failed payment_succeeded
+        reference
     """,
     "stripe_inbox.senders": "DeliveryError eventbridge http",
     "stripe_inbox.testing": """

@@ -118,6 +118,8 @@ class StripeUnavailableError(StripeInboxError):
 class StripeRequestError(StripeInboxError):
     """Stripe refused the key or the request, or the event gives nothing safe to ask for."""
 
+    is_about_the_key = False
+
 
 class ObjectDeletedError(StripeInboxError, Reject):
     """Stripe no longer has the object. No retry can help, so uncaught it is a `Reject`."""

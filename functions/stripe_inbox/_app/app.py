@@ -39,6 +39,8 @@ class OperationSpec:
     retry_for: timedelta
     store: Store
     key_name: str  # what its keys are kept under: its first name
+    facts: tuple[str, ...] = ()
+    fulfils: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,18 @@ class SenderSpec:
 
 
 class App:
-    def __init__(self, *, store: Store | None = None) -> None:
+    def __init__(
+        self, *, store: Store | None = None, owner: Callable[[Event], object] | None = None
+    ) -> None:
+        if owner is not None:
+            require_function("owner=", owner, "event")
+        self.owner = owner
         self.store = _store("App", store, DynamoDB())
         self.tables: dict[str, Table] = {}
         self.operations: dict[str, OperationSpec] = {}
         self.senders: dict[str, SenderSpec] = {}
         self.retired: set[str] = set()
+        self.grants: dict[str, list[str]] = {}  # name -> the operations that it replaces
         self._read_secret: ReadSecret | None = None
 
     def table(self, name: str, *, partition_key: str, sort_key: str | None = None) -> Table:
@@ -79,10 +87,12 @@ class App:
         retry_for: timedelta = DEFAULT_RETRY_FOR,
         store: Store | None = None,
         formerly: str | None = None,
+        fulfils: bool = False,
     ) -> Callable[[Handler], Handler]:
         """Register a handler that commits once for each key.
 
         The shape of `key` is permanent. To rename the operation, give its first name as `formerly`.
+        `fulfils` says that this is what the customer paid for, so that `verify` judges by it.
         """
         self._require_unused(name, formerly)
         _require_duration(name, retry_for)
@@ -93,19 +103,29 @@ class App:
         else:
             types = _event_types(name, on)
             _warn_of_unknown_types(name, types)
+        facts = tuple(each.name for each in on.facts) if isinstance(on, Trigger) else ()
         if key is None:
             raise ConfigurationError(
                 f"The operation {name!r} needs key=, which says what must happen only once, such "
                 'as key=lambda event: event.object["id"].'
             )
         for function in (key, *conditions):
-            _require_function(f"key= and when= of {name!r}", function, "event")
+            require_function(f"key= and when= of {name!r}", function, "event")
 
         def register(handler: Handler) -> Handler:
             self._require_unused(name, formerly)
-            _require_function(f"The handler of {name!r}", handler, "event", "op")
+            require_function(f"The handler of {name!r}", handler, "event", "op")
             self.operations[name] = OperationSpec(
-                name, types, conditions, key, handler, retry_for, keys_in, formerly or name
+                name,
+                types,
+                conditions,
+                key,
+                handler,
+                retry_for,
+                keys_in,
+                formerly or name,
+                facts,
+                bool(fulfils),
             )
             return handler
 
@@ -127,7 +147,7 @@ class App:
 
         def register(send: Sender) -> Sender:
             _require_new_name("sender", name, self.senders)
-            _require_function(f"The sender {name!r}", send, "message")
+            require_function(f"The sender {name!r}", send, "message")
             self.senders[name] = SenderSpec(name, send, retry_for)
             return send
 
@@ -156,6 +176,10 @@ class App:
                 n: spec.key_name for n, spec in self.operations.items() if spec.key_name != n
             },
             retired=sorted(self.retired),
+            facts={name: list(spec.facts) for name, spec in self.operations.items() if spec.facts},
+            fulfils=[name for name, spec in self.operations.items() if spec.fulfils],
+            grants=dict(self.grants),
+            has_owners=self.owner is not None,
         )
 
     def _operation_names(self) -> set[str]:
@@ -200,7 +224,7 @@ def _require_duration(name: str, retry_for: object) -> None:
         )
 
 
-def _require_function(what: str, function: Any, *parameters: str) -> None:
+def require_function(what: str, function: Any, *parameters: str) -> None:
     # These would return without having run, and the key would be spent on nothing.
     deferred = (
         inspect.iscoroutinefunction,

@@ -1,21 +1,37 @@
 """A Stripe event as a handler sees it, and where Stripe keeps its object."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from string import Formatter
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from uuid import UUID
 
-from stripe_inbox._clients.stripe import StripeGateway
+from stripe_inbox._app.user_code import call
+from stripe_inbox._clients.stripe import StripeGateway, segment
 from stripe_inbox._core.envelope import Envelope, id_of
-from stripe_inbox.errors import StripeRequestError
+from stripe_inbox.errors import ConfigurationError, StripeRequestError
 
 if TYPE_CHECKING:
     from stripe import StripeClient
 
 
+Owner = str | int
+
+
+@dataclass
+class Owners:
+    """The app's `owner=`, and its answers so far in one attempt, which may have cost a request."""
+
+    function: "Callable[[Event], object] | None" = None
+    by_event: dict[str, Owner | None] = field(default_factory=dict)
+
+
 class Event:
     """A verified snapshot or thin event. Each run of a handler gets a copy of its own."""
 
-    def __init__(self, envelope: Envelope, gateway: StripeGateway | None = None) -> None:
+    def __init__(
+        self, envelope: Envelope, gateway: StripeGateway | None = None, owners: Owners | None = None
+    ) -> None:
         self.id: str = envelope.id
         self.type: str = envelope.type
         self.created: int = envelope.created
@@ -28,15 +44,39 @@ class Event:
         """The object's customer, or its own id if it is one."""
         self.object: dict[str, Any] = envelope.object
         """The object as it was when the event was made. Empty for a thin event."""
+        self.object_id: str | None = envelope.object_id
+        """The object's id, for a thin event too."""
         self.previous: dict[str, Any] = envelope.previous
         """The former values of the attributes that changed."""
         self._envelope = envelope
+        self._owners = owners or Owners()
         gateway = gateway or StripeGateway()
         if envelope.document.get("account"):
             self.api = gateway.for_account(self.account)
         else:
             self.api = gateway.for_account(None, context=self.account)
         """Stripe's API for the event's account, in plain dicts: `get`, `list` and `post`."""
+
+    @property
+    def owner(self) -> Owner | None:
+        """Your own id for whoever paid, from `App(owner=)`. Without that, the customer."""
+        function, answers = self._owners.function, self._owners.by_event
+        if function is None:
+            return self.customer
+        if self.id not in answers:
+            answer = call(function, self)
+            if not isinstance(answer, str | int | UUID | None) or isinstance(answer, bool):
+                raise ConfigurationError(
+                    f"owner= returned a {type(answer).__name__}. Return the user's id, or None."
+                )
+            answers[self.id] = answer if isinstance(answer, int) else str(answer or "") or None
+        return answers[self.id]
+
+    def _about(self, event_type: str, found: dict[str, Any]) -> "Event":
+        """The event of the same moment that would have reported another object."""
+        document = self._envelope.document | {"type": event_type, "data": {"object": found}}
+        envelope = Envelope(f"{self.id}:{found['id']}", event_type, document)
+        return Event(envelope, self.api, self._owners)
 
     @property
     def stripe(self) -> "StripeClient":
@@ -79,11 +119,6 @@ def object_path(envelope: Envelope) -> str:
     if not all(ids.values()) or envelope.type == "invoice.upcoming":
         raise _nothing_to_fetch(envelope)
     return "/v1/" + template.format_map({name: segment(value) for name, value in ids.items()})
-
-
-def segment(object_id: str) -> str:
-    """An id as one step of a path. Users choose the ids of coupons, plans and products."""
-    return quote(object_id, safe="")
 
 
 def _template(kind: str, fields: dict[str, Any]) -> str:

@@ -136,3 +136,8 @@ def _exact_number(value: object) -> int | float:
     if Decimal(str(number := _number(value))) != value:
         raise ValueError("it holds a Decimal with more digits than a float; send str() of it")
     return number
+
+
+def claim_of(op: Operation) -> Claim:
+    """For `billing`, which keeps its state in the key's transaction."""
+    return op._claim

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stripe_inbox._app.event import Event
-from stripe_inbox._core.envelope import id_of
+from stripe_inbox._core.facts import Fact
 from stripe_inbox._keys.encoding import KeyValue
 
 Condition = Callable[[Event], object]
@@ -14,7 +14,7 @@ KeyFunction = Callable[[Event], KeyValue | tuple[str | int | None, ...] | None]
 
 def object_id(event: Event) -> str | None:
     """The key that `billing`'s triggers bring."""
-    return id_of(event.object)
+    return event.object_id
 
 
 @dataclass(frozen=True)
@@ -24,3 +24,4 @@ class Trigger:
     types: tuple[str, ...]
     when: Condition
     key: KeyFunction
+    facts: tuple[Fact, ...] = ()  # which say how to find its objects without their events

@@ -1,9 +1,10 @@
 """DynamoDB's wire format, and the retries that botocore leaves to us."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import count
 from random import Random
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,6 +21,7 @@ Item = dict[str, Any]
 Request = dict[str, Any]
 T = TypeVar("T")
 
+_BATCH = 100  # BatchGetItem's limit
 _FIRST_PAUSE = 0.01  # seconds; all the pauses together stay under 0.7
 _PASSING_REASONS = {"TransactionConflict", "ThrottlingError", "ProvisionedThroughputExceeded"}
 _PASSING_CODES = {"TransactionConflictException", "TransactionInProgressException"}
@@ -113,6 +115,26 @@ class Dynamo:
     def get(self, table: str, key: Mapping[str, Any]) -> Item | None:
         reply = self.client.get_item(TableName=table, Key=to_wire(key), ConsistentRead=True)
         return from_wire(reply["Item"]) if "Item" in reply else None
+
+    def get_many(
+        self, table: str, ids: Iterable[str], attributes: Sequence[str] = ()
+    ) -> dict[str, Item]:
+        """Those of the items that exist, by id: whole, or only these attributes."""
+        unique, found = list(dict.fromkeys(ids)), dict[str, Item]()
+        projection = ", ".join(f"#{name}" for name in attributes)
+        options = expressions({}, ProjectionExpression=projection) if attributes else {}
+        for start in range(0, len(unique), _BATCH):
+            keys = [{"id": {"S": each}} for each in unique[start : start + _BATCH]]
+            wanted: Any = {table: {"Keys": keys, "ConsistentRead": True, **options}}
+            for tries in count():
+                reply = self.client.batch_get_item(RequestItems=wanted)
+                found |= {
+                    item["id"]: item for item in map(from_wire, reply["Responses"].get(table, []))
+                }
+                if not (wanted := reply.get("UnprocessedKeys")):
+                    break
+                self.pause(tries)
+        return found
 
     def pause(self, tries: int) -> None:
         self.clock.sleep(self.random.uniform(0, _FIRST_PAUSE * (1 << min(tries, 7))))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from random import Random
 from typing import Any, Self, get_args
+from urllib.parse import quote
 
 import stripe
 
@@ -28,6 +29,18 @@ _PAGE_SIZE = 100
 _PATH = re.compile(
     r"/v[12](/(?!\.\.?([/?]|\Z))([A-Za-z0-9_.~-]|%[0-9A-Fa-f]{2})+)+(\?include=[a-z_.]+)?"
 )
+_RESOURCES = {  # as a restricted key's permissions call them
+    "/v1/invoice": "Invoices",
+    "/v1/checkout": "Checkout Sessions",
+    "/v1/payment_intents": "PaymentIntents",
+    "/v1/charges": "Charges and Refunds",
+    "/v1/refunds": "Charges and Refunds",
+    "/v1/disputes": "Disputes",
+    "/v1/credit_notes": "Credit Notes",
+    "/v1/subscription": "Subscriptions",
+    "/v1/prices": "Prices",
+    "/v1/events": "Events",
+}
 _ACCOUNT = re.compile(r"[A-Za-z0-9_]+(/[A-Za-z0-9_]+)*")
 _VERSION = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(\.[a-z]+)?")
 
@@ -45,6 +58,11 @@ def signature_matches(body: bytes, header: str, secret: str) -> bool:
 def sign(body: bytes, secret: str, timestamp: int | None = None) -> str:
     """A `Stripe-Signature` header for this body."""
     return str(stripe.WebhookSignature.generate_signature_header(body.decode(), secret, timestamp))
+
+
+def segment(object_id: str) -> str:
+    """An id as one step of a path. Users choose the ids of coupons, plans and products."""
+    return quote(object_id, safe="")
 
 
 def sdk_api_version() -> str:
@@ -191,10 +209,15 @@ def _translated(error: "stripe.StripeError", path: str) -> Exception:
         kind = StripeRequestError if status >= 400 else StripeUnavailableError
         return kind(_not_stripes(f"{path} ({status})"))  # the SDK's message quotes the whole page
     if status in (401, 403):  # Stripe's own message quotes part of the key
-        return StripeRequestError(
-            f"Stripe refused the API key for {path} ({status}). Store a key that is current, "
-            "and give it permission for this resource and account."
+        resource = next(
+            (name for start, name in _RESOURCES.items() if path.startswith(start)), None
         )
+        refusal = StripeRequestError(
+            f"Stripe refused the API key for {path} ({status}). Store a key that is current, and "
+            f"give it permission for {resource or 'this resource'}, in this account."
+        )
+        refusal.is_about_the_key = True
+        return refusal
     if isinstance(error, stripe.RateLimitError) or status in (409, 429):
         return StripeUnavailableError(f"Stripe is limiting requests for {path} ({status}).")
     if 400 <= status < 500:

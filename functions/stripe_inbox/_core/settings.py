@@ -81,6 +81,11 @@ DEPLOYMENT_PARAMETER = "deployment"
 MANIFEST_PARAMETER = "app"
 
 
+def grants_family(name: str) -> list[str]:
+    """For a purchase, for money that goes back, and for a change of mind about that."""
+    return [name, f"{name}:reversal", f"{name}:revision"]
+
+
 def parameter_path(stack: str, *parts: str) -> str:
     return "/".join(["/stripe-inbox", stack, *parts])
 
@@ -117,6 +122,14 @@ class Manifest:
     keyed_on_id: list[str] = field(default_factory=list)
     formerly: Mapping[str, str] = field(default_factory=dict)  # name -> first name
     retired: list[str] = field(default_factory=list)
+    facts: Mapping[str, list[str]] = field(default_factory=dict)  # of operations with a trigger
+    fulfils: list[str] = field(default_factory=list)
+    grants: Mapping[str, list[str]] = field(default_factory=dict)  # -> the names that it replaces
+    has_owners: bool = False
+
+    def family(self, operation: str) -> list[str]:
+        """The operation itself, or all those that a `grants` of this name is made of."""
+        return grants_family(operation) if operation in self.grants else [operation]
 
     def key_name(self, operation: str) -> str:
         """What the operation's keys are kept under."""

@@ -11,6 +11,8 @@ from stripe_inbox._core.clock import from_millis, millis_or_none, time_or_none, 
 from stripe_inbox._core.failure import Failure
 from stripe_inbox._core.tables import require_known_format
 from stripe_inbox._inbox.row import (
+    FETCHED,
+    FetchedBy,
     HistoryEntry,
     Kind,
     OperationRecord,
@@ -27,6 +29,7 @@ ROW_FORMAT = 1
 # the others once. These counts may grow, but never shrink: rows would drop out of sight.
 STATE_SHARDS = 8
 TIME_SHARDS = 4
+FETCHED_SHARD = f"{FETCHED}#0"  # apart, since the events' shards are counted as deliveries
 
 # Everything that `to_row` reads, bar the body.
 SUMMARY = (
@@ -34,6 +37,7 @@ SUMMARY = (
     *("deliveries", "attempts", "unreported", "dispatches", "unanswered", "due", "not_before"),
     *("retry_for", "redelivered_at", "replayed_at", "finished_at", "expires_at", "error"),
     *("commits", "notes", "history", "recovered", "stripe_delivery"),
+    *("fetched_by", "only", "owner"),
 )
 
 
@@ -69,6 +73,8 @@ def new_item(row: Row, due: datetime, writer: str) -> Item:
         object_id=row.object_id,
         secret=row.secret,
         recovered=row.recovered or None,
+        fetched_by=row.fetched_by and row.fetched_by.value,
+        only=list(row.only) or None,
         stripe_delivery=row.stripe_delivery and row.stripe_delivery.value,
         state=State.RECEIVED.value,
         deliveries=row.deliveries,
@@ -79,7 +85,7 @@ def new_item(row: Row, due: datetime, writer: str) -> Item:
         lane=state_shard(StateIndex.OPEN, row.id),
         due=to_millis(due),
         first_due=to_millis(due),
-        time_shard=_shard(row.kind, row.id, TIME_SHARDS),
+        time_shard=FETCHED_SHARD if row.fetched_by else _shard(row.kind, row.id, TIME_SHARDS),
         type_shard=_shard(row.type, row.id, TIME_SHARDS) if row.kind is Kind.EVENT else None,
     )
 
@@ -110,6 +116,9 @@ def _row(item: Mapping[str, Any]) -> Row:
         object_id=item.get("object_id"),
         secret=item.get("secret"),
         recovered=item.get("recovered", False),
+        fetched_by=FetchedBy(item["fetched_by"]) if "fetched_by" in item else None,
+        only=tuple(item.get("only", ())),
+        owner=item.get("owner"),
         stripe_delivery=StripeDelivery(item["stripe_delivery"])
         if "stripe_delivery" in item
         else None,

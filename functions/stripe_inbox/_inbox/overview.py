@@ -13,7 +13,7 @@ from stripe_inbox._core.clock import from_millis, to_millis
 from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.items import StateIndex
 from stripe_inbox._inbox.reader import InboxReader, IndexEntry
-from stripe_inbox._inbox.row import Kind
+from stripe_inbox._inbox.row import FETCHED, Kind
 
 HOURS = 24
 _HOUR = timedelta(hours=1)
@@ -124,4 +124,5 @@ def recent_hours(
 
 
 def _events_by_hour(entries: Iterable[IndexEntry]) -> Counter[datetime]:
-    return Counter(hour_of(entry.received_at) for entry in entries if entry.kind is Kind.EVENT)
+    delivered = (e for e in entries if e.kind is Kind.EVENT and not e.id.startswith(FETCHED))
+    return Counter(hour_of(entry.received_at) for entry in delivered)

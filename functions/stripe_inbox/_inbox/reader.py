@@ -19,7 +19,6 @@ from stripe_inbox.errors import StripeInboxError
 
 Report = Callable[[str, Exception], None]  # takes a row's id
 
-_BATCH = 100  # BatchGetItem's limit
 _OVERDUE_PAGE = 500
 _HOUR_MILLIS = 3_600_000
 _MOST_COUNTED = 1_000_000  # about 100 pages, so that no backlog can outlast a sweep
@@ -68,7 +67,8 @@ class InboxReader:
         One that a later release wrote, or a person mangled, is reported and left out.
         """
         rows = []
-        for item in self._summary_items(row_ids):
+        found = self.dynamo.get_many(self.table, row_ids, items.SUMMARY)
+        for item in (found[row_id] for row_id in dict.fromkeys(row_ids) if row_id in found):
             try:
                 rows.append(items.to_row(item))
             except StripeInboxError as error:
@@ -127,32 +127,6 @@ class InboxReader:
     def _pages(self, index: Index, request: Request) -> Iterator[Any]:
         paginator = self.dynamo.client.get_paginator("query")
         return iter(paginator.paginate(TableName=self.table, IndexName=index.name, **request))
-
-    def _summary_items(self, row_ids: Sequence[str]) -> list[Item]:
-        unique = list(dict.fromkeys(row_ids))
-        found = {
-            item["id"]: item
-            for start in range(0, len(unique), _BATCH)
-            for item in self._batch(unique[start : start + _BATCH])
-        }
-        return [found[row_id] for row_id in unique if row_id in found]
-
-    def _batch(self, row_ids: Sequence[str]) -> Iterator[Item]:
-        projection = ", ".join(f"#{name}" for name in items.SUMMARY)
-        wanted: Any = {
-            self.table: {
-                "Keys": [{"id": {"S": row_id}} for row_id in row_ids],
-                "ConsistentRead": True,
-                **expressions({}, ProjectionExpression=projection),
-            }
-        }
-        tries = 0
-        while wanted:
-            reply = self.dynamo.client.batch_get_item(RequestItems=wanted)
-            yield from map(from_wire, reply["Responses"].get(self.table, []))
-            if wanted := reply.get("UnprocessedKeys"):
-                self.dynamo.pause(tries)
-                tries += 1
 
 
 def _entry(on_wire: Item) -> IndexEntry:

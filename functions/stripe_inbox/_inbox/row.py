@@ -14,6 +14,7 @@ from enum import StrEnum
 from stripe_inbox._core.failure import Failure
 
 HISTORY_LENGTH = 20
+FETCHED = "fetched"  # how the id of a row with `fetched_by` begins
 # What a `HistoryEntry` can be, besides the state in which an attempt left the row.
 REPLAYED, CLOSED, ERASED = "replayed", "closed", "erased"
 
@@ -45,6 +46,13 @@ class StripeDelivery(StrEnum):
 
     DELIVERED = "delivered"
     PENDING = "pending"  # being retried or given up on, here or at another endpoint
+
+
+class FetchedBy(StrEnum):
+    """Who read an object from Stripe, and admitted it in place of its event."""
+
+    BACKFILL = "backfill"
+    FULFIL = "fulfil"
 
 
 class Outcome(StrEnum):
@@ -93,9 +101,12 @@ class Row:
     received_at: datetime
     body: bytes | None = field(default=None, repr=False)  # compressed; None if not read, or erased
     customer: str | None = None
+    owner: str | None = field(default=None, repr=False)  # from `App(owner=)`, once it was asked
     object_id: str | None = None  # for a message: the event that sent it
     secret: str | None = None  # the name of the signing secret that matched
     recovered: bool = False  # stored by the reconciler, from Stripe's event list
+    fetched_by: FetchedBy | None = None
+    only: tuple[str, ...] = ()  # the operations that a fetched row is for
     stripe_delivery: StripeDelivery | None = None  # when last reconciled; None if all was well
 
     state: State = State.RECEIVED
@@ -126,6 +137,11 @@ class Row:
     def is_erased(self) -> bool:
         return any(entry.what == ERASED for entry in self.history)
 
+    @property
+    def is_closed(self) -> bool:
+        decisions = [entry.what for entry in self.history if entry.what in (CLOSED, REPLAYED)]
+        return decisions[-1:] == [CLOSED]
+
     def history_with(self, entry: HistoryEntry) -> tuple[HistoryEntry, ...]:
         return (*self.history, entry)[-HISTORY_LENGTH:]
 
@@ -149,3 +165,4 @@ class Verdict:
     error: Failure | None = None
     retry_at: datetime | None = None
     retry_for: timedelta | None = None
+    owner: str | None = None

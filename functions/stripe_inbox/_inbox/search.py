@@ -245,4 +245,5 @@ def _narrowest(query: Query) -> tuple[Index, list[str]]:
         return BY_TYPE, items.shards(query.type, TIME_SHARDS)
     if query.state is State.IGNORED:
         return BY_STATE, items.shards(StateIndex.IGNORED, STATE_SHARDS)
-    return BY_TIME, items.shards(query.kind, TIME_SHARDS)
+    fetched = [items.FETCHED_SHARD] if query.kind is Kind.EVENT else []
+    return BY_TIME, [*items.shards(query.kind, TIME_SHARDS), *fetched]

@@ -26,7 +26,9 @@ def redacted(row: Row) -> Row:
         for entry in row.history
     ]
     error = _class_only(row.error)
-    return replace(row, body=None, error=error, operations=records, history=tuple(history))
+    return replace(
+        row, body=None, owner=None, error=error, operations=records, history=tuple(history)
+    )
 
 
 def _class_only(failure: Failure | None) -> Failure | None:
@@ -56,6 +58,7 @@ def row_view(row: Row) -> Json:
         "deliveries": row.deliveries,
         "signed_with": row.secret,
         "recovered": row.recovered,
+        "fetched_by": row.fetched_by and row.fetched_by.value,
         "stripe_delivery": row.stripe_delivery and row.stripe_delivery.value,
         "received_at": timestamp(row.received_at),
         "retry_at": timestamp(row.not_before if row.state is State.RETRYING else None),

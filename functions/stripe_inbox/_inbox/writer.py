@@ -141,7 +141,7 @@ class Inbox:
     def bury(self, row: Row, verdict: Verdict) -> bool:
         return self._move(row, self._changes_for(row, verdict))
 
-    def reopen(self, row: Row, entry: HistoryEntry) -> Row | None:
+    def reopen(self, row: Row, entry: HistoryEntry, body: bytes | None = None) -> Row | None:
         """Start the row's deadline anew. Commits and duplicates stand; all else is tried again."""
         now = entry.at
         records = {
@@ -158,6 +158,7 @@ class Inbox:
             "history": items.history_item(row.history_with(entry)),
             **dict.fromkeys(("not_before", "first_due", "unanswered", "error")),
             **dict.fromkeys(("finished_at", "expires_at")),
+            **present(body=body),
         }
         return self._if_as_seen(row, changes, add="dispatches", also="attribute_exists(#body)")
 
@@ -180,6 +181,7 @@ class Inbox:
         ]
         changes = {
             "body": None,
+            "owner": None,
             "error": items.failure_item(without_message(row.error)),
             "notes": items.notes_item(records) or None,
             "history": items.history_item(history),
@@ -221,6 +223,7 @@ class Inbox:
             "error": items.failure_item(verdict.error),
             "notes": items.notes_item(verdict.operations) or None,
             **dict.fromkeys(("token", "unreported", "unanswered", "first_due")),
+            **present(owner=verdict.owner),
         }
         if state.is_finished:
             expires_at = int((verdict.at + self.settings.retention).timestamp())

@@ -52,6 +52,9 @@ class Claim(Protocol):
     def write_state(self, name: str, state: str) -> None:
         """Replace what was read, in the key's transaction."""
 
+    def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
+        """`KeyStore.commits`, from within this claim."""
+
     def commit(self, commit: Commit, writes: Sequence[StagedItem], row_update: Request) -> None:
         """Commit the key, the writes, the state and the outbox as one.
 
@@ -81,6 +84,9 @@ class KeyStore(Protocol):
 
     def look_up(self, key: OperationKey, until: datetime) -> Commit | None:
         """The key's commit, without claiming it. Raises `KeyBusyError` if it is held."""
+
+    def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
+        """Those of these keys that have committed, in few reads."""
 
     def clear_outbox(self, key: OperationKey, until: datetime) -> None:
         """Forget the key's messages, now that the inbox has them."""

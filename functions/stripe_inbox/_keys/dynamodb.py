@@ -86,6 +86,10 @@ class DynamoKeys:
             raise KeyBusyError("Another worker holds this key.")
         return _commit_in(item)
 
+    def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
+        items = self._dynamo.get_many(self._table, key_ids)
+        return {key_id: commit for key_id, item in items.items() if (commit := _commit_in(item))}
+
     def clear_outbox(self, key: OperationKey, until: datetime) -> None:
         """No message waits here: each is a row of the inbox from the moment of its commit."""
 
@@ -158,6 +162,9 @@ class DynamoClaim:
     def write_state(self, name: str, state: str) -> None:
         item = {"id": _STATE + name, "v": KEY_FORMAT, "state": state}
         self._state.write("Put", KEYS, {"Item": item})
+
+    def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
+        return DynamoKeys(self._inbox).commits(key_ids)
 
     def commit(self, commit: Commit, writes: Sequence[StagedItem], row_update: Request) -> None:
         writes = [*writes, *self._state.items]

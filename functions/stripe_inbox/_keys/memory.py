@@ -192,6 +192,13 @@ def _conflict(known: Operations, app: Manifest, name: str, store: str) -> _Confl
             f"{name!r} is held: it has moved to another database, where its keys are unused, so it "
             f"could do its work again. Move it back, or {import_keys}."
         )
+    for old_name in app.grants.get(name, ()):  # it looks for their keys in its own store
+        old = known.get(old_name, Remembered())
+        if old.stores and not old.has_been_in(store) and not own.stores:
+            return _Conflict(
+                f"{name!r} is held: the keys of {old_name!r}, which it replaces, are in another "
+                f"database. Give it the same store=, or {import_keys}."
+            )
     in_use = {app.key_name(each) for each in app.operations}
     for old_name, old in known.items():
         is_retired = old.retired or not {old_name, *old.names}.isdisjoint(app.retired)

@@ -8,7 +8,7 @@ from itertools import chain
 from stripe_inbox._core.clock import to_millis
 from stripe_inbox._core.event_types import matches
 from stripe_inbox._core.settings import Manifest
-from stripe_inbox._inbox.row import CLOSED, REPLAYED, Kind, Outcome, Row, State
+from stripe_inbox._inbox.row import Kind, Outcome, Row, State
 from stripe_inbox._inbox.search import MAX_LIMIT, InboxSearch, Position, Query, could_be_id
 
 NO_CUSTOMER = "Refunds and disputes carry no customer, so they are found by their own id."
@@ -16,11 +16,6 @@ NO_CUSTOMER = "Refunds and disputes carry no customer, so they are found by thei
 
 def is_sent(row: Row) -> bool:
     return row.kind is Kind.MESSAGE and row.state is State.PROCESSED
-
-
-def is_closed(row: Row) -> bool:
-    decisions = [entry.what for entry in row.history if entry.what in (CLOSED, REPLAYED)]
-    return decisions[-1:] == [CLOSED]
 
 
 def query_about(search: InboxSearch, subject: str) -> Query | None:
@@ -73,6 +68,8 @@ class Filters:
             return True
         if row.kind is Kind.MESSAGE:
             return row.type == self.operation
+        if row.only and self.operation not in row.only:
+            return False
         first_name = manifest.key_name(self.operation)
         if record := row.operations.get(self.operation) or row.operations.get(first_name):
             return record.outcome not in (Outcome.COMMITTED, Outcome.DUPLICATE)

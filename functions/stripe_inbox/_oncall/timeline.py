@@ -80,6 +80,12 @@ def _entries(row: Row) -> list[TimelineEntry]:
 def _arrival(row: Row) -> TimelineEntry:
     if row.kind is Kind.MESSAGE:
         return TimelineEntry(row.received_at, "staged", (f"sender: {row.type}",))
+    if row.fetched_by:
+        return TimelineEntry(
+            row.received_at,
+            f"read from Stripe by {row.fetched_by}",
+            (f"for: {', '.join(row.only)}",),
+        )
     if row.recovered:
         return TimelineEntry(
             row.received_at, "recovered by the reconciler, from Stripe's event list"

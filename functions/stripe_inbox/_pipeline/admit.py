@@ -6,7 +6,7 @@ from datetime import datetime
 
 from stripe_inbox._core.envelope import Envelope, id_of
 from stripe_inbox._inbox import payload
-from stripe_inbox._inbox.row import Row, StripeDelivery
+from stripe_inbox._inbox.row import FetchedBy, Row, StripeDelivery
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox.errors import StripeInboxError
 
@@ -26,6 +26,8 @@ class Source:
     secret: str | None = None  # the name of the signing secret that matched
     recovered: bool = False
     stripe_delivery: StripeDelivery | None = None
+    fetched_by: FetchedBy | None = None
+    only: tuple[str, ...] = ()
 
 
 def admit(
@@ -51,7 +53,9 @@ def admit(
         secret=source.secret,
         recovered=source.recovered,
         stripe_delivery=source.stripe_delivery,
-        deliveries=0 if source.recovered else 1,
+        fetched_by=source.fetched_by,
+        only=source.only,
+        deliveries=0 if source.recovered or source.fetched_by else 1,
     )
     writer = inbox.new_token()
     return perform(lambda: inbox.add(row, writer))

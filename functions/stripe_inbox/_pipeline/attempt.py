@@ -1,10 +1,11 @@
 """One worker's turn at one row: what it may still run, and how that leaves the row."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from random import Random
 
+from stripe_inbox._app.event import Event, Owners
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR, Clock, Timing
 from stripe_inbox._core.failure import Failure, message_of
 from stripe_inbox._inbox.control import Pauses
@@ -89,11 +90,13 @@ class Attempt:
         timing: Timing,
         clock: Clock,
         random: Random,
+        owner: Callable[[Event], object] | None = None,
     ) -> None:
         self.lease = lease
         self.row = lease.row
         self.records = dict(lease.row.operations)
         self.fresh: dict[str, OperationRecord] = {}  # the records that this attempt made
+        self.owners = Owners(owner)
         self.messages_staged = 0
         self.settled: Verdict | None = None  # set once the row holds the verdict
         self._deadlines = Deadlines(lease.row, pauses, retry_for)
@@ -190,7 +193,9 @@ class Attempt:
 
     def verdict(self, *with_records: OperationRecord) -> Verdict:
         records = self.records | {record.name: record for record in with_records}
-        return decide(records, self._deadlines, self._clock.now())
+        owner = self.owners.by_event.get(self.row.id)
+        verdict = decide(records, self._deadlines, self._clock.now())
+        return verdict if owner is None else replace(verdict, owner=message_of(owner))
 
     def _is_due(self, name: str, now: datetime) -> bool:
         record = self.records.get(name)

@@ -8,6 +8,7 @@ from typing import Any
 
 from stripe_inbox._app.app import App
 from stripe_inbox._app.operation import Message
+from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._core.clock import Clock
 from stripe_inbox._core.monitoring import Metric
@@ -17,7 +18,6 @@ from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, State, Verdi
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._pipeline.attempt import Attempt
 from stripe_inbox._pipeline.operations import Operations
-from stripe_inbox._pipeline.user_code import call
 from stripe_inbox.errors import LeaseLostError
 
 _OUTCOME_METRICS = {
@@ -57,7 +57,7 @@ class Consumer:
         is_event = lease.row.kind is Kind.EVENT
         specs = self.app.operations.values() if is_event else self.app.senders.values()
         retry_for = {spec.name: spec.retry_for for spec in specs}
-        attempt = Attempt(lease, pauses, retry_for, timing, self.clock, self.random)
+        attempt = Attempt(lease, pauses, retry_for, timing, self.clock, self.random, self.app.owner)
         assert lease.row.body is not None, "only finished rows are erased"
         body = payload.decompress(lease.row.body)
         try:
@@ -115,7 +115,8 @@ class Consumer:
 
 def _metrics(attempt: Attempt, verdict: Verdict) -> dict[Metric, float]:
     row, metrics = attempt.row, dict[Metric, float]()
-    if finished := _FINISH_METRICS.get((row.kind, verdict.state)):
+    # What was fetched is no delivery, so it must not count as one completed.
+    if finished := not row.fetched_by and _FINISH_METRICS.get((row.kind, verdict.state)):
         metrics[finished] = 1
     if finished is Metric.EVENTS_PROCESSED:
         metrics[Metric.TIME_TO_COMPLETE] = (verdict.at - row.opened_at) // timedelta(milliseconds=1)

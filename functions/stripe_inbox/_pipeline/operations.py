@@ -10,6 +10,7 @@ from typing import Any
 from stripe_inbox._app.app import App, OperationSpec
 from stripe_inbox._app.event import Event
 from stripe_inbox._app.operation import Operation, result_json
+from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import StripeGateway
 from stripe_inbox._core.clock import Clock
@@ -24,7 +25,6 @@ from stripe_inbox._keys.memory import Memory, Remembered
 from stripe_inbox._keys.powertools import run_once
 from stripe_inbox._keys.staging import Staging
 from stripe_inbox._pipeline.attempt import Attempt
-from stripe_inbox._pipeline.user_code import call
 from stripe_inbox.errors import LeaseLostError, Skip, StaleReadError
 
 _RUNS_ON_STALE_READS = 5
@@ -55,11 +55,11 @@ class Operations:
             key = None
             try:
                 spec = self.app.operations.get(name)
-                if spec is None or not matches(spec.types, attempt.row.type):
+                if spec is None or not _is_for(spec, attempt.row):
                     self._wind_up(attempt, name, known)
                 elif self._committed_unrecorded(attempt, spec, body):
                     continue
-                elif (key := self._key(spec, body)) is None:
+                elif (key := self._key(attempt, spec, body)) is None:
                     attempt.records.pop(name, None)
                 elif attempt.has_time_for(name):
                     self._run_to_commit(attempt, spec, key, body, context, name == names[-1])
@@ -79,7 +79,7 @@ class Operations:
                 records.setdefault(name, replace(records.pop(old), name=name))
             if not done.isdisjoint(former - specs.keys()):
                 records.pop(name, None)
-            elif matches(spec.types, event_type):
+            elif _is_for(spec, attempt.row):
                 names.append(name)
             elif name in records.keys() - done and records[name].retry_at is None:
                 del records[name]  # it was rejected, and its `on=` has been narrowed since
@@ -92,6 +92,7 @@ class Operations:
             if old.has_keys_elsewhere
             and matches(old.types, event_type)
             and key_name not in accounted_for
+            and (not attempt.row.only or not {key_name, *old.names}.isdisjoint(attempt.row.only))
             and done.isdisjoint({key_name, *old.names})
         ]
         return list(
@@ -128,7 +129,7 @@ class Operations:
             key = OperationKey(spec.key_name, text)
         else:  # its worker may have died without a record
             try:
-                key = OperationKey.of(spec.key_name, call(spec.key, self._event(body)))
+                key = OperationKey.of(spec.key_name, call(spec.key, self._event(attempt, body)))
             except _EVENT_DOES_NOT_FIT:
                 return False
         return self._recover(attempt, spec.name, self._open(spec.store), key)
@@ -142,9 +143,9 @@ class Operations:
             self._record_own_commit(attempt, _committed(attempt, name, key, earlier))
         return earlier.event_id == attempt.row.id
 
-    def _key(self, spec: OperationSpec, body: bytes) -> OperationKey | None:
+    def _key(self, attempt: Attempt, spec: OperationSpec, body: bytes) -> OperationKey | None:
         """None if the operation does not apply to this event."""
-        event = self._event(body)
+        event = self._event(attempt, body)
         if all(call(condition, event) for condition in spec.conditions):
             return OperationKey.of(spec.key_name, call(spec.key, event))
         return None
@@ -160,7 +161,7 @@ class Operations:
     ) -> None:
         for runs in range(1, _RUNS_ON_STALE_READS + 1):
             try:
-                return self._run(attempt, spec, key, self._event(body), context, is_last)
+                return self._run(attempt, spec, key, self._event(attempt, body), context, is_last)
             except StaleReadError:
                 if runs == _RUNS_ON_STALE_READS:
                     raise
@@ -242,8 +243,8 @@ class Operations:
     def _open(self, store: Store) -> KeyStore:
         return store.open(self.inbox, self.app.secret)
 
-    def _event(self, body: bytes) -> Event:
-        return Event(Envelope.parse(body), self.stripe)
+    def _event(self, attempt: Attempt, body: bytes) -> Event:
+        return Event(Envelope.parse(body), self.stripe, attempt.owners)
 
     def _messages(
         self, event: Row, key: OperationKey, outbox: list[tuple[str, bytes]], now: datetime
@@ -265,6 +266,11 @@ class Operations:
                 )
             )
         return messages
+
+
+def _is_for(spec: OperationSpec, row: Row) -> bool:
+    is_asked_for = not row.only or spec.key_name in row.only or spec.name in row.only
+    return is_asked_for and matches(spec.types, row.type)
 
 
 def _committed(attempt: Attempt, name: str, key: OperationKey, commit: Commit) -> OperationRecord:

@@ -1,11 +1,15 @@
-"""What an event leaves out: the rest of its lines, and the purchase behind a refund."""
+"""What an event leaves out: the rest of its lines, who paid, and the purchase behind a refund."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from stripe_inbox._app.event import Event, segment
+from stripe_inbox._app.event import Event
+from stripe_inbox._clients import purchases
+from stripe_inbox._clients.stripe import segment
 from stripe_inbox._core.envelope import dig, id_of, objects_in
-from stripe_inbox.errors import ConfigurationError, StripeRequestError
+from stripe_inbox._core.facts import subscription_of
+from stripe_inbox.errors import ConfigurationError, ObjectDeletedError, StripeRequestError
 
 _LINES = {  # kind -> its collection, and the field that lists its lines
     "invoice": ("invoices", "lines"),
@@ -48,6 +52,34 @@ def is_proration(line: dict[str, Any]) -> bool:
     return bool(line.get("proration") or any(moved))
 
 
+def reference(event: Event, name: str) -> str | None:
+    """Your own id for whoever paid: `client_reference_id`, or else `metadata[name]`.
+
+    An invoice's may be on its subscription, and a subscription's on the session that made it.
+    """
+
+    def reference_on(found: Any) -> str | None:
+        return id_of(dig(found, "client_reference_id")) or id_of(dig(found, "metadata", name))
+
+    subject = event.object or event.fetch()
+    if own := reference_on(subject):
+        return own
+    subscription = subject["id"] if subject.get("object") == "subscription" else None
+    if subject.get("object") == "invoice" and (subscription := subscription_of(subject)):
+        # An invoice has a copy of the metadata, unless that was set after the invoice was made.
+        details = dig(subject, "parent", "subscription_details") or subject.get(
+            "subscription_details"
+        )
+        if copied := reference_on(details):
+            return copied
+        with suppress(ObjectDeletedError):
+            if current := reference_on(purchases.fetch(event.api, "subscription", subscription)):
+                return current
+    if subscription is None:
+        return None
+    return reference_on(purchases.session_with(event.api, subscription=subscription))
+
+
 def payment(event: Event) -> "Payment":
     """The purchase behind a refund, a dispute, a charge or a payment intent."""
     subject = event.object or event.fetch()
@@ -83,23 +115,23 @@ class Payment:
             return id_of(self._paid["invoice"])
         if self.payment_intent is None:
             return None
-        paid_with = {"type": "payment_intent", "payment_intent": self.payment_intent}
-        return id_of(self._first("/v1/invoice_payments", payment=paid_with).get("invoice"))
+        return purchases.invoice_paid_by(self._api, self.payment_intent)
 
     @cached_property
     def subscription(self) -> str | None:
-        moved = dig(self._invoice, "parent", "subscription_details", "subscription")
-        return id_of(moved) or id_of(self._invoice.get("subscription"))
+        return subscription_of(self._invoice)
 
     @cached_property
     def checkout_session(self) -> str | None:
         """The session that took this payment. A subscription's renewals have none."""
-        path = "/v1/checkout/sessions"
-        if self.payment_intent and (found := self._first(path, payment_intent=self.payment_intent)):
+        intent = self.payment_intent
+        if intent and (found := purchases.session_with(self._api, payment_intent=intent)):
             return id_of(found)
-        if self._invoice.get("billing_reason") == "subscription_create" and self.subscription:
-            return id_of(self._first(path, subscription=self.subscription))
-        return None
+        return (
+            id_of(purchases.session_of_invoice(self._api, self._invoice))
+            if self.subscription
+            else None
+        )
 
     @cached_property
     def _paid(self) -> dict[str, Any]:
@@ -108,12 +140,9 @@ class Payment:
             return self._subject
         for kind in ("charge", "payment_intent"):
             if found := id_of(self._subject.get(kind)):
-                return self._api.at_version(self._version).get(f"/v1/{kind}s/{segment(found)}")
+                return purchases.fetch(self._api.at_version(self._version), kind, found)
         return {}
 
     @cached_property
     def _invoice(self) -> dict[str, Any]:
-        return self._api.get(f"/v1/invoices/{segment(self.invoice)}") if self.invoice else {}
-
-    def _first(self, path: str, **filters: Any) -> dict[str, Any]:
-        return next(self._api.list(path, limit=1, **filters), {})
+        return purchases.fetch(self._api, "invoice", self.invoice) if self.invoice else {}

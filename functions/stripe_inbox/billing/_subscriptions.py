@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from stripe_inbox._app.app import App
-from stripe_inbox._app.event import Event, segment
+from stripe_inbox._app.event import Event
 from stripe_inbox._app.operation import Operation
+from stripe_inbox._app.trigger import Trigger
+from stripe_inbox._clients.stripe import segment
 from stripe_inbox._core.envelope import dig, id_of
+from stripe_inbox._core.facts import SUBSCRIPTION
 from stripe_inbox._core.settings import TRACKER
 from stripe_inbox._core.tables import Table
 from stripe_inbox._keys.dynamodb import DynamoDB
@@ -96,19 +99,6 @@ def _holding(subscription: str, history: History, product: str) -> Holding:
     )
 
 
-_TYPES = [
-    f"customer.subscription.{change}"
-    for change in (
-        "created",
-        "updated",
-        "deleted",
-        "paused",
-        "resumed",
-        "trial_will_end",
-        "pending_update_applied",
-        "pending_update_expired",
-    )
-]
 _FORMAT = 1
 _HOLDINGS = "#holdings"  # beside the customer's subscription ids
 _GUESS = "Events of one second could not be ordered, and Stripe could not be asked."
@@ -122,7 +112,10 @@ def track_subscriptions(app: App, send: str | None = None) -> Table:
         sender=send,
     )
     # Keyed on the event: a twin changes nothing anyway, and A -> B -> A is three real updates.
-    register = app.operation(TRACKER, on=_TYPES, key=lambda event: event.id, store=DynamoDB())
+    changes = Trigger(
+        SUBSCRIPTION.types, lambda event: True, lambda event: event.id, (SUBSCRIPTION,)
+    )
+    register = app.operation(TRACKER, on=changes, store=DynamoDB())
     register(tracker.track)
     return tracker.rows
 

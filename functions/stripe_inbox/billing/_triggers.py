@@ -1,4 +1,4 @@
-"""Business facts, each with the event types that report it, its condition and its key.
+"""Triggers: a fact's event types, with its condition and its key.
 
 Every key is the id of the event's object. That is permanent: a change would run operations again.
 """
@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 
 from stripe_inbox._app.event import Event
 from stripe_inbox._app.trigger import Condition, Trigger, object_id
+from stripe_inbox._core import facts
 from stripe_inbox.errors import ConfigurationError
 
 _MODES = ("payment", "subscription", "setup")
@@ -21,11 +22,6 @@ _REASONS = (
     "subscription_update",
     "upcoming",
 )
-_REFUND_TYPES = ("refund.created", "refund.updated", "charge.refund.updated")
-_DISPUTE_TYPES = tuple(
-    f"charge.dispute.{change}"
-    for change in ("created", "updated", "closed", "funds_withdrawn", "funds_reinstated")
-)
 
 
 def checkout_paid(mode: str | None = None) -> Trigger:
@@ -38,16 +34,16 @@ def checkout_paid(mode: str | None = None) -> Trigger:
 
     def is_paid(event: Event) -> bool:
         found = event.object.get("mode")
-        wanted = found == mode if mode else found != "setup"
-        return wanted and event.object.get("payment_status") in ("paid", "no_payment_required")
+        return (found == mode if mode else found != "setup") and facts.CHECKOUT_PAID.holds(
+            event.object
+        )
 
-    types = ("checkout.session.completed", "checkout.session.async_payment_succeeded")
-    return _once_per_object(types, is_paid)
+    return _once_per_object(facts.CHECKOUT_PAID, is_paid)
 
 
 def checkout_failed() -> Trigger:
     """The delayed payment of a completed Checkout session has failed."""
-    return _once_per_object(("checkout.session.async_payment_failed",))
+    return _once_per_object(facts.CHECKOUT_FAILED)
 
 
 def invoice_paid(reasons: str | Iterable[str] | None = None) -> Trigger:
@@ -62,35 +58,51 @@ def invoice_paid(reasons: str | Iterable[str] | None = None) -> Trigger:
             return bool(status == "paid")
         return event.type == "invoice.paid" or invoice.get("paid") is True  # before 2018-11-08
 
-    return _once_per_object(("invoice.paid", "invoice.payment_succeeded"), is_paid)
+    return _once_per_object(facts.INVOICE_PAID, is_paid)
+
+
+def invoice_failed() -> Trigger:
+    """Paying an invoice has failed. It fires once, however often Stripe tries again."""
+    return _once_per_object(facts.INVOICE_FAILED, lambda event: True)
+
+
+def payment_succeeded() -> Trigger:
+    """A payment intent has its money: with manual capture, at the capture and not before."""
+    return _once_per_object(facts.PAYMENT_SUCCEEDED)
 
 
 def refund_succeeded() -> Trigger:
     """One refund, whole or partial, has gone through. It can still fail afterwards."""
-    return _once_per_object(_REFUND_TYPES, _status_in("succeeded"))
+    return _once_per_object(facts.REFUND_SUCCEEDED)
 
 
 def refund_failed() -> Trigger:
     """A refund has failed or was cancelled, whether or not it had succeeded before."""
-    return _once_per_object((*_REFUND_TYPES, "refund.failed"), _status_in("failed", "canceled"))
+    return _once_per_object(facts.REFUND_FAILED)
 
 
 def dispute_opened() -> Trigger:
     """A dispute or an inquiry has been opened. By now it may be closed."""
-    return _once_per_object(("charge.dispute.created",))
+    return _once_per_object(facts.DISPUTE_OPENED)
 
 
 def dispute_lost() -> Trigger:
     """A dispute is lost, by its status and whatever the event's type. It can still be won."""
-    return _once_per_object(_DISPUTE_TYPES, _status_in("lost"))
+    return _once_per_object(facts.DISPUTE_LOST)
 
 
-def _once_per_object(types: tuple[str, ...], when: Condition = lambda event: True) -> Trigger:
-    return Trigger(types, when, key=object_id)
+def dispute_won() -> Trigger:
+    """A dispute is won, by its status, whether or not it was lost before."""
+    return _once_per_object(facts.DISPUTE_WON)
 
 
-def _status_in(*statuses: str) -> Condition:
-    return lambda event: event.object.get("status") in statuses
+def credit_note_issued() -> Trigger:
+    """A credit note has been issued. Any refund that it makes is reported as a refund too."""
+    return _once_per_object(facts.CREDIT_NOTE_ISSUED)
+
+
+def _once_per_object(fact: facts.Fact, when: Condition | None = None) -> Trigger:
+    return Trigger(fact.types, when or (lambda event: fact.holds(event.object)), object_id, (fact,))
 
 
 def _billing_reasons(reasons: str | Iterable[str]) -> Collection[str]:

@@ -8,7 +8,7 @@ from stripe_inbox._core.clock import SystemClock
 from stripe_inbox._inbox.row import Kind, Row, State
 from stripe_inbox._inbox.search import InvalidQueryError, Query, parse_time
 from stripe_inbox._oncall.repair import Repairer, require_replayable
-from stripe_inbox._oncall.selection import Filters, is_closed, is_sent
+from stripe_inbox._oncall.selection import Filters, is_sent
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import Commands, counted, paragraph, say
 from stripe_inbox.cli._repair import Job, rows_named
@@ -118,7 +118,7 @@ def _matching(target: Target, filters: Filters, job: Job, *, resend: bool) -> li
             f"It has: {', '.join(names) or 'no handlers'}."
         )
     for row in rows:
-        if is_closed(row):
+        if row.is_closed:
             job.left_out[row.id] = _CLOSED
         elif is_sent(row) and not resend:
             job.left_out[row.id] = _SENT
@@ -132,7 +132,7 @@ def _warnings(rows: list[Row], *, paused: bool) -> list[str]:
             f"This repeats {counted(sent, 'message')} already sent. Only a receiver that still "
             "remembers the idempotency key will drop the copy."
         )
-    if closed := sum(map(is_closed, rows)):
+    if closed := sum(row.is_closed for row in rows):
         warnings.append(
             f"This reopens {counted(closed, 'row')} closed on purpose. Work that was done by hand "
             "instead is done twice."

@@ -21,7 +21,7 @@ def brought_money(event: Event) -> bool:
     return invoice.get("amount_paid") != 0 or bool(paid_elsewhere)
 
 
-@app.operation("grant-credits", on=billing.invoice_paid(), when=brought_money)
+@app.operation("grant-credits", on=billing.invoice_paid(), when=brought_money, fulfils=True)
 def grant_credits(event: Event, op: Operation) -> dict[str, int]:
     """Commits once for each invoice, however many events report it."""
     op.update(

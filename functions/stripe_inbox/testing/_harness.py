@@ -16,6 +16,7 @@ from botocore.exceptions import ClientError
 
 from stripe_inbox._app.app import App, SenderSpec
 from stripe_inbox._app.operation import Message
+from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.dynamodb import Item, from_wire, to_wire
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import sign
@@ -24,7 +25,6 @@ from stripe_inbox._core.tables import Table
 from stripe_inbox._dev.resources import provision
 from stripe_inbox._inbox.items import row_in_stream
 from stripe_inbox._inbox.row import Row
-from stripe_inbox._pipeline.user_code import call
 from stripe_inbox._runtime import Runtime
 from stripe_inbox.errors import ConfigurationError, StripeInboxError
 from stripe_inbox.testing._clock import START, SimulatedClock

@@ -19,6 +19,7 @@ FILTERS = {
     "/v1/accounts": set(),
     "/v1/charges": {"customer", "payment_intent"},
     "/v1/checkout/sessions": {"customer", "payment_intent", "status", "subscription"},
+    "/v1/credit_notes": {"customer", "invoice"},
     "/v1/customers": {"email"},
     "/v1/disputes": {"charge", "payment_intent"},
     "/v1/events": {"type", "types", "delivery_success"},

@@ -32,7 +32,7 @@ def add_finished(stepper, numbers):
     for n in numbers:
         at = now - timedelta(minutes=5, seconds=n)
         row = Row(id=f"evt_f{n}", type="invoice.paid", received_at=at, customer=f"cus_f{n}")
-        ending = inbox.changes_for(row, Verdict(state=State.PROCESSED, at=at, operations={}))
+        ending = inbox._changes_for(row, Verdict(state=State.PROCESSED, at=at, operations={}))
         item = present(**items.new_item(row, at, "writer") | ending)
         requests.append({"PutRequest": {"Item": to_wire(item)}})
     for start in range(0, len(requests), 25):

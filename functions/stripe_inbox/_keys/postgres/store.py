@@ -38,7 +38,7 @@ _CLAIM = (
     "FROM pg_advisory_xact_lock_shared(hashtextextended(%s, 0)) ON CONFLICT (id) DO NOTHING"
 )
 _AWAIT_CLAIM = "SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))"
-_READ = "SELECT format, event_id, committed_at, result, outbox FROM {keys} WHERE id = %s"
+_READ = "SELECT id, format, event_id, committed_at, result, outbox FROM {keys} WHERE id = ANY(%s)"
 _OF_OPERATION = "FROM {keys} WHERE id > %s || '#' AND id < %s || '$'"  # "$" follows "#"
 _ANY_KEY = f"SELECT 1 {_OF_OPERATION} LIMIT 1"
 _UNSENT = f"SELECT id {_OF_OPERATION} AND outbox IS NOT NULL AND event_id = %s"
@@ -100,7 +100,11 @@ class PostgresKeys:
     def look_up(self, key: OperationKey, until: datetime) -> Commit | None:
         with self._transaction(until) as connection, _busy_if_locked():
             connection.run(_AWAIT_CLAIM, key.id)
-            return _read(connection, key, self.clock.now())
+            return _read(connection, [key.id], self.clock.now()).get(key.id)
+
+    def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
+        with self._for_a_command() as connection:
+            return _read(connection, key_ids, self.clock.now())
 
     def clear_outbox(self, key: OperationKey, until: datetime) -> None:
         with self._transaction(until) as connection, _busy_if_locked():
@@ -155,7 +159,7 @@ class PostgresClaim:
             if connection.run(_CLAIM, KEY_FORMAT, key.id, key.id).rowcount:
                 connection.run(_WAIT_AS_USUAL)
                 return None
-        if earlier := _read(connection, key, store.clock.now()):
+        if earlier := self.commits([key.id]).get(key.id):
             return earlier
         raise KeyBusyError("The key's row was deleted just now.")
 
@@ -181,6 +185,9 @@ class PostgresClaim:
 
     def write_state(self, name: str, state: str) -> None:
         self.connection().run(_WRITE_STATE, state, name)
+
+    def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
+        return _read(self.connection(), key_ids, self._store.clock.now())
 
     def commit(self, commit: Commit, writes: Sequence[StagedItem], row_update: Request) -> None:
         if writes:
@@ -220,13 +227,13 @@ def _busy_if_locked() -> Iterator[None]:
         raise KeyBusyError("Another worker holds this key.") from None
 
 
-def _read(connection: KeyConnection, key: OperationKey, now: datetime) -> Commit | None:
-    if (found := connection.run(_READ, key.id).fetchone()) is None:
-        return None
-    version, event_id, at, result, outbox = found
-    require_known_format(version, KEY_FORMAT)
-    messages = [_unpacked(message, now) for message in outbox or []]
-    return Commit(event_id, (at or now).astimezone(UTC), result, messages)
+def _read(connection: KeyConnection, key_ids: Sequence[str], now: datetime) -> dict[str, Commit]:
+    commits = {}
+    for key_id, version, event_id, at, result, outbox in connection.run(_READ, [*key_ids]):
+        require_known_format(version, KEY_FORMAT)
+        messages = [_unpacked(message, now) for message in outbox or []]
+        commits[key_id] = Commit(event_id, (at or now).astimezone(UTC), result, messages)
+    return commits
 
 
 def _require_intact(connection: KeyConnection) -> None:

@@ -1,0 +1,66 @@
+"""What is known of one payment, and so what its owner should hold. No I/O.
+
+It depends on which events it has seen, never on their order or on repeats.
+"""
+
+import json
+import math
+from dataclasses import asdict, dataclass, field
+from fractions import Fraction
+from typing import NamedTuple, Self
+
+from stripe_inbox._app.event import Owner
+
+
+class Purchase(NamedTuple):
+    worth: int
+    paid: int
+    currency: str | None
+    owner: Owner | None  # None only where it is worth nothing
+
+
+class Reversal(NamedTuple):
+    """A refund or a dispute. Of two states of one, the greater is the later."""
+
+    is_final: bool  # a refund that has failed never succeeds again
+    as_of: int
+    is_undone: bool  # within one second, a win follows its loss
+    amount: int
+    currency: str | None
+
+
+@dataclass
+class Ledger:
+    purchase: Purchase | None = None
+    reversals: dict[str, Reversal] = field(default_factory=dict)
+
+    def note(self, reversal_id: str, state: Reversal) -> None:
+        known = self.reversals.get(reversal_id)
+        if known is None or state[:4] > known[:4]:
+            self.reversals[reversal_id] = state
+
+    @property
+    def standing(self) -> list[Reversal]:
+        return [each for each in self.reversals.values() if not each.is_undone]
+
+    @property
+    def held(self) -> int:
+        """The worth, less the share of the money that went back. Rounding favours the customer."""
+        if self.purchase is None:
+            return 0
+        worth, paid = self.purchase.worth, self.purchase.paid
+        if worth <= 0 or paid <= 0:  # so that a reversal never grants
+            return worth
+        kept = max(0, paid - sum(each.amount for each in self.standing))
+        return math.ceil(Fraction(worth * kept, paid))
+
+    def dump(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"))
+
+    @classmethod
+    def load(cls, text: str | None) -> Self:
+        if text is None:
+            return cls()
+        stored = json.loads(text)
+        reversals = {name: Reversal(*each) for name, each in stored["reversals"].items()}
+        return cls(stored["purchase"] and Purchase(*stored["purchase"]), reversals)
