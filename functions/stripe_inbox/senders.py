@@ -16,10 +16,12 @@ from urllib.parse import unquote
 import boto3
 import urllib3
 from standardwebhooks import Webhook
+from urllib3.util import Url
 
 from stripe_inbox._app.app import App
 from stripe_inbox._app.operation import Message
 from stripe_inbox._clients import PATIENT
+from stripe_inbox._clients.http import NO_ANSWER, Reply, post
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR, Clock, SystemClock
 from stripe_inbox.errors import ConfigurationError, Reject, RetryLater, StripeInboxError
 
@@ -77,33 +79,21 @@ def http(
             "webhook-timestamp": str(int(sent_at.timestamp())),
             "webhook-signature": signer.sign(message.key, sent_at, body),
         }
-        status, retry_after = _post(target, headers | authorization, body, timeout)
+        status, answered = _post(target, headers | authorization, body, timeout)
         if status // 100 == 2:
             return
         if status == _GONE:
             raise Reject("The receiver answered 410: it wants no more. Change or remove the URL.")
-        if (wait := _seconds_until(retry_after, now())) > 0:
-            raise RetryLater(wait)
+        if (wait := _seconds_until(answered.get("retry-after", ""), now())) > 0:
+            raise RetryLater(wait, f"the receiver answered {status} with Retry-After")
         remedy = _REMEDIES.get(status // 100, "Look in its logs.")
         raise DeliveryError(f"The receiver answered {status}. {remedy}")
 
 
-def _post(url: str, headers: dict[str, str], body: str, timeout: timedelta) -> tuple[int, str]:
-    """The status and Retry-After. The reply's body is never read, however long or slow it is."""
+def _post(url: Url, headers: dict[str, str], body: str, timeout: timedelta) -> Reply:
     try:
-        with urllib3.PoolManager(retries=False) as pool:
-            reply = pool.request(
-                "POST",
-                url,
-                body=body.encode(),
-                headers=headers,
-                timeout=urllib3.Timeout(total=timeout.total_seconds()),
-                redirect=False,
-                preload_content=False,
-            )
-            reply.close()
-            return reply.status, reply.headers.get("retry-after", "")
-    except urllib3.exceptions.HTTPError as error:
+        return post(url, headers, body.encode(), timeout)
+    except NO_ANSWER as error:
         cause = type(error).__name__
     # Raised out here, so that it does not carry the original as its context.
     raise DeliveryError(f"The receiver did not answer ({cause}). Check that it is up and in reach.")
@@ -131,13 +121,13 @@ def _signer(name: str, value: str) -> Webhook:
     )
 
 
-def _split_credentials(name: str, url: object) -> tuple[str, dict[str, str]]:
+def _split_credentials(name: str, url: object) -> tuple[Url, dict[str, str]]:
     with suppress(ValueError):
         parts = urllib3.util.parse_url(url.strip() if isinstance(url, str) else "")
         if parts.scheme in ("http", "https") and parts.host:
             login = parts.auth and unquote(parts.auth if ":" in parts.auth else f"{parts.auth}:")
             headers = urllib3.make_headers(basic_auth=login) if login else {}
-            return parts._replace(auth=None).url, headers
+            return parts._replace(auth=None), headers
     raise ConfigurationError(f"url= of {name!r} must be a URL such as https://example.com/hooks.")
 
 

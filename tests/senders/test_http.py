@@ -1,3 +1,6 @@
+import http.client
+import logging
+import socket
 import threading
 from base64 import b64encode
 from datetime import UTC, datetime, timedelta
@@ -5,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
+import urllib3
 from standardwebhooks import Webhook
 
 from stripe_inbox import App, Message, Reject, RetryLater, senders
@@ -13,12 +17,14 @@ from stripe_inbox.senders import DeliveryError
 from tests.keys.shop import paid
 
 SECRET = "whsec_" + b64encode(b"only for tests, and long enough").decode()
+CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
+EARLY_HINTS = b"HTTP/1.1 103 Early Hints\r\nRetry-After: 60\r\n\r\n"
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
 
 @pytest.fixture
 def receiver():
-    """Gives each of `answers` once, then 204. An answer of None hangs."""
+    """Gives each of `answers` once, then 204. None hangs, and a function writes its own bytes."""
     state, done = SimpleNamespace(requests=[], answers=[]), threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
@@ -28,6 +34,9 @@ def receiver():
             answer = state.answers.pop(0) if state.answers else (204, {})
             if answer is None:
                 done.wait(10)
+                return
+            if callable(answer):
+                answer(self.wfile.write)
                 return
             self.send_response(answer[0], "hunter2")
             for header in answer[1].items():
@@ -106,6 +115,109 @@ def test_a_receiver_that_hangs_times_out(receiver):
         send(receiver, None, timeout=timedelta(milliseconds=50))
     assert "hunter2" not in str(caught.value)
     assert caught.value.__context__ is None
+
+
+@pytest.mark.parametrize(
+    ("start", "drip"),
+    [(b"HTTP/1.1 200 OK\r\nX-Slow: ", b"a"), (b"", EARLY_HINTS), (b"", CONTINUE)],
+    ids=["a header", "103s", "100s"],
+)
+def test_a_receiver_that_drips_is_hung_up_on(receiver, start, drip):
+    hung_up = threading.Event()
+
+    def answer(write):
+        try:
+            write(start)
+            for _ in range(300):
+                write(drip)
+                hung_up.wait(0.01)
+            write(b"\r\n\r\n" if start else b"HTTP/1.1 200 OK\r\n\r\n")
+        except OSError:
+            hung_up.set()
+
+    with pytest.raises(DeliveryError, match="Timeout"):
+        send(receiver, answer, timeout=timedelta(milliseconds=300))
+    assert hung_up.wait(5)
+
+
+def test_a_slow_look_up_times_out_and_nothing_is_sent_late(receiver, monkeypatch):
+    look_up, answered, threads = socket.getaddrinfo, threading.Event(), []
+
+    def slowly(*arguments):
+        threads.append(threading.current_thread())
+        answered.wait(5)
+        return look_up(*arguments)
+
+    monkeypatch.setattr(socket, "getaddrinfo", slowly)
+    with pytest.raises(DeliveryError, match="Timeout"):
+        send(receiver, (204, {}), timeout=timedelta(milliseconds=200))
+    answered.set()
+    threads[0].join()
+    assert receiver.requests == []
+
+
+def test_the_final_status_decides(receiver):
+    def after_hints(final):
+        return lambda write: write(EARLY_HINTS + CONTINUE + EARLY_HINTS + final + b"\r\n\r\n")
+
+    send(receiver, after_hints(b"HTTP/1.1 200 OK"))
+    with pytest.raises(DeliveryError, match="answered 500"):  # and the hints' header is not its own
+        send(receiver, after_hints(b"HTTP/1.1 500 Oops"))
+    with pytest.raises(Reject):
+        send(receiver, after_hints(b"HTTP/1.1 410 Gone"))
+    with pytest.raises(DeliveryError, match="did not answer"):
+        send(receiver, lambda write: write(EARLY_HINTS))
+    assert len(receiver.requests) == 4
+
+
+def test_a_reply_that_is_not_http_is_not_quoted(receiver):
+    with pytest.raises(DeliveryError, match=r"did not answer \(BadStatusLine\)") as caught:
+        send(receiver, lambda write: write(b"hunter2\r\n"))
+    assert "hunter2" not in str(caught.value)
+
+
+def telling(make_stepper, receiver, **options):
+    app = App()
+    app.operation("tell", on="*", key=lambda e: e.id)(lambda e, op: op.send("crm", {}))
+    senders.http(app, "crm", url=receiver.url, secret="crm", **options)
+    stepper = make_stepper(app, secrets={"crm": SECRET})
+    stepper.deliver(paid())
+    [key] = stepper.rows().keys() - {"evt_1"}
+    return stepper, key
+
+
+def test_a_malformed_header_logs_no_url_and_the_users_own_calls_still_log(
+    on_ministack, receiver, caplog, capsys, monkeypatch
+):
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.setattr(http.client.HTTPConnection, "debuglevel", 1)
+    receiver.answers = [lambda write: write(b"HTTP/1.1 200 OK\r\nno colon\r\n\r\n")] * 2
+
+    stepper, key = telling(on_ministack, receiver)
+
+    assert (stepper.rows()[key], len(receiver.requests)) == ("processed", 1)
+    assert "hunter2" not in caplog.text + "".join([*capsys.readouterr(), *stepper.lines])
+    urllib3.request("POST", receiver.url.replace("hunter2", "theirs"), body=b"{}")
+    assert "Failed to parse headers" in caplog.text
+    assert "token=theirs" in caplog.text
+
+
+@pytest.mark.parametrize("first", [(503, {"Retry-After": "1500"}), (500, {})])
+def test_a_message_that_was_put_off_until_its_deadline_says_so(on_ministack, receiver, first):
+    receiver.answers = [first] + [(503, {"Retry-After": "1500"})] * 9
+    stepper, key = telling(on_ministack, receiver, retry_for=timedelta(hours=1))
+
+    stepper.wait(minutes=26)
+    stepper.wait(minutes=24)
+    assert (stepper.rows()[key], len(receiver.requests)) == ("retrying", 2)
+    stepper.wait(minutes=2)
+    stepper.wait(minutes=9)
+
+    row = stepper.row(key)
+    assert row.state == "dead"
+    assert (
+        "deadline. It was waiting: the receiver answered 503 with Retry-After" in row.error.message
+    )
 
 
 @pytest.mark.parametrize("secret", ["", "whsec_", "not base64: hunter2", "sk_test_hunter2", "é"])

@@ -1,0 +1,67 @@
+"""One POST, with one deadline for everything from the name's look-up to the last header."""
+
+import socket
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from datetime import timedelta
+from http import HTTPStatus
+from http.client import HTTPException, HTTPResponse
+from threading import Event, Thread
+from typing import NamedTuple
+
+from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.exceptions import HTTPError
+from urllib3.util import Url
+
+NO_ANSWER = (HTTPError, HTTPException, OSError)  # their messages may quote the URL or the reply
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+
+
+class _FinalResponse(HTTPResponse):
+    def begin(self) -> None:
+        """http.client passes over a 100, and would take a 102 or 103 for the answer."""
+        super().begin()
+        while HTTPStatus.PROCESSING <= self.status < HTTPStatus.OK:
+            self.headers = None  # type: ignore[assignment]
+            super().begin()
+
+
+def post(url: Url, headers: Mapping[str, str], body: bytes, timeout: timedelta) -> Reply:
+    """The reply's body is never read, however long or slow it is."""
+    kind = HTTPSConnection if url.scheme == "https" else HTTPConnection
+    host, seconds = (url.host or "").strip("[]"), timeout.total_seconds()
+    connection = kind(host, url.port or kind.default_port, timeout=seconds)
+    connection.response_class = _FinalResponse
+    connection.set_debuglevel(0)  # set on the class, it would print the URL and the password
+    outcome: Future[Reply] = Future()
+    given_up = Event()
+
+    def exchange() -> None:
+        try:
+            with closing(connection):
+                connection.connect()
+                if not given_up.is_set():
+                    connection.request(
+                        "POST", url.request_uri, body, headers, preload_content=False
+                    )
+                    with closing(connection.getresponse()) as reply:
+                        outcome.set_result(Reply(reply.status, reply.headers))
+        except Exception as error:
+            if not outcome.done():
+                outcome.set_exception(error)
+
+    # A socket's timeout starts again with each byte, and does not cover the look-up.
+    Thread(target=exchange, daemon=True).start()
+    try:
+        return outcome.result(seconds)
+    finally:
+        given_up.set()
+        if not outcome.done() and (open_socket := connection.sock):
+            with suppress(OSError):
+                # Not SSLSocket's own method, after which a write under way goes out in the clear.
+                socket.socket.shutdown(open_socket, socket.SHUT_RDWR)
