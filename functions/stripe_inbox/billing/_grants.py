@@ -148,7 +148,7 @@ class _Book:
         claim_of(op).write_state(f"{book}#{payment_id}", ledger.dump())
         if ledger.purchase is None or ledger.purchase.owner is None:
             return 0
-        if len({ledger.purchase.currency, *(each.currency for each in ledger.standing)} - {None}) > 1:
+        if any(each.currency != ledger.purchase.currency for each in ledger.standing):
             raise Reject(f"{payment_id} went back in another currency. Settle it by hand.")
         if amount := ledger.held - before:
             call(self.move, Change(ledger.purchase.owner, amount, payment_id, reason, event), op)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from itertools import count
 from math import inf
 from threading import Event, RLock, Thread
@@ -221,16 +222,17 @@ class FakeStripe:
             raise ApiError(404, f"The fake Stripe has no {method} {path}. Add it with stub().")
         if path == "/v1/account":
             return {"id": request.account or "acct_fake", "object": "account"}
+        expanded = (each.removeprefix("data.") for each in params.get("expand", []))
+        show = partial(as_shown, line_items=any(each.startswith("line_items") for each in expanded))
         if path in FILTERS:
-            return page(path, filtered(path, self._newest_first(request), params), params, as_shown)
+            return page(path, filtered(path, self._newest_first(request), params), params, show)
         if path == "/v1/subscription_items":
             owner = self._find(request.account, f"/v1/subscriptions/{params['subscription']}")
             return page(path, owner["items"]["data"], params, dict)
         if last in ("lines", "line_items"):
             lines = self._find(request.account, parent).get(last, {}).get("data", [])
             return page(path, lines, params, dict)
-        wants_lines = any(each.startswith("line_items") for each in params.get("expand", []))
-        return as_shown(self._find(request.account, path), line_items=wants_lines)
+        return show(self._find(request.account, path))
 
     def _find(self, account: str | None, path: str) -> Json:
         collection, _, object_id = path.rpartition("/")

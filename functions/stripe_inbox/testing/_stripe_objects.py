@@ -18,18 +18,23 @@ _RANGES = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": oper
 FILTERS = {
     "/v1/accounts": set(),
     "/v1/charges": {"customer", "payment_intent"},
-    "/v1/checkout/sessions": {"customer", "payment_intent", "status", "subscription"},
+    "/v1/checkout/sessions": {
+        "customer",
+        "payment_intent",
+        "status",
+        "subscription",
+    },
     "/v1/credit_notes": {"customer", "invoice"},
     "/v1/customers": {"email"},
     "/v1/disputes": {"charge", "payment_intent"},
     "/v1/events": {"type", "types", "delivery_success"},
     "/v1/invoice_payments": {"invoice", "payment", "status"},
-    "/v1/invoices": {"customer", "status", "subscription"},
+    "/v1/invoices": {"collection_method", "customer", "status", "subscription"},
     "/v1/payment_intents": {"customer"},
-    "/v1/prices": {"active", "product"},
+    "/v1/prices": {"active", "currency", "product", "type"},
     "/v1/products": {"active"},
     "/v1/refunds": {"charge", "payment_intent"},
-    "/v1/subscriptions": {"customer", "status"},
+    "/v1/subscriptions": {"collection_method", "customer", "status"},
     "/v1/webhook_endpoints": set(),
 }
 
@@ -77,6 +82,8 @@ def _passes(stored: Json, name: str, wanted: Any) -> bool:
     match name, wanted:
         case "status", "all":
             return True
+        case "status", "ended":
+            return stored.get("status") in ("canceled", "incomplete_expired")
         case "type", str():
             return matches([wanted], stored["type"])
         case "types", _:
