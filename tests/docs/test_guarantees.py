@@ -1,10 +1,11 @@
-"""The guarantees page names only tests that exist."""
+"""The guarantees page names only files and tests that exist."""
 
 import ast
 import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+SOURCE = ROOT / "functions" / "stripe_inbox"
 PAGE = (ROOT / "docs" / "design" / "guarantees.md").read_text()
 
 
@@ -31,7 +32,13 @@ def test_a_renamed_test_or_file_would_be_missed():
     assert missing_from(page) == [("tests/test_guarantees.py", "test_gone"), ("tests/gone.py", "")]
 
 
-def test_each_promise_names_its_tests_and_its_limits():
-    promises = re.findall(r"^## \d\. .*?(?=^## )", PAGE, re.M | re.S)
-    assert len(promises) == 6
-    assert [each for each in promises if "::test_" not in each or "Not promised" not in each] == []
+def test_each_promise_names_its_files_its_tests_and_its_limits():
+    sections = dict(re.findall(r"^## (\d\. .*?)\n(.*?)(?=^## )", PAGE, re.M | re.S))
+    rows = re.findall(r"^\| (\d\. .*?) \| (.*?) \| (.*?) \|$", PAGE, re.M)
+    assert [promise for promise, _, _ in rows] == list(sections)
+    assert {promise[0] for promise in sections} >= set("1234568")
+    for promise, files, tests in rows:
+        paths = [SOURCE / name.strip("`") for name in files.split(", ")]
+        assert [path for path in paths if not path.is_file()] == []
+        assert "::test_" in tests
+        assert "Not promised" in sections[promise]
