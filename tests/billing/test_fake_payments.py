@@ -8,14 +8,7 @@ from stripe_inbox._clients import purchases
 from stripe_inbox._clients.stripe import StripeGateway
 from stripe_inbox._core.facts import FACTS
 from stripe_inbox.errors import StripeRequestError, StripeUnavailableError
-from stripe_inbox.testing import FakeStripe
 from tests.support.payments import ACACIA, BASIL, Payments
-
-
-@pytest.fixture
-def fake():
-    with FakeStripe() as fake:
-        yield fake
 
 
 @pytest.fixture

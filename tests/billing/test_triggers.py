@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from stripe_inbox import Event, billing
+from stripe_inbox import App, Event, billing
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox.errors import ConfigurationError
-from stripe_inbox.testing import checkout_session, dispute, event, invoice, line, refund
+from stripe_inbox.testing import checkout_session, dispute, event, invoice, line, refund, twin
+from tests.support.recorded import recorded_objects
 
 COMPLETED = "checkout.session.completed"
 CLEARED = "checkout.session.async_payment_succeeded"
@@ -48,12 +49,55 @@ UNPAID = checkout_session(payment_status="unpaid")
         (billing.dispute_lost(), "charge.dispute.funds_withdrawn", dispute(), None),
         (billing.dispute_lost(), "charge.dispute.closed", dispute(status="won"), None),
         (billing.dispute_lost(), "charge.dispute.closed", dispute(status="warning_closed"), None),
+        (billing.dispute_won(), "charge.dispute.closed", dispute(status="won"), "du_1"),
+        (billing.dispute_won(), "charge.dispute.funds_reinstated", dispute(status="lost"), None),
+        (billing.dispute_won(), "charge.dispute.closed", dispute(status="warning_closed"), None),
+        (billing.invoice_failed(), "invoice.payment_failed", invoice(status="open"), "in_1"),
+        (billing.invoice_failed(), "invoice.paid", invoice(attempt_count=2), None),
     ],
 )
 def test_a_trigger_fires_with_its_key_or_not_at_all(trigger, type, subject, key):
     seen = Event(Envelope.parse(json.dumps(event(type, subject)).encode()))
     fires = type in trigger.types and trigger.when(seen)
     assert (trigger.key(seen) if fires else None) == key
+
+
+def fired(harness, *events):
+    """The keys that committed."""
+    records = (record for each in events for record in harness.deliver(each).operations.values())
+    return [record.key for record in records if record.outcome == "committed"]
+
+
+def app_on(trigger):
+    app = App()
+    app.operation("work", on=trigger)(lambda event, op: None)
+    return app
+
+
+def test_a_recorded_manual_capture_fires_at_the_capture_and_once(stripe_harness):
+    harness = stripe_harness(app_on(billing.payment_succeeded()))
+    held, captured = recorded_objects("pay-rails/*capture_an_authorized*.payment_intent.json")
+    [charge] = recorded_objects("pay-rails/*can_authorize*.charge.json")
+    before = [
+        event("payment_intent.amount_capturable_updated", held),
+        event("charge.succeeded", charge),
+    ]
+    assert fired(harness, *before) == []
+    done = event("payment_intent.succeeded", captured)
+    assert fired(harness, done, twin(done)) == [captured["id"]]
+
+
+def test_a_recorded_invoice_fails_once_however_often_stripe_tries(stripe_harness):
+    [unpaid] = recorded_objects("pay-rails/*SCA_card.17.invoice.json")
+    tries = [event("invoice.payment_failed", unpaid | {"attempt_count": n}) for n in (1, 2)]
+    assert fired(stripe_harness(app_on(billing.invoice_failed())), *tries) == [unpaid["id"]]
+
+
+def test_a_recorded_credit_note_fires_once_unless_it_is_void(stripe_harness):
+    [note] = recorded_objects("pay-rails/*.credit_note.json")
+    notes = [note, note, note | {"id": "cn_void", "status": "void"}]
+    harness = stripe_harness(app_on(billing.credit_note_issued()))
+    assert fired(harness, *(event("credit_note.created", each) for each in notes)) == [note["id"]]
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,10 @@ class Owners:
 
     function: "Callable[[Event], object] | None" = None
     by_event: dict[str, Owner | None] = field(default_factory=dict)
+    payer: Owner | None = None  # of the payment behind the event, which a refund does not name
+
+    def for_row(self, event_id: str) -> Owner | None:
+        return self.by_event.get(event_id) if self.payer is None else self.payer
 
 
 class Event:
@@ -71,6 +75,10 @@ class Event:
                 )
             answers[self.id] = answer if isinstance(answer, int) else str(answer or "") or None
         return answers[self.id]
+
+    def _note_payer(self, owner: Owner) -> None:
+        if owner != self.customer:  # a row has that already
+            self._owners.payer = owner
 
     def _about(self, event_type: str, found: dict[str, Any]) -> "Event":
         """The event of the same moment that would have reported another object."""

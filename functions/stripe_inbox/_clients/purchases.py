@@ -12,11 +12,12 @@ _SESSIONS, _INVOICE_PAYMENTS = "/v1/checkout/sessions", "/v1/invoice_payments"
 
 def invoice_paid_by(stripe: StripeGateway, payment_intent: str) -> str | None:
     paid_with = {"type": "payment_intent", "payment_intent": payment_intent}
-    return id_of(_first(stripe, _INVOICE_PAYMENTS, payment=paid_with).get("invoice"))
+    links = stripe.list(_INVOICE_PAYMENTS, payment=paid_with)
+    return next((id_of(each.get("invoice")) for each in links if _stands(each)), None)
 
 
 def session_with(stripe: StripeGateway, **link: str) -> Json | None:
-    """The Checkout session of a `payment_intent=`, or the one that made a `subscription=`."""
+    """The Checkout session of a `payment_intent=`, of a `subscription=`, or by any other filter."""
     return _first(stripe, _SESSIONS, **link) or None
 
 
@@ -42,6 +43,11 @@ def payment_intent_of(stripe: StripeGateway, invoice: Json) -> str | None:
 
 def fetch(stripe: StripeGateway, kind: str, object_id: str, **parameters: Any) -> Json:
     return stripe.get(f"/v1/{kind.replace('.', '/')}s/{segment(object_id)}", **parameters)
+
+
+def _stands(invoice_payment: Json) -> bool:
+    """A payment intent that was taken off an invoice may have paid for something else since."""
+    return invoice_payment.get("status") != "canceled"
 
 
 def _first(stripe: StripeGateway, path: str, **filters: Any) -> Json:

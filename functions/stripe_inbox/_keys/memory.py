@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from stripe_inbox._core.event_types import overlap
-from stripe_inbox._core.settings import TRACKER, Manifest
+from stripe_inbox._core.settings import TRACKER, Manifest, grants_family
 from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.reader import InboxReader
 from stripe_inbox._inbox.row import Outcome, Row
@@ -185,6 +185,9 @@ def _conflicts(known: Operations, app: Manifest) -> dict[str, _Conflict]:
 
 
 def _conflict(known: Operations, app: Manifest, name: str, store: str) -> _Conflict | None:
+    for purchase in app.grants:  # a refund would miss the same keys as its purchase
+        if name in grants_family(purchase)[1:] and (held := _conflict(known, app, purchase, store)):
+            return _Conflict(held.reason)
     own = known.get(app.key_name(name), Remembered())
     import_keys = f"pause the inbox, deploy, and run `stripe-inbox keys import --operation {name}`"
     if own.stores and not own.has_been_in(store):
@@ -199,6 +202,12 @@ def _conflict(known: Operations, app: Manifest, name: str, store: str) -> _Confl
                 f"{name!r} is held: the keys of {old_name!r}, which it replaces, are in another "
                 f"database. Give it the same store=, or {import_keys}."
             )
+        for first, each in known.items():
+            if each.stores and old_name in each.names and first not in (name, *app.grants[name]):
+                return _Conflict(
+                    f"{name!r} is held: the keys of {old_name!r}, which it replaces, are under its "
+                    f'first name. Add "{first}" to formerly=.'
+                )
     in_use = {app.key_name(each) for each in app.operations}
     for old_name, old in known.items():
         is_retired = old.retired or not {old_name, *old.names}.isdisjoint(app.retired)

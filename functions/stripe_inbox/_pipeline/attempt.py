@@ -193,7 +193,7 @@ class Attempt:
 
     def verdict(self, *with_records: OperationRecord) -> Verdict:
         records = self.records | {record.name: record for record in with_records}
-        owner = self.owners.by_event.get(self.row.id)
+        owner = self.owners.for_row(self.row.id)
         verdict = decide(records, self._deadlines, self._clock.now())
         return verdict if owner is None else replace(verdict, owner=message_of(owner))
 

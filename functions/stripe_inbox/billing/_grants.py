@@ -1,8 +1,6 @@
 """Credits that follow the money: through upgrades, refunds and disputes, in any order."""
 
-import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -16,26 +14,24 @@ from stripe_inbox._clients import purchases
 from stripe_inbox._clients.stripe import Json
 from stripe_inbox._core import facts
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR
-from stripe_inbox._core.envelope import dig, id_of
+from stripe_inbox._core.envelope import id_of
 from stripe_inbox._core.settings import grants_family
-from stripe_inbox._keys import Commit, Store
+from stripe_inbox._keys import Store
 from stripe_inbox._keys.encoding import OperationKey
-from stripe_inbox.billing._ledger import Ledger, Purchase, Reversal
-from stripe_inbox.billing._lookups import payment
-from stripe_inbox.billing._triggers import checkout_paid, invoice_paid
-from stripe_inbox.errors import (
-    ConfigurationError,
-    ObjectDeletedError,
-    Reject,
-    RetryLater,
-    Skip,
-    StaleReadError,
+from stripe_inbox.billing._attribution import (
+    as_purchase,
+    is_session,
+    owner_of,
+    payment_behind,
+    payment_id,
 )
+from stripe_inbox.billing._ledger import Ledger, Purchase, Record, Reversal
+from stripe_inbox.billing._triggers import checkout_paid, invoice_paid
+from stripe_inbox.errors import ConfigurationError, Reject, Skip
 
-_BASIL = "2025-03-31"
 _REVERSALS = (facts.REFUND_SUCCEEDED, facts.DISPUTE_LOST)
 _REVISIONS = (facts.REFUND_FAILED, facts.DISPUTE_LOST, facts.DISPUTE_WON)
-_HAS_A_LEDGER = "ledger_of"  # in a purchase's result; a key without it came from elsewhere
+_STATE = "payment#"
 
 
 @dataclass(frozen=True)
@@ -70,7 +66,10 @@ def grants(
     `formerly` names the operations that this replaces: what they granted is not granted again.
     """
     require_function(f"worth= of {name!r}", worth, "event")
-    replaced = [formerly] if isinstance(formerly, str) else list(formerly)
+    given = [formerly] if isinstance(formerly, str) else formerly
+    if not isinstance(given, list | tuple | set):
+        raise ConfigurationError(f"formerly= of {name!r} takes an operation's name, or a list.")
+    replaced = [old for old in given if old != name]  # its own keys always count
 
     def register(move: Move) -> Move:
         require_function(f"The function of {name!r}", move, "change", "op")
@@ -101,162 +100,104 @@ class _Book:
 
     def purchase(self, event: Event, op: Operation) -> Json:
         self._require_own_sale(event)
-        found, payment_id = event.object, _payment_id(event)
-        is_invoice = found.get("object") != "checkout.session"
-        session = self._session_of(event) if is_invoice else found
-        earlier = self._earlier(op, [payment_id, *([session["id"]] if session else [])])
-        earlier.pop((self.name, payment_id), None)  # this very key
+        paid_as, session = payment_id(event), self._session_of(event)
+        earlier = self._keys(op, paid_as, id_of(session)) - {(self.name, paid_as)}
+        record, ledger = self._open(op, paid_as)
+        if ledger.purchase:
+            return {"already_granted_by": record.name_among(self._names)}
         if earlier:
+            if ledger.standing:  # it went back before the earlier key was there to be found
+                raise self._needs_a_person(paid_as)
             return {"already_granted_by": min(earlier)[0]}
 
-        worth = call(self.worth, event)
+        purchase = as_purchase(event, session)
+        worth, found = call(self.worth, purchase), purchase.object
         if type(worth) is not int:
             raise ConfigurationError(
                 f"worth= of {self.name!r} returned a {type(worth).__name__}. Return an integer."
             )
-        owner = _owner(event, session if is_invoice else None) if worth else None
-        paid = (facts.INVOICE_PAID if is_invoice else facts.CHECKOUT_PAID).amount(found)
-        ledger = Ledger.load(claim_of(op).read_state(f"{self.name}#{payment_id}"))
+        paid = (facts.CHECKOUT_PAID if is_session(found) else facts.INVOICE_PAID).amount(found)
+        owner = owner_of(event, session) if worth else None
         ledger.purchase = Purchase(worth, paid, found.get("currency"), owner)
-        amount = self._settle(event, op, self.name, payment_id, ledger, 0, "purchase")
-        return {_HAS_A_LEDGER: payment_id, "worth": worth, "change": amount}
+        claim_of(op).write_state(_STATE + paid_as, record.dump())
+        change = self._settle(event, op, paid_as, ledger, 0, "purchase")
+        return {"payment": paid_as, "worth": worth, "change": change}
 
     def reverse(self, event: Event, op: Operation) -> Json:
         self._require_own_sale(event)
-        payment_id, session_id = _payment_behind(event)
-        book, ledger = self._ledger(event, op, payment_id, session_id)
-        found, before = event.object, ledger.held
+        found = event.object
         is_refund = found.get("object") == "refund"
         is_undone = found["status"] not in ("succeeded", "lost")
-        amount, currency = int(found["amount"]), found.get("currency")
+        paid_as, session = payment_behind(event)
+        # The keys are read first: a purchase that commits in between then shows in its ledger.
+        keyed = {each for _, each in self._keys(op, paid_as, session, found["id"])}
+        record, ledger = self._open(op, paid_as)
+        if found["id"] in keyed and not is_undone:
+            raise Skip(f"This was taken back before {self.name!r} kept its books.")
+        if found["id"] in keyed or (keyed and not ledger.purchase):
+            raise self._needs_a_person(paid_as)
+
+        before, amount, currency = ledger.held, int(found["amount"]), found.get("currency")
         state = Reversal(is_refund and is_undone, event.created, is_undone, amount, currency)
         ledger.note(found["id"], state)
+        claim_of(op).write_state(_STATE + paid_as, record.dump())
         reasons = ("refund", "refund_failed") if is_refund else ("dispute", "dispute_won")
-        change = self._settle(event, op, book, payment_id, ledger, before, reasons[is_undone])
-        return {"payment": payment_id, "change": change}
+        change = self._settle(event, op, paid_as, ledger, before, reasons[is_undone])
+        return {"payment": paid_as, "change": change}
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return (self.name, *self.formerly)
+
+    def _open(self, op: Operation, paid_as: str) -> tuple[Record, Ledger]:
+        """The key commits only if the payment's record is still as it is read here."""
+        record = Record.load(claim_of(op).read_state(_STATE + paid_as))
+        return record, record.ledgers.setdefault(record.name_among(self._names), Ledger())
 
     def _settle(
-        self,
-        event: Event,
-        op: Operation,
-        book: str,
-        payment_id: str,
-        ledger: Ledger,
-        before: int,
-        reason: str,
+        self, event: Event, op: Operation, paid_as: str, ledger: Ledger, before: int, reason: str
     ) -> int:
-        claim_of(op).write_state(f"{book}#{payment_id}", ledger.dump())
-        if ledger.purchase is None or ledger.purchase.owner is None:
+        if ledger.purchase is None or (owner := ledger.purchase.owner) is None:
             return 0
-        if any(each.currency != ledger.purchase.currency for each in ledger.standing):
-            raise Reject(f"{payment_id} went back in another currency. Settle it by hand.")
+        event._note_payer(owner)
+        if ledger.mixes_currencies:
+            raise Reject(
+                f"Money of {paid_as} went back in another currency, so its share is not known. "
+                "Put its credits right by hand, then close this event."
+            )
         if amount := ledger.held - before:
-            call(self.move, Change(ledger.purchase.owner, amount, payment_id, reason, event), op)
+            call(self.move, Change(owner, amount, paid_as, reason, event), op)
         return amount
 
-    def _ledger(
-        self, event: Event, op: Operation, payment_id: str, session_id: str | None
-    ) -> tuple[str, Ledger]:
-        """The payment's ledger, and whose it is: ours, or that of a `grants` which we replace."""
-        ledger = Ledger.load(claim_of(op).read_state(f"{self.name}#{payment_id}"))
-        if ledger.purchase:
-            return self.name, ledger
-        earlier = self._earlier(op, [payment_id, *filter(None, [session_id])])
-        if not earlier:
-            return self.name, ledger  # the purchase may yet come, and will find this
-        for (name, _), commit in earlier.items():
-            if _has_a_ledger(commit) and name == self.name:
-                raise StaleReadError("The purchase committed just now.")
-            if _has_a_ledger(commit):
-                return name, Ledger.load(claim_of(op).read_state(f"{name}#{payment_id}"))
+    def _keys(self, op: Operation, *ids: str | None) -> set[tuple[str, str]]:
+        """Each name, ours or one that we replace, with each of these ids that is a key of it."""
+        keys = {
+            OperationKey.of(name, each).id: (name, each)
+            for name in self._names
+            for each in filter(None, ids)
+        }
+        return {keys[key_id] for key_id in claim_of(op).commits(list(keys))}
 
-        was_taken_back = any(
-            name != self.name for name, _ in self._earlier(op, [event.object["id"]])
-        )
-        if was_taken_back == (event.object["status"] in ("succeeded", "lost")):
-            raise Skip(f"{payment_id} was granted before {self.name!r}, and nothing has changed.")
-        raise Reject(
-            f"{payment_id} was granted before {self.name!r} kept its books, so what it was worth "
-            "is not known. Put its credits right by hand, then close this event."
-        )
-
-    def _earlier(self, op: Operation, ids: Sequence[str]) -> dict[tuple[str, str], Commit]:
-        """The keys of these objects, by operation and id, under our name or one that we replace."""
-        names = (self.name, *self.formerly)
-        keys = {OperationKey.of(name, each).id: (name, each) for name in names for each in ids}
-        return {keys[key_id]: each for key_id, each in claim_of(op).commits(list(keys)).items()}
-
-    def _session_of(self, invoice_paid: Event) -> Json | None:
-        """An invoice's session may hold the owner, or the key of an earlier grant."""
-        invoice = invoice_paid.object
-        if (
-            facts.subscription_of(invoice)
-            and invoice.get("billing_reason") != "subscription_create"
-        ):
-            return None
-        if self.has_owners or self.formerly or invoice_paid.api.has_key:
-            return purchases.session_of_invoice(invoice_paid.api, invoice)
+    def _session_of(self, purchase: Event) -> Json | None:
+        """An invoice's session may hold its owner, or the key of an earlier grant."""
+        found = purchase.object
+        if is_session(found):
+            return found
+        # With no API key, only what is sure to need the session waits for one.
+        names_the_owner = self.has_owners and not facts.subscription_of(found)
+        if purchase.api.has_key or self.formerly or names_the_owner:
+            return purchases.session_of_invoice(purchase.api, found)
         return None
 
     def _require_own_sale(self, event: Event) -> None:
         if event.account and not self.connected:
             raise Skip("This is a connected account's. To grant for those, pass connected=True.")
 
-
-def _has_a_ledger(commit: Commit) -> bool:
-    result = json.loads(commit.result or "null")
-    return isinstance(result, dict) and _HAS_A_LEDGER in result
-
-
-def _owner(event: Event, session: Json | None) -> Owner:
-    """A session's owner goes first, but a subscription's invoices all answer for themselves."""
-    sources = [event]
-    if session:
-        place = 1 if facts.subscription_of(event.object) else 0
-        sources.insert(place, event._about(facts.CHECKOUT_PAID.types[0], session))
-    for source in sources:
-        if (owner := source.owner) is not None:
-            return owner
-    raise Reject(
-        "Nobody is known to own this payment. Create sessions with client_reference_id or a "
-        "customer, and see App(owner=). Then replay this event, or grant by hand and close it."
-    )
-
-
-def _payment_id(event: Event) -> str:
-    found = event.object
-    return (
-        _invoice_or_session(event, found)
-        if found.get("object") == "checkout.session"
-        else str(found["id"])
-    )
-
-
-def _invoice_or_session(event: Event, session: Json) -> str:
-    """A session that has an invoice is one payment, under the invoice's id."""
-    if dig(session, "invoice_creation", "enabled") and not session.get("invoice"):
-        session = purchases.fetch(event.api, "checkout.session", session["id"])
-        if not session.get("invoice"):
-            raise RetryLater(10, "Stripe has yet to make the session's invoice")
-    return id_of(session.get("invoice")) or str(session["id"])
-
-
-def _payment_behind(event: Event) -> tuple[str, str | None]:
-    """The payment that a refund or a dispute is of, and its Checkout session."""
-    links = payment(event)
-    intent = links.payment_intent
-    if intent and (session := purchases.session_with(event.api, payment_intent=intent)):
-        return _invoice_or_session(event, session), session["id"]
-    invoice = purchases.invoice_paid_by(event.api, intent) if intent else None
-    if invoice is None and not (intent and (event.api_version or "") >= _BASIL):
-        invoice = links.invoice  # the charge names it
-    if invoice is None:
-        raise Skip("This payment had neither an invoice nor a Checkout session.")
-    with suppress(ObjectDeletedError):
-        found = purchases.fetch(event.api, "invoice", invoice)
-        if facts.subscription_of(found):  # its first invoice may have been granted by its session
-            return invoice, id_of(purchases.session_of_invoice(event.api, found))
-    return invoice, None
+    def _needs_a_person(self, paid_as: str) -> Reject:
+        return Reject(
+            f"{paid_as} was handled before {self.name!r} kept its books, so what it was worth is "
+            "not known. Check its credits and put them right by hand, then close this event."
+        )
 
 
 def _purchases() -> Trigger:
@@ -264,7 +205,7 @@ def _purchases() -> Trigger:
     return Trigger(
         invoices.types + sessions.types,
         lambda event: (invoices if event.type in invoices.types else sessions).when(event),
-        _payment_id,
+        payment_id,
         invoices.facts + sessions.facts,
     )
 

@@ -5,6 +5,7 @@ It depends on which events it has seen, never on their order or on repeats.
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from fractions import Fraction
 from typing import NamedTuple, Self
@@ -54,13 +55,30 @@ class Ledger:
         kept = max(0, paid - sum(each.amount for each in self.standing))
         return math.ceil(Fraction(worth * kept, paid))
 
+    @property
+    def mixes_currencies(self) -> bool:
+        paid_in = self.purchase and self.purchase.currency
+        return len({paid_in, *(each.currency for each in self.standing)} - {None}) > 1
+
+
+@dataclass
+class Record:
+    """What is stored for one payment: a ledger for each `grants` that has met it."""
+
+    ledgers: dict[str, Ledger]
+
+    def name_among(self, names: Sequence[str]) -> str:
+        """A ledger keeps the name that it began under, so a renamed `grants` carries it on."""
+        begun = [name for name in names if name in self.ledgers]
+        return min(begun, key=lambda name: self.ledgers[name].purchase is None, default=names[0])
+
     def dump(self) -> str:
-        return json.dumps(asdict(self), separators=(",", ":"))
+        return json.dumps(asdict(self)["ledgers"], separators=(",", ":"))
 
     @classmethod
     def load(cls, text: str | None) -> Self:
-        if text is None:
-            return cls()
-        stored = json.loads(text)
-        reversals = {name: Reversal(*each) for name, each in stored["reversals"].items()}
-        return cls(stored["purchase"] and Purchase(*stored["purchase"]), reversals)
+        ledgers = {}
+        for name, stored in json.loads(text or "{}").items():
+            reversals = {key: Reversal(*each) for key, each in stored["reversals"].items()}
+            ledgers[name] = Ledger(stored["purchase"] and Purchase(*stored["purchase"]), reversals)
+        return cls(ledgers)

@@ -26,7 +26,12 @@ def by_price(worth: Mapping[str, int]) -> Callable[[Event], int]:
         total = Fraction()
         for line in lines(event):
             price = price_of(line)
-            if price is None or price not in worth:
+            if price is None:
+                raise Reject(
+                    "A line has no price, so by_price cannot say what it is worth. Give worth= a "
+                    "function of your own, then deploy and replay this event."
+                )
+            if price not in worth:
                 raise Reject(
                     f"The price {price} is not in by_price's table. Add it, with 0 if it brings "
                     "nothing, then deploy and replay this event."

@@ -1,0 +1,52 @@
+"""What an owner should hold from one payment."""
+
+from itertools import permutations
+
+import pytest
+
+from stripe_inbox.billing._ledger import Ledger, Purchase, Record, Reversal
+
+
+def refund(amount, second, failed=False, id="re_1"):
+    return id, Reversal(failed, second, failed, amount, "usd")
+
+
+def dispute(amount, second, won=False):
+    return "du_1", Reversal(False, second, won, amount, "usd")
+
+
+@pytest.mark.parametrize(
+    ("worth", "paid", "states", "held"),
+    [
+        (500, 1000, [refund(300, 1), refund(200, 2, id="re_2")], 250),
+        (500, 1000, [refund(300, 1), dispute(1000, 2)], 0),
+        (500, 1000, [dispute(1100, 1)], 0),
+        (500, 1000, [refund(300, 1), refund(300, 2, failed=True)], 500),
+        (500, 1000, [refund(300, 2), refund(300, 1, failed=True)], 500),
+        (500, 1000, [dispute(1000, 1), dispute(1000, 1, won=True)], 500),
+        (500, 1000, [dispute(1000, 1), dispute(1000, 2, won=True), dispute(1000, 3)], 0),
+        (500, 1000, [refund(300, 1), dispute(700, 2), dispute(700, 3, won=True)], 350),
+        (10, 1000, [refund(199, 1)], 9),
+        (10, 1000, [refund(999, 1)], 1),
+        (1, 999, [refund(333, 1, id=f"re_{n}") for n in range(3)], 0),
+        (10**20 + 1, 3, [refund(1, 1)], 66_666_666_666_666_666_668),
+        (-750, 1000, [refund(1000, 1)], -750),
+        (500, 0, [refund(100, 1)], 500),
+    ],
+)
+def test_it_is_the_same_in_every_order_with_repeats(worth, paid, states, held):
+    for order in permutations([*states, states[0]]):
+        stored = Record({"credits": Ledger(Purchase(worth, paid, "usd", 7))}).dump()
+        for reversal_id, state in order:
+            record = Record.load(stored)
+            record.ledgers["credits"].note(reversal_id, state)
+            stored = record.dump()
+        ledger = Record.load(stored).ledgers["credits"]
+        assert (ledger.held, ledger.purchase.owner) == (held, 7)
+
+
+def test_of_several_earlier_ledgers_the_one_that_granted_is_carried_on():
+    record = Record({"plans": Ledger(), "packs": Ledger(Purchase(500, 1000, "usd", "ann"))})
+    assert record.name_among(["credits", "plans", "packs"]) == "packs"
+    assert record.name_among(["credits", "plans"]) == "plans"
+    assert record.name_among(["credits"]) == "credits"
