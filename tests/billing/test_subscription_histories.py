@@ -11,6 +11,7 @@ from tests.support.subscriptions import change, decide
 BEST_FIRST = ["active", "trialing", "past_due", "unpaid", "paused", "incomplete"]
 PRODUCTS = ["prod_a", "prod_b", "prod_c"]
 FIELDS = ("status", "subscription", "price", "quantity", "current_period_end")
+FIELDS += ("cancel_at", "pause_collection")
 
 
 def generate(random):
@@ -27,6 +28,7 @@ def generate(random):
         second += random.choice(gaps)
         name = random.choice(["sub_1", "sub_1", "sub_1", "sub_2", "sub_3"])
         fresh = t.subscription(name, items=items(), current_period_end=random.choice([100, 200]))
+        fresh |= {"cancel_at": None, "pause_collection": None}
         old, roll = current.get(name), random.random()
         if old is None:
             kind, new = "created", fresh | {"status": random.choice(["incomplete", "trialing"])}
@@ -40,6 +42,11 @@ def generate(random):
             kind, new = "updated", old | {"metadata": {"note": str(len(events))}}
         elif roll < 0.35:
             kind, new = "updated", old | {"items": fresh["items"]}
+        elif roll < 0.42:
+            kind, new = "updated", old | {"cancel_at": random.choice([None, 300, 400])}
+        elif roll < 0.5:
+            pause = None if old["pause_collection"] else {"behavior": "void"}
+            kind, new = "updated", old | {"pause_collection": pause}
         else:
             kind, new = "updated", old | {"status": random.choice(statuses)}
         current[name] = new
@@ -57,14 +64,24 @@ def model(events):
     objects = [event["data"]["object"] for event in events]
     rows = {item["price"]["product"]: None for each in objects for item in each["items"]["data"]}
     live = [
-        (-BEST_FIRST.index(each["status"]), item["current_period_end"], name, product, item)
-        for name, each in latest(events).items()
+        (each, item)
+        for each in latest(events).values()
         for item in each["items"]["data"]
-        if each["status"] != "canceled" and (product := item["price"]["product"])
+        if each["status"] != "canceled"
     ]
-    for rank, end, name, product, item in sorted(live, key=lambda each: each[:4]):
-        rows[product] = (BEST_FIRST[-rank], name, item["price"]["id"], item["quantity"], end)
+    for each, item in sorted(live, key=lambda pair: preference(*pair)):
+        rows[item["price"]["product"]] = (
+            *(each["status"], each["id"], item["price"]["id"], item["quantity"]),
+            *(item["current_period_end"], each["cancel_at"], each["pause_collection"] and "void"),
+        )
     return rows
+
+
+def preference(subscription, item):
+    place = BEST_FIRST.index(subscription["status"])
+    gives_access = place < 3 and not subscription["pause_collection"]
+    ends = subscription["cancel_at"] or 999
+    return gives_access, -place, ends, item["current_period_end"], subscription["id"]
 
 
 def comparable(rows):

@@ -5,7 +5,7 @@ import pytest
 
 from stripe_inbox import App, billing
 from stripe_inbox import testing as t
-from tests.support.subscriptions import change, decide
+from tests.support.subscriptions import change, decide, fetched
 
 INCOMPLETE, TRIALING, ACTIVE, PAST_DUE, UNPAID, CANCELED = (
     t.subscription(status=status)
@@ -33,6 +33,18 @@ ORDERABLE = {
     "creation and update in one second": (
         [change("created", 1, ACTIVE), change("updated", 1, PAST_DUE)],
         {"prod_1": "past_due"},
+    ),
+    "a creation that is stamped a second late": (
+        [change("created", 2, INCOMPLETE), change("updated", 1, ACTIVE, INCOMPLETE)],
+        {"prod_1": "active"},
+    ),
+    "a trial's creation that is stamped a second late": (
+        [change("created", 2, TRIALING), change("updated", 1, ACTIVE, TRIALING)],
+        {"prod_1": "active"},
+    ),
+    "an incomplete one that is read by a clock which runs ahead": (
+        [fetched(2, INCOMPLETE), change("updated", 1, ACTIVE, INCOMPLETE)],
+        {"prod_1": "active"},
     ),
     "a notice and an update in one second": (
         [change("trial_will_end", 1, TRIALING), change("updated", 1, PAST_DUE)],
@@ -102,6 +114,17 @@ def test_a_tie_that_cannot_be_ordered_is_never_shown_as_certain(tied):
         assert decide(order)["prod_1"]["guessed"]
 
 
+@pytest.mark.parametrize(
+    "metered",
+    [{"quantity": None}, {"plan": {"usage_type": "metered"}}],
+    ids=["no quantity", "an old version"],
+)
+def test_seats_come_before_a_metered_item_of_the_same_product(metered):
+    both = t.subscription(items=[t.line("price_use", **metered), t.line("price_seat", quantity=5)])
+    found = decide([change("created", 1, both)])["prod_1"]
+    assert (found["price"], found["quantity"]) == ("price_seat", 5)
+
+
 def test_a_repeated_step_is_not_taken_for_a_twin():
     answers = iter([PAST_DUE, ACTIVE])
     rows = decide([*THERE_AND_BACK, t.twin(THERE_AND_BACK[0])], lambda _: next(answers))
@@ -156,6 +179,8 @@ def test_a_row_through_its_life(stripe_harness, app):
         "price": "price_1",
         "quantity": 1,
         "current_period_end": ACTIVE["items"]["data"][0]["current_period_end"],
+        "owner": "cus_1",
+        **dict.fromkeys(["account", "cancel_at", "trial_end", "pause_collection"]),
         "last_event_id": deleted["id"],
         "version": 3,
         "note": "mine",

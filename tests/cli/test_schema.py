@@ -16,3 +16,16 @@ def test_the_printed_sql_makes_a_working_store_and_can_run_again(on_ministack, p
 
     shop.assert_granted_once()
     assert json.loads(CliRunner().invoke(app, ["schema", "--json"]).stdout) == {"sql": printed}
+
+
+def test_the_first_releases_table_is_enough_and_the_printed_sql_adds_the_rest(
+    on_ministack, postgres, database
+):
+    database.run("DROP TABLE stripe_inbox_state, stripe_inbox_subscriptions")
+    shop = Shop(on_ministack, postgres, database)
+    shop.stepper.deliver(paid())
+    database.run(CliRunner().invoke(app, ["schema"]).stdout)
+
+    shop.assert_granted_once()
+    for name in ("state", "subscriptions", "subscriptions_owner"):
+        assert database.run("SELECT to_regclass(%s)", f"stripe_inbox_{name}") != [(None,)]

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from stripe_inbox import Outcome, Reject, RetryLater, Skip
+from stripe_inbox import Outcome, Reject, RetryLater, Skip, billing
 from stripe_inbox._inbox.row import OperationRecord
 from stripe_inbox._keys import Commit, Imported
 from stripe_inbox._keys.encoding import OperationKey
@@ -191,3 +191,28 @@ def test_two_keys_cannot_both_commit_on_one_reading_of_the_state(shop, store):
         overtake()
     first.release(interrupted=False)
     assert not {"grant#in_1", "grant#in_2"} <= set(shop.keys())
+
+
+def test_a_subscription_row_commits_with_its_key_or_not_at_all(shop, on_ministack):
+    app = shop.release(store=shop.stepper.app.store)
+    billing.track_subscriptions(app, store=app.store)
+    shop.stepper = on_ministack(app)
+    store = app.store.open(shop.stepper.runtime.inbox, None)
+    row = {"customer": "cus_1", "product": "prod_1", "subscription": "sub_1", "status": "active"}
+    row |= {"owner": "7", "guessed": False, "last_event_id": "evt_1", "version": 1}
+    row |= dict.fromkeys(["price", "quantity", "current_period_end", "account"])
+    row |= dict.fromkeys(["cancel_at", "trial_end", "pause_collection"])
+
+    seen = []
+    for number in range(3):
+        lease = lease_on(shop, f"evt_{number}")
+        claim = store.claim(OperationKey("grant", f"in_{number}"), lease)
+        claim.acquire()
+        kept = claim.subscriptions("cus_1")
+        seen.append((kept.read_state("sub_1"), kept.read_row("prod_1")))
+        kept.write_state("sub_1", "state")
+        kept.write_row(row)
+        if number == 1:
+            commit(shop, claim, lease)
+        claim.release(interrupted=False)
+    assert seen == [(None, None), (None, None), ("state", row)]

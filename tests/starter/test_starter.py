@@ -100,7 +100,12 @@ def test_the_orders_through_the_real_pipeline(six, on_ministack, step):
 
     ends = [
         row
-        | {"customer": None, "version": None, "last_event_id": row["last_event_id"].split("-")[0]}
+        | {
+            "customer": None,
+            "owner": None,
+            "version": None,
+            "last_event_id": row["last_event_id"].split("-")[0],
+        }
         for row in stepper.items("subscriptions")
     ]
     assert ends == [ends[0]] * len(orders)

@@ -4,13 +4,14 @@ Every store keeps this contract, and nothing outside this package asks which sto
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, ClassVar, Protocol
 
 from stripe_inbox._clients.dynamodb import Request
+from stripe_inbox._core.tables import Table
 from stripe_inbox._inbox.row import Lease, Row
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._keys.encoding import OperationKey
@@ -37,6 +38,24 @@ class Imported(StrEnum):
     HELD = "held"  # by a running handler, which may yet fail and leave it unused
 
 
+class Subscriptions(Protocol):
+    """One customer's subscription rows and the state behind them, in a key's transaction."""
+
+    def read_state(self, name: str) -> str | None:
+        """As `Claim.read_state`."""
+
+    def write_state(self, name: str, state: str) -> None: ...
+
+    def read_row(self, product: str) -> dict[str, Any] | None:
+        """An old row may lack the newer attributes, and an `owner` may have become text."""
+
+    def write_row(self, row: Mapping[str, Any]) -> None:
+        """Set every attribute of ours, and leave any of the user's own."""
+
+    def index_owners(self, before: Set[str], after: Set[str]) -> None:
+        """Keep the rows findable by owner, now that these are their owners."""
+
+
 class Claim(Protocol):
     """One run's hold on one key."""
 
@@ -51,6 +70,8 @@ class Claim(Protocol):
 
     def write_state(self, name: str, state: str) -> None:
         """Replace what was read, in the key's transaction."""
+
+    def subscriptions(self, customer: str) -> Subscriptions: ...
 
     def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
         """`KeyStore.commits`, from within this claim."""
@@ -109,6 +130,10 @@ class Store(ABC):
 
     @abstractmethod
     def open(self, inbox: Inbox, read_secret: ReadSecret) -> KeyStore: ...
+
+    def subscription_tables(self, *, by_owner: bool) -> Sequence[Table]:
+        """What the stack must create for `Claim.subscriptions`: the rows' table first, if any."""
+        return ()
 
     def close(self) -> None:  # noqa: B027
         """Close any connections that are kept between events. A later event opens a new one."""

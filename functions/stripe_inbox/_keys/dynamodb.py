@@ -20,12 +20,13 @@ from stripe_inbox._clients.dynamodb import (
     to_wire,
 )
 from stripe_inbox._core.clock import from_millis, to_millis
-from stripe_inbox._core.tables import KEYS, require_known_format
+from stripe_inbox._core.tables import KEYS, Table, require_known_format
 from stripe_inbox._inbox.row import Lease
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._keys import DYNAMODB, KEY_FORMAT, Commit, Imported, ReadSecret, Store
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.staging import StagedItem, Staging, require_one_transaction
+from stripe_inbox._keys.subscription_tables import OWNERS, ROWS, STATES, DynamoSubscriptions
 from stripe_inbox.errors import (
     ConditionFailedError,
     KeyBusyError,
@@ -54,6 +55,9 @@ class DynamoDB(Store):
 
     def open(self, inbox: Inbox, read_secret: ReadSecret) -> "DynamoKeys":
         return DynamoKeys(inbox)
+
+    def subscription_tables(self, *, by_owner: bool) -> Sequence[Table]:
+        return (ROWS, STATES, OWNERS) if by_owner else (ROWS, STATES)
 
 
 class DynamoKeys:
@@ -121,7 +125,8 @@ class DynamoClaim:
         self._lease = lease
         self._token = inbox.new_token()
         self._address = {"TableName": inbox.settings.keys_table, "Key": {"id": {"S": key.id}}}
-        self._state = Staging(inbox.dynamo, {KEYS.name: inbox.settings.keys_table})
+        tables = {**inbox.settings.tables, KEYS.name: inbox.settings.keys_table}
+        self._state = Staging(inbox.dynamo, tables)
         self._may_hold = False
 
     def acquire(self) -> Commit | None:
@@ -162,6 +167,9 @@ class DynamoClaim:
     def write_state(self, name: str, state: str) -> None:
         item = {"id": _STATE + name, "v": KEY_FORMAT, "state": state}
         self._state.write("Put", KEYS, {"Item": item})
+
+    def subscriptions(self, customer: str) -> DynamoSubscriptions:
+        return DynamoSubscriptions(self._state, customer)
 
     def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
         return DynamoKeys(self._inbox).commits(key_ids)

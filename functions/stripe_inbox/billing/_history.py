@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from stripe_inbox._app.event import Event
+from stripe_inbox._app.event import Event, Owner
 from stripe_inbox._core.envelope import dig, id_of, integer, objects_in
+from stripe_inbox._inbox.row import FETCHED
 
 ENDED = ("canceled", "incomplete_expired")  # Stripe never leaves these
 _WORST_TO_BEST = ("incomplete", "paused", "unpaid", "past_due", "trialing", "active")
@@ -32,29 +33,50 @@ class Item(NamedTuple):
     current_period_end: int | None
 
 
+class Terms(NamedTuple):
+    """What bears on access besides the status."""
+
+    cancel_at: int | None = None
+    trial_end: int | None = None
+    pause_collection: str | None = None
+
+    @classmethod
+    def of(cls, subscription: dict[str, Any], items: Iterable[Item]) -> Self:
+        cancel_at = integer(subscription.get("cancel_at"))
+        if not cancel_at and subscription.get("cancel_at_period_end"):  # as older versions say it
+            cancel_at = min(filter(None, (item.current_period_end for item in items)), default=None)
+        pause = id_of(dig(subscription, "pause_collection", "behavior"))
+        return cls(cancel_at, integer(subscription.get("trial_end")), pause)
+
+
 @dataclass(frozen=True)
 class State:
     """The part of a subscription that rows show."""
 
     status: str
     items: tuple[Item, ...]
+    terms: Terms | None  # None if it was stored by a release that did not keep them
 
     @classmethod
     def of(cls, subscription: dict[str, Any]) -> Self:
         items: dict[str, Item] = {}
         # Before 2017 a subscription was its own single item, and a plan its own product.
-        for item in objects_in(subscription.get("items")) or [subscription]:
+        for item in sorted(
+            objects_in(subscription.get("items")) or [subscription], key=_is_metered
+        ):
             price = item.get("price") or item.get("plan")
             product = id_of(dig(price, "product")) or id_of(price)
             period_end = item.get("current_period_end") or subscription.get("current_period_end")
             if product and product not in items:
                 quantity = integer(item.get("quantity"))
                 items[product] = Item(product, id_of(price), quantity, integer(period_end))
-        return cls(str(subscription.get("status")), tuple(sorted(items.values())))
+        terms = Terms.of(subscription, items.values())
+        return cls(str(subscription.get("status")), tuple(sorted(items.values())), terms)
 
     @classmethod
     def load(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(stored["status"], tuple(Item(*item) for item in stored["items"]))
+        terms = Terms(*stored["terms"]) if stored.get("terms") else None
+        return cls(stored["status"], tuple(Item(*item) for item in stored["items"]), terms)
 
 
 class EventOrder(NamedTuple):
@@ -64,6 +86,12 @@ class EventOrder(NamedTuple):
     second: int
     has_begun: bool  # no subscription returns to `incomplete`
     type_order: int
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """The stage of life comes before the clock: Stripe may stamp a creation a second late."""
+        is_after_creation = self.type_order > _TYPE_ORDER["created"]
+        return (self.has_ended, self.has_begun, is_after_creation, self.second, self.type_order)
 
 
 @dataclass(frozen=True)
@@ -79,10 +107,11 @@ class Snapshot:
         if change == "deleted" and after.status not in ENDED:
             after = replace(after, status="canceled")
         before = _state_before(subscription, event.previous)
-        order = _TYPE_ORDER.get(change, _NOTICE)
-        moment = EventOrder(
-            after.status in ENDED, event.created, after.status != "incomplete", order
-        )
+        order, second = _TYPE_ORDER.get(change, _NOTICE), event.created
+        if after.status in ENDED and was_fetched(event):
+            # It has been so since it ended, and a row shows the subscription that ended last.
+            second = integer(subscription.get("ended_at")) or second
+        moment = EventOrder(after.status in ENDED, second, after.status != "incomplete", order)
         return cls(moment, before, after, event.id)
 
     @classmethod
@@ -93,11 +122,34 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
+class Ownership:
+    """The owner, according to the latest event that had one."""
+
+    owner: Owner
+    moment: EventOrder
+    guessed: bool = False
+
+    def including(self, other: Self, fetch: Callable[[], Owner | None]) -> Self:
+        if other.moment != self.moment:
+            return max(self, other, key=lambda each: each.moment.rank)
+        if str(other.owner) == str(self.owner):
+            return self
+        if (present := fetch()) is not None:
+            return type(self)(present, self.moment)
+        return type(self)(max(self.owner, other.owner, key=str), self.moment, guessed=True)
+
+    @classmethod
+    def load(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(stored["owner"], EventOrder(*stored["moment"]), stored["guessed"])
+
+
+@dataclass(frozen=True)
 class History:
     snapshots: tuple[Snapshot, ...]  # of the last two moments, oldest first
     products: tuple[str, ...]  # what it holds, and some that it has held, which rows show as ended
     state: State
     guessed: bool = False
+    ownership: Ownership | None = None
 
     @classmethod
     def starting_with(cls, snapshot: Snapshot) -> Self:
@@ -111,8 +163,26 @@ class History:
             key=lambda each: (each.after == self.state, each.before == self.state, each.event_id),
         )
 
+    @property
+    def owner(self) -> Owner | None:
+        return self.ownership.owner if self.ownership else None
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.guessed or bool(self.ownership and self.ownership.guessed)
+
+    def says_the_same_as(self, other: Self) -> bool:
+        ours, theirs = ((h.state, h.products, h.owner, h.is_in_doubt) for h in (self, other))
+        return ours == theirs
+
+    def owned(self, found: Ownership, fetch: Callable[[], Owner | None]) -> Self:
+        ownership = self.ownership.including(found, fetch) if self.ownership else found
+        return replace(self, ownership=ownership)
+
     def including(self, snapshot: Snapshot, fetch: Callable[[], State | None]) -> Self:
         """`fetch` gives Stripe's present state, or None when there is no way to ask."""
+        if self.state.terms is None and snapshot.moment.rank >= self.newest.moment.rank:
+            return self._assuming(snapshot.after.terms or Terms()).including(snapshot, fetch)
         snapshots = _merged((*self.snapshots, snapshot))
         tied, was_tied = _last_of(snapshots), _last_of(self.snapshots)
         state, guessed = self.state, self.guessed
@@ -132,7 +202,19 @@ class History:
             each for held in (self.state, snapshot.after, state) for each in _products_of(held)
         }
         products = {*current, *sorted(set(self.products) - current)[:_FORMER_PRODUCTS]}
-        return type(self)(snapshots, tuple(sorted(products)), state, guessed)
+        return type(self)(snapshots, tuple(sorted(products)), state, guessed, self.ownership)
+
+    def _assuming(self, terms: Terms) -> Self:
+        """Terms that were never stored must not pass for a change, or for a rival in a tie."""
+
+        def filled(state: State) -> State:
+            return replace(state, terms=state.terms or terms)
+
+        snapshots = tuple(
+            replace(each, before=each.before and filled(each.before), after=filled(each.after))
+            for each in self.snapshots
+        )
+        return replace(self, snapshots=snapshots, state=filled(self.state))
 
     def dump(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
@@ -140,9 +222,20 @@ class History:
     @classmethod
     def load(cls, text: str) -> Self:
         stored = json.loads(text)
-        snapshots = tuple(map(Snapshot.load, stored["snapshots"]))
+        snapshots = _merged(map(Snapshot.load, stored["snapshots"]))
         state = State.load(stored["state"])
-        return cls(snapshots, tuple(stored["products"]), state, stored["guessed"])
+        ownership = Ownership.load(stored["ownership"]) if stored.get("ownership") else None
+        return cls(snapshots, tuple(stored["products"]), state, stored["guessed"], ownership)
+
+
+def was_fetched(event: Event) -> bool:
+    """Whether backfill or `fulfil` read this state from Stripe, at `event.created`."""
+    return event.id.startswith(FETCHED)
+
+
+def _is_metered(item: dict[str, Any]) -> bool:
+    usage = dig(item, "price", "recurring", "usage_type") or dig(item, "plan", "usage_type")
+    return usage == "metered" or item.get("quantity") is None
 
 
 def _certain_end(tied: list[Snapshot]) -> State | None:
@@ -171,8 +264,8 @@ def _likeliest_end(snapshots: tuple[Snapshot, ...]) -> State:
 
 
 def _merged(snapshots: Iterable[Snapshot]) -> tuple[Snapshot, ...]:
-    ordered = sorted(snapshots, key=lambda each: (each.moment, each.event_id))
-    kept = sorted({each.moment for each in ordered})[-2:]
+    ordered = sorted(snapshots, key=lambda each: (each.moment.rank, each.event_id))
+    kept = list(dict.fromkeys(each.moment for each in ordered))[-2:]
     twins = {(each.moment, each.before, each.after): each for each in ordered}
     return tuple(each for each in twins.values() if each.moment in kept)
 

@@ -56,9 +56,7 @@ class KeyConnection(psycopg.Connection[Any]):
     """
 
     address: str  # what it was opened with
-    tables: dict[
-        str, sql.Identifier
-    ]  # with their schema, since a handler may change the search path
+    tables: dict[str, sql.Identifier]  # with their schema: a handler may change the search path
     misuse: StagingError | None = None  # remembered, since a handler may swallow it
     _has_ended = False
     _clock: Clock

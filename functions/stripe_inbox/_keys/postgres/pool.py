@@ -17,7 +17,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from stripe_inbox._core.clock import Clock
 from stripe_inbox._keys.postgres.connection import KeyConnection
-from stripe_inbox._keys.postgres.schema import GUARD, STATE_TABLE, TABLE
+from stripe_inbox._keys.postgres.schema import GUARD, TABLE, TABLES
 from stripe_inbox.errors import ConfigurationError, PostgresUnavailableError
 
 Address = Callable[[bool], str]  # the DSN or RDS's JSON; given True, it reads past any cache
@@ -117,7 +117,7 @@ def _find_tables(connection: KeyConnection) -> dict[str, sql.Identifier]:
             f"The table {TABLE} is not on this user's search path, or lacks its constraint. "
             "Run the SQL that `stripe-inbox schema` prints."
         )
-    return {"keys": sql.Identifier(found[0], TABLE), "state": sql.Identifier(found[0], STATE_TABLE)}
+    return {name: sql.Identifier(found[0], table) for name, table in TABLES.items()}
 
 
 def _connect(address: str) -> KeyConnection:

@@ -2,6 +2,9 @@
 
 TABLE = "stripe_inbox_keys"
 STATE_TABLE = "stripe_inbox_state"
+SUBSCRIPTIONS_TABLE = "stripe_inbox_subscriptions"
+# By the names that our statements use for them.
+TABLES = {"keys": TABLE, "state": STATE_TABLE, "subscriptions": SUBSCRIPTIONS_TABLE}
 GUARD = "stripe_inbox_commits_op_sql_itself"
 
 SCHEMA = f"""\
@@ -26,4 +29,25 @@ CREATE TABLE IF NOT EXISTS {STATE_TABLE} (
     format smallint NOT NULL,
     state  text
 );
+
+-- The rows of `billing.track_subscriptions`, for your app to read. Times are in Unix seconds.
+CREATE TABLE IF NOT EXISTS {SUBSCRIPTIONS_TABLE} (
+    customer           text NOT NULL,
+    product            text NOT NULL,
+    subscription       text NOT NULL,
+    status             text NOT NULL,
+    price              text,
+    quantity           bigint,
+    current_period_end bigint,
+    owner              text,
+    account            text,
+    cancel_at          bigint,
+    trial_end          bigint,
+    pause_collection   text,
+    guessed            boolean NOT NULL,
+    last_event_id      text NOT NULL,
+    version            bigint NOT NULL,
+    PRIMARY KEY (customer, product)
+);
+CREATE INDEX IF NOT EXISTS {SUBSCRIPTIONS_TABLE}_owner ON {SUBSCRIPTIONS_TABLE} (owner);
 """

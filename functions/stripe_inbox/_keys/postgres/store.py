@@ -23,7 +23,8 @@ from stripe_inbox._keys import KEY_FORMAT, POSTGRES, Commit, Imported
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.postgres.connection import ENDED_BY_HANDLER, WAIT_BRIEFLY, KeyConnection
 from stripe_inbox._keys.postgres.pool import Address, Pool, database_at
-from stripe_inbox._keys.postgres.schema import STATE_TABLE, TABLE
+from stripe_inbox._keys.postgres.schema import STATE_TABLE, SUBSCRIPTIONS_TABLE, TABLE
+from stripe_inbox._keys.postgres.subscriptions import SqlSubscriptions
 from stripe_inbox._keys.staging import StagedItem
 from stripe_inbox.errors import (
     ConfigurationError,
@@ -171,20 +172,22 @@ class PostgresClaim:
     def read_state(self, name: str) -> str | None:
         connection = self.connection()
         connection.run(WAIT_BRIEFLY)
-        try:
-            with _busy_if_locked():
-                [(version, state)] = connection.run(_LOCK_STATE, name, KEY_FORMAT).fetchall()
-        except errors.UndefinedTable:
-            raise ConfigurationError(
-                f"The table {STATE_TABLE} is missing. Run the SQL that `stripe-inbox schema` "
-                "prints, which leaves your keys as they are."
-            ) from None
+        with _needing(STATE_TABLE), _busy_if_locked():
+            [(version, state)] = connection.run(_LOCK_STATE, name, KEY_FORMAT).fetchall()
         connection.run(_WAIT_AS_USUAL)
         require_known_format(version, KEY_FORMAT)
         return None if state is None else str(state)
 
     def write_state(self, name: str, state: str) -> None:
         self.connection().run(_WRITE_STATE, state, name)
+
+    def subscriptions(self, customer: str) -> SqlSubscriptions:
+        def run(statement: str, *values: Any) -> list[tuple[Any, ...]]:
+            with _needing(SUBSCRIPTIONS_TABLE):
+                cursor = self.connection().run(statement, *values)
+            return cursor.fetchall() if cursor.description else []
+
+        return SqlSubscriptions(self, run, customer)
 
     def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
         return _read(self.connection(), key_ids, self._store.clock.now())
@@ -225,6 +228,22 @@ def _busy_if_locked() -> Iterator[None]:
         yield
     except (errors.LockNotAvailable, errors.SerializationFailure):
         raise KeyBusyError("Another worker holds this key.") from None
+
+
+@contextmanager
+def _needing(table: str) -> Iterator[None]:
+    """A database that was set up for an earlier release lacks it, or the right to use it."""
+    try:
+        yield
+    except errors.UndefinedTable:
+        raise ConfigurationError(
+            f"The table {table} is missing. Run the SQL that `stripe-inbox schema` prints, which "
+            "leaves your keys as they are."
+        ) from None
+    except errors.InsufficientPrivilege:
+        raise ConfigurationError(
+            f"Postgres refused access to {table}. Grant the user SELECT, INSERT and UPDATE on it."
+        ) from None
 
 
 def _read(connection: KeyConnection, key_ids: Sequence[str], now: datetime) -> dict[str, Commit]:

@@ -1,0 +1,49 @@
+"""Subscription rows in Postgres, in plain SQL that any driver's transaction can run."""
+
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+from stripe_inbox._keys import Claim
+
+_VALUES = (
+    *("subscription", "status", "price", "quantity", "current_period_end", "owner", "account"),
+    *("cancel_at", "trial_end", "pause_collection", "guessed", "last_event_id", "version"),
+)
+_COLUMNS = ("customer", "product", *_VALUES)
+_NAMES = ", ".join(_COLUMNS)
+# The row needs no lock: whoever writes it holds the customer's state.
+_READ = f"SELECT {_NAMES} FROM {{subscriptions}} WHERE customer = %s AND product = %s"
+_WRITE = (
+    f"INSERT INTO {{subscriptions}} ({_NAMES}) VALUES ({', '.join(['%s'] * len(_COLUMNS))}) "
+    "ON CONFLICT (customer, product) DO UPDATE SET "
+    + ", ".join(f"{name} = excluded.{name}" for name in _VALUES)
+)
+
+
+@dataclass(frozen=True)
+class SqlSubscriptions:
+    claim: Claim
+    # Runs a statement with its values in the claim's transaction, and returns any rows.
+    run: Callable[..., Sequence[Sequence[Any]]]
+    customer: str
+
+    def read_state(self, name: str) -> str | None:
+        return self.claim.read_state(self._state_id(name))
+
+    def write_state(self, name: str, state: str) -> None:
+        self.claim.write_state(self._state_id(name), state)
+
+    def read_row(self, product: str) -> dict[str, Any] | None:
+        found = self.run(_READ, self.customer, product)
+        return dict(zip(_COLUMNS, found[0], strict=True)) if found else None
+
+    def write_row(self, row: Mapping[str, Any]) -> None:
+        values = {**row, "owner": None if row["owner"] is None else str(row["owner"])}
+        self.run(_WRITE, *(values[name] for name in _COLUMNS))
+
+    def index_owners(self, before: Set[str], after: Set[str]) -> None:
+        """The table's own index does that."""
+
+    def _state_id(self, name: str) -> str:
+        return f"#subscriptions#{self.customer}#{name}"  # no operation's name starts with "#"

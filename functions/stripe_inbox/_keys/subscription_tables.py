@@ -1,0 +1,54 @@
+"""Subscription rows in DynamoDB, where they and the tracker's state are tables of the app's."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from typing import Any
+
+from stripe_inbox._core.tables import Table, require_known_format
+from stripe_inbox._keys.staging import Staging
+
+ROWS = Table("subscriptions", "customer", "product")
+STATES = Table("subscription-states", "customer", "id")
+OWNERS = Table("subscription-owners", "owner", "customer")
+
+_FORMAT = 2
+
+
+@dataclass(frozen=True)
+class DynamoSubscriptions:
+    staging: Staging
+    customer: str
+
+    def read_state(self, name: str) -> str | None:
+        if (item := self.staging.read(STATES, {"customer": self.customer, "id": name})) is None:
+            return None
+        require_known_format(int(item["format"]), _FORMAT)
+        return str(item["state"])
+
+    def write_state(self, name: str, state: str) -> None:
+        item = {"customer": self.customer, "id": name, "format": _FORMAT, "state": state}
+        self.staging.write("Put", STATES, {"Item": item})
+
+    def read_row(self, product: str) -> dict[str, Any] | None:
+        item = self.staging.read(ROWS, {"customer": self.customer, "product": product})
+        return item and {"guessed": False, **item}
+
+    def write_row(self, row: Mapping[str, Any]) -> None:
+        absent = () if row["guessed"] else ("guessed",)
+        names = [name for name in row if name not in (*ROWS.key_names, *absent)]
+        assignments = ", ".join(f"#{name} = :{name}" for name in names)
+        update = {  # not a put, so that the user's own attributes stay
+            "Key": {name: row[name] for name in ROWS.key_names},
+            "UpdateExpression": f"SET {assignments}" + (" REMOVE guessed" if absent else ""),
+            "ExpressionAttributeNames": {f"#{name}": name for name in names},
+            "ExpressionAttributeValues": {f":{name}": row[name] for name in names},
+        }
+        self.staging.write("Update", ROWS, update)
+
+    def index_owners(self, before: Set[str], after: Set[str]) -> None:
+        for owner in sorted(before ^ after):
+            key = {"owner": owner, "customer": self.customer}
+            if owner in after:
+                self.staging.write("Put", OWNERS, {"Item": key})
+            else:
+                self.staging.write("Delete", OWNERS, {"Key": key})
