@@ -1,4 +1,4 @@
--- The app's own tables. `stripe-inbox schema` prints the one for operation keys.
+-- The app's own tables. `stripe-inbox schema` prints the inbox's.
 CREATE TABLE accounts (
     id              bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     stripe_customer text NOT NULL UNIQUE,
@@ -8,7 +8,7 @@ CREATE TABLE accounts (
 CREATE TABLE purchases (
     id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     account    bigint NOT NULL REFERENCES accounts,
-    minutes    bigint NOT NULL,
-    paid_with  text NOT NULL,  -- the Stripe invoice or Checkout session
+    minutes    bigint NOT NULL,  -- negative for a refund, a lost dispute or a downgrade
+    paid_with  text NOT NULL,    -- the Stripe invoice or Checkout session
     created_at timestamptz NOT NULL DEFAULT now()
 );

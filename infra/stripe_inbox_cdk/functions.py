@@ -101,7 +101,7 @@ class Functions(Construct):
         may.receive(self._queue)
         may.table(self._tables.inbox, "PutItem", "UpdateItem")
         may.table(self._tables.keys, "UpdateItem", "DeleteItem")
-        may.table(self._tables.keys, "BatchGetItem", "PutItem")  # for the ledgers of `grants`
+        may.table(self._tables.keys, "BatchGetItem", "PutItem", "ConditionCheckItem")  # `grants`
         self._allow_memory(may)
         for table in self._tables.of_app.values():
             may.table(table, "GetItem", "PutItem", "UpdateItem", "DeleteItem", "ConditionCheckItem")

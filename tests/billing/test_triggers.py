@@ -116,6 +116,6 @@ def test_an_argument_that_would_match_nothing_is_refused(make):
 def test_the_manual_lists_each_triggers_event_types():
     page = (Path(__file__).parents[2] / "docs/guides/billing.md").read_text()
     rows = re.findall(r"^\| `(\w+)\(\w*=?\)` \| (.*?) \|", page, re.MULTILINE)
-    assert len(rows) == 7
+    assert len(rows) == 11
     for name, types in rows:
         assert tuple(re.findall("`(.*?)`", types)) == getattr(billing, name)().types

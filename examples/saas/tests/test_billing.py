@@ -35,9 +35,10 @@ def test_an_upgrade_half_way_grants_half_of_the_difference(inbox, db):
 
 
 def test_a_trial_grants_nothing(inbox, db):
+    inbox.stripe.add({"id": "price_starter", "object": "price", "unit_amount": 1000})
     trial = testing.invoice(lines=[testing.line("price_starter", amount=0)])
 
-    assert inbox.deliver(testing.event("invoice.paid", trial)).state == "ignored"
+    assert inbox.deliver(testing.event("invoice.paid", trial)).state == "processed"
     assert purchases(db) == []
 
 
@@ -60,6 +61,19 @@ def test_a_top_up_by_bank_debit_counts_once_it_has_cleared(inbox, db, quota):
     inbox.deliver(testing.event("checkout.session.async_payment_succeeded", cleared))
     assert purchases(db) == [("cs_1", 300)]
     assert quota.grants() == [(1, 300)]
+
+
+def test_refunds_and_lost_disputes_take_back_their_share_and_no_more(inbox, db, quota):
+    inbox.stripe.add(testing.invoice_payment(invoice="in_1", payment_intent="pi_1"))
+    inbox.deliver(renewal())
+    refund = testing.event("refund.created", testing.refund(amount=250))
+    inbox.deliver(refund)
+    inbox.deliver(testing.twin(refund))
+    inbox.deliver(testing.event("charge.dispute.closed", testing.dispute(status="lost")))
+
+    assert purchases(db) == [("in_1", 600), ("in_1", -150), ("in_1", -450)]
+    assert db.execute("SELECT minutes_bought FROM accounts").fetchall() == [(0,)]
+    assert quota.grants() == [(1, 600), (1, -150), (1, -450)]
 
 
 def test_a_payment_waits_for_its_account(inbox, db, quota):
