@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import boto3
 
-from stripe_inbox import App, Reject, RetryLater, Skip
+from stripe_inbox import App, Reject, RetryLater, Skip, billing
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._inbox.payload import MAX_BODY_BYTES
 from stripe_inbox.lambdas import audit, consumer, ingest, preflight, reconciler, relay, sweeper
@@ -74,6 +74,7 @@ class LambdaRecording:
         self._upgrade()
         self._audit()
         self._bury()
+        self._move_to_grants()
 
     def _lambda(self, name, build):
         """A runtime of its own, so that no cache that another has filled can hide a call."""
@@ -182,3 +183,12 @@ class LambdaRecording:
             self.stepper.clock.sleep(timedelta(days=4).total_seconds())
             self.stepper.sweep()
         assert self.stepper.rows()["evt_in_failing"] == "dead"
+
+    def _move_to_grants(self):
+        moved, stepper = App(), self.stepper
+        billing.grants(moved, "credits", worth=lambda event: 0, formerly="grant")(lambda *_: None)
+        stepper.consumer = self._lambda("Consumer", lambda runtime: consumer.build(runtime, moved))
+        for invoice in ("in_1", "in_new"):  # granted before, and not
+            stepper.post(event(f"evt_moved_{invoice}", id=invoice))
+            stepper.consume(f"evt_moved_{invoice}")
+            assert stepper.outcomes(f"evt_moved_{invoice}") == {"credits": "committed"}

@@ -49,7 +49,7 @@ def test_consumer(starter):
         "<TablesInbox>": table("PutItem", "UpdateItem", "BatchGetItem"),
         "<TablesInbox>/index/by-time": table("Query"),
         "<TablesInbox>/index/by-type": table("Query"),
-        "<TablesKeys>": table("UpdateItem", "DeleteItem", "GetItem", "Scan"),
+        "<TablesKeys>": APP_TABLE | table("BatchGetItem", "Scan"),
         "<TablesControl>": table("GetItem", "PutItem"),
         "<SecretsApiKey>": READ_SECRET,
         **dict.fromkeys(app_tables.values(), APP_TABLE),
