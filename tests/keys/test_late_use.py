@@ -13,6 +13,7 @@ from tests.keys.shop import GRANT, KEY, Shop, paid
 USES = {
     "put": lambda shop, op: op.put(shop.table, Item={"customer": "cus_2"}),
     "get": lambda shop, op: op.get(shop.table, Key={"customer": "cus_2"}),
+    "idempotency_key": lambda shop, op: op.idempotency_key,
     "send": lambda shop, op: op.send("receipt", {}),
 }
 
@@ -35,6 +36,26 @@ def test_a_kept_op_fails_the_handler_that_uses_it(on_ministack, use, swallowed):
     shop.then = [kept.append, through_the_first]
     shop.stepper.deliver(paid(), paid("evt_2", "in_2"))
     assert_only_the_first_landed(shop)
+
+
+@pytest.mark.parametrize("use", ["put", "idempotency_key"])
+def test_so_it_does_from_a_thread_whose_error_nobody_reads(on_ministack, use):
+    shop, kept = Shop(on_ministack), []
+
+    def in_a_thread(op):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(USES[use], shop, kept[0])
+
+    shop.then = [kept.append, in_a_thread]
+    shop.stepper.deliver(paid(), paid("evt_2", "in_2"))
+    assert_only_the_first_landed(shop)
+
+
+def test_a_test_may_look_at_the_idempotency_key_afterwards(on_ministack):
+    shop, kept = Shop(on_ministack), []
+    shop.then = [kept.append]
+    shop.stepper.deliver(paid())
+    assert [kept[0].idempotency_key] == shop.runs
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Container, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from decimal import Decimal
 from threading import RLock
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from stripe_inbox._core.tables import Table
 from stripe_inbox._keys import Claim
 from stripe_inbox._keys.encoding import OperationKey
-from stripe_inbox._keys.late_use import refuse_late_use
+from stripe_inbox._keys.late_use import is_user_code_running, refuse_late_use
 from stripe_inbox._keys.staging import Staging
 from stripe_inbox.errors import StagingError
 
@@ -55,7 +55,9 @@ class Operation:
     @property
     def idempotency_key(self) -> str:
         """The same on every run for this key. Pass it to a provider that you call directly."""
-        return self._key.idempotency_key
+        # In a later run it would make the provider drop that run's call. A test may still look.
+        with self._running() if is_user_code_running() else nullcontext():
+            return self._key.idempotency_key
 
     @property
     def sql(self) -> "Connection[Any]":
@@ -82,7 +84,8 @@ class Operation:
     def get(self, table: Table, *, Key: Mapping[str, Any]) -> dict[str, Any] | None:  # noqa: N803
         """The stored item, without this run's staged writes, or None.
 
-        If what the handler saw of it has changed by commit, the handler runs again.
+        If what the handler saw of it has changed by commit, the handler runs again. That covers
+        what it looked for and did not find, up to about 120 attributes.
         """
         with self._running():
             return self._staging.read(table, Key)

@@ -3,31 +3,49 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import NoReturn
 
 from stripe_inbox.errors import StagingError
 
-_REFUSED: ContextVar[list[StagingError] | None] = ContextVar("refused", default=None)
+
+@dataclass(eq=False)
+class _Call:
+    """One call of the user's code."""
+
+    refusal: StagingError | None = None
+
+
+_CURRENT: ContextVar[_Call | None] = ContextVar("call", default=None)
+_RUNNING: set[_Call] = set()
+
+
+def is_user_code_running() -> bool:
+    return bool(_RUNNING)
 
 
 def refuse_late_use(what: str) -> NoReturn:
     error = StagingError(
-        f"{what} was used after its handler had returned, so this would never commit. Each run has "
-        "an op of its own: pass it along, do not keep it, and wait for any thread that uses it."
+        f"{what} was used after its handler had returned, and is good for that run alone. Each run "
+        "has an op of its own: pass it along, do not keep it, and wait for any thread that uses it."
     )
-    if (refused := _REFUSED.get()) is not None:
-        refused.append(error)
+    # A thread does not say whom it works for. To fail the wrong call costs only a retry.
+    running = _RUNNING.copy()
+    for call in running & {_CURRENT.get()} or running:
+        call.refusal = call.refusal or error
     raise error
 
 
 @contextmanager
 def failing_on_late_use() -> Iterator[None]:
-    """Raise the refusal again at the end of a block that swallowed it."""
-    refused: list[StagingError] = []
-    token = _REFUSED.set(refused)
+    """Raise the refusal again at the end of a block that swallowed it, in any thread."""
+    call = _Call()
+    token = _CURRENT.set(call)
+    _RUNNING.add(call)
     try:
         yield
     finally:
-        _REFUSED.reset(token)
-    if refused:
-        raise refused[0]
+        _RUNNING.remove(call)
+        _CURRENT.reset(token)
+    if call.refusal:
+        raise call.refusal
