@@ -1,9 +1,14 @@
 """What `op.get` did not find is guarded like what it did."""
 
+import copy
+import json
+import pickle
+from dataclasses import asdict, make_dataclass
+
 import pytest
 
 from stripe_inbox import App
-from tests.keys.shop import paid
+from tests.keys.shop import Shop, paid
 
 KEY = {"customer": "cus_1"}
 
@@ -49,9 +54,20 @@ def test_two_top_ups_of_an_item_with_no_balance_yet_both_count(on_ministack, wri
     assert race(on_ministack, write, write) == [KEY | {"name": "Ann", "balance": 1000}]
 
 
-def test_a_decision_on_a_missing_attribute_is_made_again(on_ministack):
+@pytest.mark.parametrize(
+    "has_balance",
+    [
+        lambda item: "balance" in item,
+        lambda item: item.setdefault("balance", 0),
+        lambda item: "balance" in item.copy(),
+        lambda item: "balance" in copy.copy(item),
+        lambda item: "balance" in copy.deepcopy(item),
+    ],
+    ids=["in", "setdefault", "copy()", "copy", "deepcopy"],
+)
+def test_a_decision_on_a_missing_attribute_is_made_again(on_ministack, has_balance):
     def welcome(op, table, item):
-        if "balance" not in item:
+        if not has_balance(item):
             op.put(table, Item={"customer": "a welcome gift"})
 
     assert race(on_ministack, welcome, set_balance) == [KEY | {"name": "Ann", "balance": 500}]
@@ -62,3 +78,47 @@ def test_a_put_erases_what_it_read_and_left_out_but_not_what_came_since(on_minis
         op.put(table, Item=KEY | {"plan": "pro"})
 
     assert race(on_ministack, replace_name, set_balance) == [KEY | {"plan": "pro", "balance": 500}]
+
+
+def test_an_item_goes_wherever_a_dict_does(on_ministack):
+    copies = []
+
+    def use(op, table, item):
+        copies.append(asdict(make_dataclass("Account", ["item"])(item))["item"])
+        copies.extend([json.loads(json.dumps(item)), pickle.loads(pickle.dumps(item))])
+
+    race(on_ministack, use, use)
+    assert copies == [KEY | {"name": "Ann"}] * 6
+    assert type(copies[-1]) is dict
+
+
+def test_more_look_ups_than_a_condition_holds_still_lose_no_update(on_ministack):
+    def browse_then_top_up(op, table, item):
+        assert not any(f"add_on_{n}" in item for n in range(200))  # these sort before "balance"
+        set_balance(op, table, item)
+
+    items = race(on_ministack, browse_then_top_up, browse_then_top_up)
+    assert items == [KEY | {"name": "Ann", "balance": 1000}]
+
+
+@pytest.mark.parametrize(("look_ups", "warnings"), [(120, []), (200, ["evt_2"])])
+def test_look_ups_that_go_unguarded_are_logged(on_ministack, look_ups, warnings):
+    shop = Shop(on_ministack)
+    shop.stepper.deliver(paid())
+    shop.then = [lambda op: [op.get(shop.table, Key=KEY).get(f"a{n}") for n in range(look_ups)]]
+    shop.stepper.deliver(paid("evt_2", "in_2"))
+    logged = [line["id"] for line in shop.stepper.logs() if line["message"] == "unguarded reads"]
+    assert (logged, shop.balance()) == (warnings, 1000)
+
+
+def test_more_new_attributes_than_a_condition_holds_are_refused(on_ministack):
+    shop, wide = Shop(on_ministack), {"customer": "cus_2"} | {f"a{n}": 1 for n in range(200)}
+
+    def widen(op):
+        op.get(shop.table, Key={"customer": "cus_2"})
+        op.put(shop.table, Item=wide)
+
+    shop.then = [lambda op: op.put(shop.table, Item={"customer": "cus_2", "balance": 0}), widen]
+    shop.stepper.deliver(paid(), paid("evt_2", "in_2"))
+    assert "has or gains 202 attributes" in shop.stepper.row("evt_2").error.message
+    assert shop.balance() == 500

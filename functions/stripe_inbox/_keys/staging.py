@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -29,9 +30,20 @@ _Address = tuple[str, tuple[str, ...]]  # physical table, key values
 class _WatchedItem(dict[str, Any]):
     """An item that notes which attributes were looked for, since their absence was read too."""
 
-    def __init__(self, item: Item, looked_for: set[str]) -> None:
-        super().__init__(item)
-        self._looked_for = looked_for
+    def __init__(self, item: Any = (), looked_for: set[str] | None = None) -> None:
+        super().__init__(item)  # `dataclasses.asdict` builds one as it would any dict
+        self._looked_for = set() if looked_for is None else looked_for
+
+    def copy(self) -> "_WatchedItem":
+        return _WatchedItem(self, self._looked_for)
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_WatchedItem":
+        return _WatchedItem(deepcopy(dict(self), memo), self._looked_for)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
     def __contains__(self, name: object) -> bool:
         self._looked_for.add(str(name))
@@ -48,6 +60,10 @@ class _WatchedItem(dict[str, Any]):
     def pop(self, name: str, /, *default: Any) -> Any:
         self._looked_for.add(name)
         return super().pop(name, *default)
+
+    def setdefault(self, name: str, default: Any = None, /) -> Any:
+        self._looked_for.add(name)
+        return super().setdefault(name, default)
 
 
 @dataclass
@@ -67,8 +83,15 @@ class StagedItem:
         """The attributes that the item lacked, and that the handler looked for or writes."""
         if self.seen is None:
             return [self.table.partition_key]
-        written = _attributes_in(self.write[1]) if self.write else set()
-        return sorted((self.looked_for | written) - self.seen.keys() - {""})
+        return sorted((self.looked_for | self._written) - self.seen.keys() - {""})
+
+    @property
+    def has_unguarded_reads(self) -> bool:
+        return self.was_read and self._guarded_absent() != self.absent
+
+    @property
+    def _written(self) -> set[str]:
+        return _attributes_in(self.write[1]) if self.write else set()
 
     def has_changed(self, found: Item) -> bool:
         """Whether the item that a refused commit found differs from what the handler read."""
@@ -103,22 +126,40 @@ class StagedItem:
         )
 
     def _guarded(self, request: Request) -> Request:
-        seen = self.seen or {}
-        names = {f"#_{n}": name for n, name in enumerate([*seen, *self.absent])}
+        seen, absent = self.seen or {}, self._guarded_absent()
+        if (condition := self._condition(len(absent))) is None:
+            raise StagingError(
+                f"An item of {self.table.name!r} has or gains {len(seen) + len(absent)} "
+                "attributes, too many for op.get to guard in one condition. Keep them in one map, "
+                "or use op.update with a condition of your own."
+            )
+        names = {f"#_{n}": name for n, name in enumerate([*seen, *absent])}
         values = {f":_{n}": value for n, value in enumerate(seen.values())}
-        clauses = [
-            f"#_{n} = :_{n}" if n < len(seen) else f"attribute_not_exists(#_{n})"
-            for n in range(len(names))
-        ]
-        if own := request.get("ConditionExpression"):
+        return _with_placeholders(request, names, values) | {"ConditionExpression": condition}
+
+    def _guarded_absent(self) -> list[str]:
+        """All that is written, so that no update is lost, and as many of the rest as fit."""
+        absent, written = self.absent, self._written
+        if self.seen is None or self._condition(len(absent)):
+            return absent
+        guarded = [name for name in absent if name in written]
+        for name in absent:
+            if name not in written and self._condition(len(guarded) + 1):
+                guarded.append(name)
+        return sorted(guarded)
+
+    def _condition(self, absent: int) -> str | None:
+        """On what was seen and that many absent attributes, or None if DynamoDB would refuse it."""
+        seen = len(self.seen or {})
+        clauses = [f"#_{n} = :_{n}" for n in range(seen)]
+        clauses += [f"attribute_not_exists(#_{n})" for n in range(seen, seen + absent)]
+        if own := self.write and self.write[1].get("ConditionExpression"):
             clauses.append(_parenthesized(own))
         condition = " AND ".join(clauses)
-        if len(names) > _MAX_COMPARISONS or len(condition.encode()) > _MAX_EXPRESSION_BYTES:
-            raise StagingError(
-                f"An item of {self.table.name!r} has {len(names)} attributes, too many for op.get "
-                "to guard in one condition. Use op.update with a condition of your own."
-            )
-        return _with_placeholders(request, names, values) | {"ConditionExpression": condition}
+        fits = (
+            seen + absent <= _MAX_COMPARISONS and len(condition.encode()) <= _MAX_EXPRESSION_BYTES
+        )
+        return condition if fits else None
 
 
 def _with_placeholders(request: Request, names: Mapping[str, str], values: Item) -> Request:
