@@ -11,7 +11,7 @@ def start(endpoint, name, **options):
     app.operation(name, on="invoice.paid", key=str, **options)(lambda event, op: None)
     with local_inbox(app, handlers="unused:app", endpoint=endpoint, log=print) as inbox:
         store = app.store.open(inbox.runtime.inbox, None)
-        inbox.runtime.memory.note_keys(name, app.manifest(), store)
+        inbox.runtime.memory.note_commit(name, app.manifest(), store)
         return inbox.runtime.memory.read()
 
 

@@ -1,7 +1,11 @@
 """One app that grants credits and sends a receipt, on either store."""
 
+import json
+
 from stripe_inbox import App
+from stripe_inbox._core.settings import parameter_path
 from stripe_inbox._oncall.repair import Repairer
+from stripe_inbox.lambdas import preflight
 
 KEY = "grant#in_1"
 GRANT = "INSERT INTO grants VALUES ('cus_1', 500)"
@@ -33,6 +37,33 @@ class Shop:
 
     def deploy(self, *names, **options):
         self.stepper.deploy(self.release(*names, **options))
+
+    def import_keys(self, name, *invoices, through=None):
+        """As `keys import` does, for the app that is deployed."""
+        app, runtime = self.stepper.app, self.stepper.runtime
+        store = (through or app.operations[name].store).open(runtime.inbox, None)
+        store.import_keys([f"{name}#{each}" for each in invoices])
+        runtime.memory.note_import(name, app.manifest(), store)
+
+    def record(self, app, *, before_the_memory=False):
+        """As a deploy does, by this release or by one that kept no memory of operations."""
+        values = app.manifest().to_dict()
+        if before_the_memory:
+            values = {name: values[name] for name in ("operations", "senders", "postgres")}
+        self.stepper.runtime.session.client("ssm").put_parameter(
+            Name=parameter_path(self.stepper.settings.name, "app"),
+            Value=json.dumps(values),
+            Type="String",
+            Overwrite=True,
+        )
+
+    def refusal(self, app):
+        return preflight.refusal(self.stepper.runtime, app.manifest(), self.stepper.settings.name)
+
+    def forget(self):
+        """As on a stack from before the memory."""
+        key = {"id": {"S": "operations"}}
+        self.stepper.dynamodb.delete_item(TableName=self.stepper.settings.control_table, Key=key)
 
     def replay(self, row_id):
         runtime = self.stepper.runtime

@@ -2,13 +2,14 @@
 
 Keys are kept under their operation's name, in its store. Under another name, or in another
 database, every key is unused again, and a replay or a twin would repeat work that was done.
+Only a running consumer teaches it about an app, since a deploy may fail after any check.
 """
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stripe_inbox._core.event_types import overlap
 from stripe_inbox._core.settings import TRACKER, Manifest, grants_family
@@ -22,6 +23,9 @@ from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox.errors import OperationHeldError
 
 _ITEM = "operations"
+# From before this memory, a bare POSTGRES is a database where the rows say that keys committed.
+# This is one that may have no keys, so that finding none there proves nothing.
+_ANY_POSTGRES = f"{POSTGRES}:any"
 
 
 @dataclass
@@ -30,25 +34,54 @@ class Remembered:
 
     types: set[str] = field(default_factory=set)  # all that it has been deployed for
     names: set[str] = field(default_factory=set)  # all that it has gone by
-    stores: set[str] = field(default_factory=set)  # where it has keys: none until it commits
+    stores: set[str] = field(default_factory=set)  # the addresses of the store that it commits in
+    left: set[str] = field(default_factory=set)  # earlier stores, which lack its later keys
+    imported: str | None = None  # where keys were imported, until its next commit
+    may_outlive: set[str] = field(default_factory=set)  # other work, or work whose keys it has
     retired: bool = False
 
-    def has_been_in(self, identity: str) -> bool:
-        """Either side may say only `postgres`, where it cannot tell which."""
-        return any(each.startswith(identity) or identity.startswith(each) for each in self.stores)
+    @property
+    def places(self) -> set[str]:
+        """Where it has keys: nowhere until one is committed or imported."""
+        return self.stores | ({self.imported} if self.imported else set())
 
     @property
     def has_keys_elsewhere(self) -> bool:
         """Than beside the rows, so that a commit can go unrecorded."""
-        return bool(self.stores - {DYNAMODB})
+        return bool((self.stores | self.left) - {DYNAMODB})
+
+    def may_be_in(self, kind: str) -> bool:
+        return kind in map(_kind, self.places)
+
+    def is_in(self, identity: str, finds_keys: Callable[[], bool]) -> bool:
+        """A database can have many addresses, so an unknown one is asked for the keys."""
+        kind = _kind(identity)
+        if identity in self.places or (kind == POSTGRES and _ANY_POSTGRES in self.stores):
+            return True
+        is_behind = not self.left.isdisjoint({identity, kind})
+        return (not is_behind or self._was_imported_to(identity)) and finds_keys()
+
+    def commit_in(self, identity: str) -> None:
+        """From now on, every other store lacks a key."""
+        kind = _kind(identity)
+        has_moved = identity not in self.stores and self._was_imported_to(identity)
+        same = set() if has_moved else {each for each in self.stores if _kind(each) == kind}
+        self.left = (self.left | self.places) - same - {identity, kind}
+        self.stores = same - {POSTGRES, _ANY_POSTGRES} | {identity}
+        self.imported = None
+
+    def _was_imported_to(self, identity: str) -> bool:
+        """By kind alone, since a command may reach the database through a tunnel."""
+        return _kind(self.imported or "") == _kind(identity)
 
 
 Operations = dict[str, Remembered]
+_IsHere = Callable[[str, Remembered], bool]  # whether that operation's keys are in the store
 
 
 class _Conflict(NamedTuple):
     reason: str
-    stands_for: str | None = None  # the operation that seems to have been renamed
+    stands_for: tuple[str, ...] = ()  # the operations that it may be a new name of
 
 
 class Memory:
@@ -62,72 +95,103 @@ class Memory:
 
     def conflicts(self, app: Manifest) -> dict[str, str]:
         """Why each of these operations may not run, as far as can be told without its database."""
-        return _reasons(self.read(), app)
+        return {name: each.reason for name, each in _conflicts(self.read(), app).items()}
 
-    def introduce(self, app: Manifest, replacing: Manifest | None = None) -> dict[str, str]:
-        """Remember what may run of this app, and return the `conflicts` of the rest."""
-        return _reasons(self._revise(lambda known: _learn(known, app), app, replacing), app)
+    def catch_up(self, app: Manifest, deployed: Manifest | None, *, is_kept: bool) -> None:
+        """Before `app` is judged. Unless the deployed release keeps this memory, it is behind."""
+
+        def changed(text: str | None) -> str:
+            known = _load(text)
+            if text is None or not is_kept:
+                self._add_what_is_stored(known, app, deployed)
+            return _dump(known)
+
+        self._control.revise(_ITEM, changed)
 
     def require_safe(self, name: str, app: Manifest, store: KeyStore, until: datetime) -> None:
         if name == TRACKER:
             return
-        identity, own = store.identity(), self._known.get(app.key_name(name))
-        if own and name in own.names and not _conflict(self._known, app, name, identity):
-            return
-        self.introduce(app)
-        if conflict := _conflict(self._known, app, name, identity):
-            if not store.has_keys_of(app.key_name(name), until):  # imported, or restored
-                raise OperationHeldError(conflict.reason)
-            self.note_keys(name, app, store)
+        identity, key_name = store.identity(), app.key_name(name)
 
-    def note_keys(self, name: str, app: Manifest, store: KeyStore) -> None:
-        """Call this before a key commits, and after an import."""
-        identity, own = store.identity(), self._known.get(app.key_name(name))
+        def conflict(finds_keys: Callable[[str], bool]) -> _Conflict | None:
+            def is_here(key_name: str, each: Remembered) -> bool:
+                return each.is_in(identity, lambda: finds_keys(key_name))
+
+            return _conflict(self._known, app, name, is_here)
+
+        if name in self._known.get(key_name, Remembered()).names and not conflict(lambda _: False):
+            return
+        self._revise(lambda known: _learn(known, app), app)
+        if found := conflict(lambda each: store.has_keys_of(each, until)):
+            own = self._known.get(key_name, Remembered())
+            if own.places or not store.has_keys_of(key_name, until):
+                raise OperationHeldError(found.reason)
+            self.note_import(name, app, store)  # it has keys that it never committed
+
+    def note_commit(self, name: str, app: Manifest, store: KeyStore) -> None:
+        """Call this before a key commits."""
+        identity, own = store.identity(), self._known.get(app.key_name(name), Remembered())
+        is_known = identity in own.stores and own.types.issuperset(app.operations[name])
+        is_only_there = not own.imported and len(set(map(_kind, own.stores))) == 1
+        if name != TRACKER and not (is_known and is_only_there):
+            self._revise(lambda known: _remember(known, app, name).commit_in(identity), app)
+
+    def note_import(self, name: str, app: Manifest, store: KeyStore) -> None:
+        """The operation now has the keys of whatever it may stand for."""
+        identity = store.identity()
 
         def note(known: Operations) -> None:
-            stores = _remember(known, app, name).stores
-            stores.add(identity)
-            if identity.startswith(POSTGRES):
-                stores.discard(POSTGRES)  # now it is known which
+            replaced = _missing(known, app, name)
+            own = _remember(known, app, name)
+            own.may_outlive.update(replaced)
+            if identity not in own.stores:
+                own.imported = identity
 
-        is_known = own and identity in own.stores and own.types.issuperset(app.operations[name])
-        if name != TRACKER and not is_known:
+        # With no memory yet, the deploy that starts it knows more, and finds these keys too.
+        if name != TRACKER and self._control.read(_ITEM):
             self._revise(note, app)
 
-    def _revise(
-        self, change: Callable[[Operations], None], app: Manifest, replacing: Manifest | None = None
-    ) -> Operations:
+    def _revise(self, change: Callable[[Operations], None], app: Manifest) -> None:
         def changed(text: str | None) -> str:
-            known = self._from_what_is_stored(app, replacing) if text is None else _load(text)
+            known = _load(text)
+            if text is None:
+                self._add_what_is_stored(known, app, None)
             change(known)
-            records = {name: asdict(each) for name, each in known.items()}
-            return json.dumps(records, default=sorted, sort_keys=True, separators=(",", ":"))
+            return _dump(known)
 
         self._known = _load(self._control.revise(_ITEM, changed))
-        return self._known
 
-    def _from_what_is_stored(self, app: Manifest, deployed: Manifest | None) -> Operations:
+    def _add_what_is_stored(
+        self, known: Operations, app: Manifest, deployed: Manifest | None
+    ) -> None:
         """For a stack from before this memory: its last app, its latest rows, and its keys."""
-        known: Operations = {}
-        if deployed:
-            for name in deployed.operations:
-                _remember(known, deployed, name).stores.add(_kind_of_store(deployed, name))
+        settled = {n for name, each in known.items() if each.places for n in (name, *each.names)}
+        settled.add(TRACKER)
+        last = deployed or Manifest(operations={})
+        running = {
+            name: _remember(known, last, name) for name in last.operations.keys() - {TRACKER}
+        }
 
-        keys = {}  # one of each operation
+        keys: dict[str, OperationKey] = {}  # one of each operation
         for row in self._latest_rows(app):
-            for name, record in row.operations.items():
+            for name in row.operations.keys() - settled:
                 known.setdefault(name, Remembered()).types.add(row.type)
+                record = row.operations[name]
                 if record.key and record.outcome in (Outcome.COMMITTED, Outcome.DUPLICATE):
-                    keys[name] = OperationKey(name, record.key)
+                    keys.setdefault(name, OperationKey(name, record.key))
         dynamo, table = self._control.dynamo, self._control.settings.keys_table
         for name, key in keys.items():
             known[name].stores.add(DYNAMODB if dynamo.get(table, {"id": key.id}) else POSTGRES)
 
-        for name in sample_keys(dynamo, table):  # imported, or older than any row
+        for name in sample_keys(dynamo, table) - settled:  # imported, or older than any row
             types = app.operations.get(name, ["*"])
             known.setdefault(name, Remembered(types=set(types))).stores.add(DYNAMODB)
-        known.pop(TRACKER, None)
-        return known
+
+        for name, each in running.items():
+            if not each.may_be_in(_kind_of_store(last, name)):
+                each.stores.add(_ANY_POSTGRES if name in last.postgres else DYNAMODB)
+        for name, each in (running if deployed else known).items():
+            each.may_outlive.update(_sharing_events(known, each) - {name})
 
     def _latest_rows(self, app: Manifest) -> Iterator[Row]:
         search = InboxSearch(self._reader)
@@ -138,26 +202,41 @@ class Memory:
 
 
 def _load(text: str | None) -> Operations:
-    return {
-        name: Remembered(
-            set(each["types"]), set(each["names"]), set(each["stores"]), each["retired"]
-        )
-        for name, each in json.loads(text or "{}").items()
-    }
+    def remembered(stored: dict[str, Any]) -> Remembered:
+        values = {
+            each.name: stored[each.name] for each in fields(Remembered) if each.name in stored
+        }
+        sets: dict[str, Any] = {name: set(v) for name, v in values.items() if isinstance(v, list)}
+        return Remembered(**values | sets)
+
+    return {name: remembered(each) for name, each in json.loads(text or "{}").items()}
+
+
+def _dump(known: Operations) -> str:
+    records = {name: asdict(each) for name, each in known.items()}
+    return json.dumps(records, default=sorted, sort_keys=True, separators=(",", ":"))
 
 
 def _learn(known: Operations, app: Manifest) -> None:
     """Also what has yet to run, so that a rollback never looks like a rename."""
     conflicts = _conflicts(known, app)
-    for name in app.operations.keys() - conflicts.keys() - {TRACKER}:
-        _remember(known, app, name)
+    names = app.operations.keys() - conflicts.keys() - {TRACKER}
+    running = {app.key_name(name): _remember(known, app, name) for name in names}
     for name, conflict in conflicts.items():
-        if conflict.stands_for:  # so that a rollback takes over the events that wait for it
-            known[conflict.stands_for].names.add(name)
+        for old_name in conflict.stands_for:  # so that a rollback takes over what waits for it
+            known[old_name].names.add(name)
     for name in app.retired:
-        for key_name, each in known.items():
-            if name in (key_name, *each.names):
-                each.retired = True
+        named = [each for key_name, each in known.items() if name in (key_name, *each.names)]
+        for each in named or [known.setdefault(name, Remembered())]:
+            each.retired = True
+
+    # What runs side by side, or once the other is retired, is other work: either may stay alone.
+    for name, own in running.items():
+        for other_name, other in known.items():
+            is_other_work = other.retired or (other_name in running and other is not own)
+            if is_other_work and (not other.types or overlap(own.types, other.types)):
+                own.may_outlive.add(other_name)
+                other.may_outlive.add(name)
 
 
 def _remember(known: Operations, app: Manifest, name: str) -> Remembered:
@@ -170,54 +249,76 @@ def _remember(known: Operations, app: Manifest, name: str) -> Remembered:
     return remembered
 
 
+def _sharing_events(known: Operations, own: Remembered) -> set[str]:
+    return {name for name, each in known.items() if overlap(own.types, each.types)}
+
+
+def _kind(identity: str) -> str:
+    return identity.partition(":")[0]
+
+
 def _kind_of_store(app: Manifest, name: str) -> str:
     return POSTGRES if name in app.postgres else DYNAMODB
 
 
-def _reasons(known: Operations, app: Manifest) -> dict[str, str]:
-    return {name: conflict.reason for name, conflict in _conflicts(known, app).items()}
-
-
 def _conflicts(known: Operations, app: Manifest) -> dict[str, _Conflict]:
-    names = (name for name in app.operations if name != TRACKER)
-    found = {name: _conflict(known, app, name, _kind_of_store(app, name)) for name in names}
+    def by_kind(name: str) -> _Conflict | None:
+        kind = _kind_of_store(app, name)
+        return _conflict(known, app, name, lambda _, each: each.may_be_in(kind))
+
+    found = {name: by_kind(name) for name in app.operations if name != TRACKER}
     return {name: conflict for name, conflict in found.items() if conflict}
 
 
-def _conflict(known: Operations, app: Manifest, name: str, store: str) -> _Conflict | None:
+def _conflict(known: Operations, app: Manifest, name: str, is_here: _IsHere) -> _Conflict | None:
     for purchase in app.grants:  # a refund would miss the same keys as its purchase
-        if name in grants_family(purchase)[1:] and (held := _conflict(known, app, purchase, store)):
+        if name in grants_family(purchase)[1:] and (
+            held := _conflict(known, app, purchase, is_here)
+        ):
             return _Conflict(held.reason)
     own = known.get(app.key_name(name), Remembered())
     import_keys = f"pause the inbox, deploy, and run `stripe-inbox keys import --operation {name}`"
-    if own.stores and not own.has_been_in(store):
+    if own.places and not is_here(app.key_name(name), own):
         return _Conflict(
-            f"{name!r} is held: it has moved to another database, where its keys are unused, so it "
+            f"{name!r} is held: it has moved to another database, which lacks its keys, so it "
             f"could do its work again. Move it back, or {import_keys}."
         )
     for old_name in app.grants.get(name, ()):  # it looks for their keys in its own store
         old = known.get(old_name, Remembered())
-        if old.stores and not old.has_been_in(store) and not own.stores:
+        if old.places and not own.places and not is_here(old_name, old):
             return _Conflict(
                 f"{name!r} is held: the keys of {old_name!r}, which it replaces, are in another "
                 f"database. Give it the same store=, or {import_keys}."
             )
         for first, each in known.items():
-            if each.stores and old_name in each.names and first not in (name, *app.grants[name]):
+            if each.places and old_name in each.names and first not in (name, *app.grants[name]):
                 return _Conflict(
                     f"{name!r} is held: the keys of {old_name!r}, which it replaces, are under its "
                     f'first name. Add "{first}" to formerly=.'
                 )
-    in_use = {app.key_name(each) for each in app.operations}
-    for old_name, old in known.items():
-        is_retired = old.retired or not {old_name, *old.names}.isdisjoint(app.retired)
-        if old_name in in_use or is_retired or not old.stores:
-            continue
-        if overlap(app.operations[name], old.types) and not overlap(own.types, old.types):
-            return _Conflict(
-                f"{name!r} is held: it is new to the events of {old_name!r}, which is gone, so it "
-                f'could do that work again. If it was renamed, add formerly="{old_name}". If it is '
-                f'other work, add app.retire("{old_name}"). Or {import_keys}.',
-                stands_for=old_name,
-            )
-    return None
+    if not (missing := _missing(known, app, name)):
+        return None
+    gone = " and ".join(map(repr, missing)) + (", which are" if missing[1:] else ", which is")
+    formerly = " or ".join(f'formerly="{each}"' for each in missing)
+    retire = " and ".join(f'app.retire("{each}")' for each in missing)
+    return _Conflict(
+        f"{name!r} is held: it takes the events of {gone} gone, so it could do that work again. "
+        f"If it was renamed, add {formerly}. If it is other work, add {retire}. Or {import_keys}.",
+        stands_for=tuple(missing),
+    )
+
+
+def _missing(known: Operations, app: Manifest, name: str) -> list[str]:
+    """The operations that have left the app without a word, and whose work this one may repeat."""
+    key_name = app.key_name(name)
+    own = known.get(key_name, Remembered())
+    accounted_for = {*map(app.key_name, app.operations), *own.may_outlive}
+    return sorted(
+        old_name
+        for old_name, old in known.items()
+        if old_name not in accounted_for
+        and not old.retired
+        and {old_name, *old.names}.isdisjoint(app.retired)
+        and (old.stores or (old.imported and key_name not in old.may_outlive))  # keys of its own
+        and overlap(app.operations[name], old.types)
+    )

@@ -78,6 +78,7 @@ def deadline_exceeded(now: datetime, records: Iterable[OperationRecord]) -> Fail
 # After this many silent workers in a row, the next records that and backs off. Otherwise an event
 # that kills its worker would show no error, and would keep its customer's queue group blocked.
 _LOST_WORKERS = 2
+_IN_DOUBT = "To see whether a former operation left messages."  # stored, and read back
 _ROOM_IN_A_ROW = 390 * 1024  # of DynamoDB's 400 KB; the rest is for the row's own attributes
 
 
@@ -96,6 +97,8 @@ class Attempt:
         self.row = lease.row
         self.records = dict(lease.row.operations)
         self.fresh: dict[str, OperationRecord] = {}  # the records that this attempt made
+        # Former operations that are owed nothing, unless it turns out that they committed.
+        self.in_doubt = {name for name, each in self.records.items() if each.reason == _IN_DOUBT}
         self.owners = Owners(owner)
         self.messages_staged = 0
         self.settled: Verdict | None = None  # set once the row holds the verdict
@@ -145,6 +148,8 @@ class Attempt:
     def record(self, record: OperationRecord) -> None:
         if record.reason:
             record = replace(record, reason=self._cut(record.reason))
+        if record.name in self.in_doubt and not record.outcome.is_done:
+            record = replace(record, reason=_IN_DOUBT)
         if record.error and record.error.message:
             record = replace(
                 record, error=replace(record.error, message=self._cut(record.error.message))

@@ -95,6 +95,7 @@ class Operations:
             and (not attempt.row.only or not {key_name, *old.names}.isdisjoint(attempt.row.only))
             and done.isdisjoint({key_name, *old.names})
         ]
+        attempt.in_doubt = (attempt.in_doubt | set(unrecorded) - records.keys()) - set(names)
         return list(
             dict.fromkeys([*names, *(name for name in records if name not in done), *unrecorded])
         )
@@ -113,12 +114,14 @@ class Operations:
                 return
 
         old = known.get(key_name, Remembered())
-        if not spec and (old.retired or not {name, key_name}.isdisjoint(self.app.retired)):
-            if name in attempt.records:
-                attempt.record_error(name, Skip("The operation was retired."))
-        elif spec:
+        is_retired = old.retired or not {name, key_name}.isdisjoint(self.app.retired)
+        was_owed = name not in attempt.in_doubt
+        cannot_tell = not apart and (name in attempt.records or attempt.lost_workers)
+        if spec or not (was_owed or (cannot_tell and not is_retired)):
             attempt.records.pop(name, None)
-        elif name in attempt.records or (attempt.lost_workers and not apart):
+        elif is_retired:
+            attempt.record_error(name, Skip("The operation was retired."))
+        else:
             attempt.record_missing(name)
 
     def _committed_unrecorded(self, attempt: Attempt, spec: OperationSpec, body: bytes) -> bool:
@@ -194,7 +197,9 @@ class Operations:
                 result = result_json(call(spec.handler, event, op))
             finally:
                 op._end()
-            self.memory.note_keys(spec.name, app, store)
+            if any(each.has_unguarded_reads for each in staging.items):
+                self.telemetry.warning("unguarded reads", id=event.id, operation=spec.name)
+            self.memory.note_commit(spec.name, app, store)
             now = self.clock.now()
             done = Commit(event.id, now, result, self._messages(attempt.row, key, outbox, now))
             record = _committed(attempt, spec.name, key, done)
@@ -210,7 +215,7 @@ class Operations:
             if earlier.event_id == event.id:
                 self._record_own_commit(attempt, _committed(attempt, spec.name, key, earlier))
             else:
-                self.memory.note_keys(spec.name, app, store)
+                self.memory.note_commit(spec.name, app, store)
                 now, winner = self.clock.now(), earlier.event_id
                 attempt.record(
                     OperationRecord(spec.name, Outcome.DUPLICATE, now, key.text, winner=winner)

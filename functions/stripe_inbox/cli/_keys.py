@@ -135,7 +135,7 @@ def import_keys(
                 yes=yes,
             )
             writing = _write(checked, reading.keys, store)
-            target.runtime.memory.note_keys(operation, target.manifest, store)
+            target.runtime.memory.note_import(operation, target.manifest, store)
 
     if as_json:
         counts = {kind.value: writing.counts[kind] for kind in Imported}

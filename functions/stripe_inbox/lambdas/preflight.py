@@ -1,6 +1,7 @@
 """CloudFormation's question before it changes the consumer: may this app run on this inbox?"""
 
 import json
+from hashlib import sha256
 from typing import Any
 
 import urllib3
@@ -9,6 +10,7 @@ from stripe_inbox._clients import PATIENT
 from stripe_inbox._core.settings import MANIFEST_PARAMETER, Manifest, parameter_path
 from stripe_inbox._runtime import Handler, Runtime, entry_point
 
+_REPLACED = "replaced_app"  # the one before the last deploy that was let through
 _LONGEST_REASON = 3000  # the whole answer may take 4 KB
 
 
@@ -17,14 +19,27 @@ def refusal(runtime: Runtime, app: Manifest, address: str) -> str | None:
     ssm = runtime.session.client("ssm", config=PATIENT)
     try:
         recorded = ssm.get_parameter(Name=parameter_path(address, MANIFEST_PARAMETER))
-        deployed = Manifest.from_dict(json.loads(recorded["Parameter"]["Value"]))
+        values = json.loads(recorded["Parameter"]["Value"])
     except ssm.exceptions.ParameterNotFound:
-        deployed = None
-    conflicts = runtime.memory.introduce(app, deployed)
+        values = None
+    deployed = Manifest.from_dict(values) if values else None
+    # The release that brought the memory also brought `retired`.
+    runtime.memory.catch_up(app, deployed, is_kept=not values or "retired" in values)
+
+    # A rollback must never be stuck, and it may begin before or after the new app is recorded.
+    replaced = (runtime.control.read(_REPLACED) or {}).get("text")
+    is_rollback = app == deployed or _digest(app) == replaced
+    conflicts = {} if is_rollback else runtime.memory.conflicts(app)
     # Keys are imported for the operations that are deployed, so a paused inbox takes any app.
-    return (
-        " ".join(conflicts.values()) if conflicts and not runtime.control.pauses().active else None
-    )
+    if conflicts and not runtime.control.pauses().active:
+        return " ".join(conflicts.values())
+    if deployed and deployed != app:
+        runtime.control.revise(_REPLACED, lambda _: _digest(deployed))
+    return None
+
+
+def _digest(app: Manifest) -> str:
+    return sha256(json.dumps(app.to_dict(), sort_keys=True).encode()).hexdigest()
 
 
 def build(runtime: Runtime) -> Handler:
