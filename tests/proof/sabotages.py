@@ -11,6 +11,7 @@ from aws_lambda_powertools.utilities.idempotency.exceptions import IdempotencyAl
 from aws_lambda_powertools.utilities.idempotency.persistence import base, datarecord, dynamodb
 
 from stripe_inbox import Operation
+from stripe_inbox._app import user_code
 from stripe_inbox._clients.dynamodb import Dynamo
 from stripe_inbox._core.failure import Failure
 from stripe_inbox._inbox import writer
@@ -20,7 +21,7 @@ from stripe_inbox._keys import dynamodb as keys
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.memory import Memory
 from stripe_inbox._keys.staging import StagedItem
-from stripe_inbox._pipeline import consume, dispatch, operations, user_code
+from stripe_inbox._pipeline import consume, dispatch, operations
 from stripe_inbox._pipeline.sweep import Sweeper
 from stripe_inbox.errors import KeyBusyError
 from tests.proof.faults import Breach
