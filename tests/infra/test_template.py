@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from aws_cdk import Duration, NestedStack
@@ -27,6 +28,12 @@ def test_stateful_resources_keep_their_logical_ids(audited):
         "InboxAlarmsTopic5A6A9B8C",
     }
     assert permanent - set(audited.json["Resources"]) == set()
+
+
+def test_an_upgrade_from_the_first_release_replaces_no_resource(starter):
+    released = json.loads(Path(__file__).with_name("released_ids.json").read_text())
+    today = {name: each["Type"] for name, each in starter.json["Resources"].items()}
+    assert released.items() - today.items() == set()
 
 
 def test_secrets_are_generated_as_they_always_were(audited):
