@@ -80,6 +80,17 @@ def test_a_dispute_can_be_lost_again_after_it_was_won(till):
     assert moves(till) == [("purchase", 500), ("dispute", -500)]
 
 
+def test_a_refund_that_has_failed_stays_failed_whatever_the_clock_says(till):
+    refund = till.pay.refund(pack := till.pay.checkout(owner="ann"))
+    till.deliver(pack, refund, till.pay.change(refund, "failed", at=till.pay.now - 1))
+    assert till.balances() == {"ann": 500}
+
+
+def test_a_subscriptions_session_is_no_payment_of_its_own(till):
+    till.deliver(only(till.pay.subscribe(owner="ann"), COMPLETED))
+    assert (till.committed(), till.changes) == (set(), [])
+
+
 def test_money_that_has_not_gone_back_takes_nothing(till):
     pay, pack = till.pay, till.pay.checkout(owner="ann")
     pending = pay.refund(pack, status="pending")
@@ -327,7 +338,8 @@ def test_with_no_api_key_the_rest_waits_for_one_and_says_so(keyless_till):
     invoice = t.event(PAID, pack.invoice | {"metadata": {"user_id": "not the session's"}})
     for event in (only(plan, PAID), invoice, only(pack, COMPLETED), *pay.refund(plan, 200).events):
         row = till.send(event)
-        assert (row.state, "stripe-inbox secret --api-key" in row.error.message) == ("retrying", 1)
+        assert row.state == "retrying"
+        assert "stripe-inbox secret --api-key" in row.error.message
     till.store_api_key()
     till.stepper.wait(minutes=5)
     assert till.balances() == {"ann": 400, "bob": 500}

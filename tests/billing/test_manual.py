@@ -55,6 +55,22 @@ def test_the_first_example_gives_the_worths_in_its_table(stripe_harness):
 
 
 @pytest.mark.slow
+def test_the_first_example_passes_the_test_kits_own_check():
+    session = t.checkout_session(lines=[bought()], client_reference_id="ann")
+    events = [
+        t.event("checkout.session.completed", session),
+        t.event("refund.created", t.refund(amount=300)),
+    ]
+    balance = t.check_exactly_once(
+        app_of(FIRST),
+        events,
+        setup=lambda harness: harness.stripe.add(session),
+        snapshot=lambda harness: harness.item("credits", user="ann")["balance"],
+    )
+    assert balance == 350
+
+
+@pytest.mark.slow
 def test_an_app_on_the_first_recipes_moves_with_no_second_grant(running, fake):
     stepper, pay = running(first_recipes.app), Payments(fake)
     plan, pack = pay.subscribe(), pay.checkout(invoice=True)
