@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from stripe_inbox._app.app import App
     from stripe_inbox._app.event import Event
     from stripe_inbox._app.operation import Message, Operation
+    from stripe_inbox._client import Client, Fulfilment
     from stripe_inbox._core.tables import Table
     from stripe_inbox._inbox.row import Outcome, Row, State
     from stripe_inbox._keys.dynamodb import DynamoDB
@@ -31,10 +32,12 @@ if TYPE_CHECKING:
 __all__ = [
     "SCHEMA",
     "App",
+    "Client",
     "ConditionFailedError",
     "ConfigurationError",
     "DynamoDB",
     "Event",
+    "Fulfilment",
     "Message",
     "NoApiKeyError",
     "ObjectDeletedError",
@@ -57,8 +60,10 @@ __all__ = [
 # Loaded on first use, so that ingest's cold start pays for none of them.
 _HOMES = {
     "App": "_app.app",
+    "Client": "_client",
     "DynamoDB": "_keys.dynamodb",
     "Event": "_app.event",
+    "Fulfilment": "_client",
     "Message": "_app.operation",
     "Operation": "_app.operation",
     "Outcome": "_inbox.row",

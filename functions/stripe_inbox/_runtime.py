@@ -1,9 +1,10 @@
 """What a Lambda is built from. The local runner and the test kit pass their own."""
 
+import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from random import Random, SystemRandom
 from typing import TYPE_CHECKING, Any, Self
@@ -15,17 +16,19 @@ from stripe_inbox._clients.dynamodb import Dynamo
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.secrets import Secrets, is_api_key, trimmed
 from stripe_inbox._clients.sqs import Queue
-from stripe_inbox._clients.stripe import StripeGateway
+from stripe_inbox._clients.stripe import PAGE_SECONDS, Pages, StripeGateway
 from stripe_inbox._core.clock import Clock, SystemClock
 from stripe_inbox._core.failure import location_of
-from stripe_inbox._core.settings import SETTINGS_VARIABLE, Settings
+from stripe_inbox._core.settings import SETTINGS_VARIABLE, Manifest, Settings, parameter_path
 from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.reader import InboxReader
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._pipeline.dispatch import Dispatcher
 
 if TYPE_CHECKING:
+    from stripe_inbox._keys import KeyStore
     from stripe_inbox._keys.memory import Memory
+    from stripe_inbox._reconciler.payments import Books
 
 Handler = Callable[[Any, Any], Any]
 
@@ -82,6 +85,44 @@ class Runtime:
     @cached_property
     def stripe(self) -> StripeGateway:
         return StripeGateway(self._api_key, self.settings.stripe_api_base, self.settings.livemode)
+
+    def books(
+        self,
+        app: Manifest,
+        *,
+        reads_sql: bool = False,
+        has_time: Callable[[], bool] = lambda: True,
+        timeout: float = PAGE_SECONDS,
+    ) -> "Books":
+        """Only a command `reads_sql`: no Lambda but the consumer can reach the user's database."""
+        from stripe_inbox._keys.deployed import open_deployed
+        from stripe_inbox._reconciler.payments import Books
+
+        @cache
+        def keys_of(operation: str) -> "KeyStore | None":
+            is_in_reach = reads_sql or operation not in app.postgres
+            return open_deployed(operation, app, self.inbox, self.secrets) if is_in_reach else None
+
+        pages = Pages(replace(self.stripe, timeout=timeout), self.clock, self.random, has_time)
+        return Books(
+            app,
+            pages,
+            self.inbox,
+            self.reader,
+            self.control,
+            self.dispatcher,
+            keys_of,
+            self.threads,
+        )
+
+    def recorded(self, parameter: str, address: str | None = None) -> Any:
+        """What the last deploy recorded. `address` is "<stack>/<inbox>": on AWS, its name."""
+        name = parameter_path(address or self.settings.name, parameter)
+        return json.loads(self._ssm.get_parameter(Name=name)["Parameter"]["Value"])
+
+    @cached_property
+    def _ssm(self) -> Any:
+        return self.session.client("ssm", config=PATIENT)
 
     def _api_key(self) -> str | None:
         if secret_id := self.settings.api_key_secret_id:

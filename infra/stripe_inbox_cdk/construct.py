@@ -9,6 +9,7 @@ from pathlib import Path
 from aws_cdk import CfnOutput, Duration, Stack
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_ec2 as ec2
+from aws_cdk import aws_iam as iam
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_secretsmanager as secretsmanager
@@ -144,6 +145,7 @@ class StripeInbox(Construct):
         functions.add_relay()
         functions.add_sweeper()
         reconciler_schedule = functions.add_reconciler()
+        self._fulfil = functions.add_fulfil()
         self.consumer = functions.add_consumer(
             consumer_code,
             timeout=timeout,
@@ -169,14 +171,16 @@ class StripeInbox(Construct):
             audit_url=api.audit_url,
             dead_letter_queue_url=queues.dead_letters.queue_url,
             alarm_topic_arn=alarms.topic.topic_arn,
+            fulfil_function=self._fulfil.function_arn,
         )
         recorded_app = self._record(MANIFEST_PARAMETER, manifest.to_dict())
         reconciler_schedule.node.add_dependency(  # its first run reads them
             self._record(DEPLOYMENT_PARAMETER, deployment.to_dict()), recorded_app
         )
         preflight = functions.add_preflight(manifest)  # it reads the app that is being replaced
-        for follower in (recorded_app, self.consumer):
-            follower.node.add_dependency(preflight)
+        self.consumer.node.add_dependency(preflight)
+        # Backfill and `fulfil` go by the recorded app, so it must never be ahead of the consumer.
+        recorded_app.node.add_dependency(preflight, self.consumer)
 
         self._output("WebhookUrl", api.webhook_url)
         self._output(
@@ -192,6 +196,20 @@ class StripeInbox(Construct):
         if api.audit_url and stripe_secrets.audit:
             self._output("AuditUrl", api.audit_url)
             self._output("AuditPasswordSecret", secret_id(stripe_secrets.audit))
+
+    def grant_fulfil(self, role: iam.IGrantable) -> None:
+        """Let a web app call `Client.fulfil`. It can name an object, and can write nothing."""
+        iam.Grant.add_to_principal(
+            grantee=role,
+            actions=["lambda:InvokeFunction"],
+            resource_arns=[self._fulfil.function_arn],
+        )
+        parameters = Stack.of(self).format_arn(service="ssm", resource="parameter")
+        iam.Grant.add_to_principal(
+            grantee=role,
+            actions=["ssm:GetParametersByPath"],
+            resource_arns=[parameters + parameter_path(_address(self)[0])],
+        )
 
     def _record(self, parameter: str, value: Mapping[str, object]) -> ssm.StringParameter:
         return ssm.StringParameter(

@@ -14,13 +14,14 @@ from constructs import Construct
 from stripe_inbox._core.clock import SCHEDULED_PARTS
 from stripe_inbox._core.settings import (
     DEPLOYMENT_PARAMETER,
+    LONGEST_FULFIL_SECONDS,
     MANIFEST_PARAMETER,
     SETTINGS_VARIABLE,
     Manifest,
     Settings,
     parameter_path,
 )
-from stripe_inbox._core.tables import BY_STATE, BY_TIME, BY_TYPE, INBOX
+from stripe_inbox._core.tables import BY_OBJECT, BY_STATE, BY_TIME, BY_TYPE, INBOX
 from stripe_inbox._reconciler.progress import RECONCILE_EVERY, RECONCILE_TIMEOUT
 from stripe_inbox_cdk import findings
 from stripe_inbox_cdk.access import Access
@@ -164,20 +165,31 @@ class Functions(Construct):
         every = Duration.seconds(RECONCILE_EVERY.total_seconds())
         function, may = self._add("Reconciler", Duration.seconds(RECONCILE_TIMEOUT.total_seconds()))
         function.configure_async_invoke(retry_attempts=0, max_event_age=every)
-        may.table(self._tables.inbox, "DescribeTable", "BatchGetItem", "PutItem", "UpdateItem")
+        self._allow_fetching(may)
         may.query(self._tables.inbox, BY_STATE)
         may.table(self._tables.control, "GetItem", "PutItem")
-        may.read_secret(self._secrets.api_key)
-        may.read_parameters(
-            parameter_path(self._settings.name, DEPLOYMENT_PARAMETER),
-            parameter_path(self._settings.name, MANIFEST_PARAMETER),
-        )
+        may.read_parameters(parameter_path(self._settings.name, DEPLOYMENT_PARAMETER))
         return events.Rule(
             self,
             "ReconcilerSchedule",
             schedule=events.Schedule.rate(every),
             targets=[targets.LambdaFunction(function)],
         )
+
+    def add_fulfil(self) -> lambda_.Function:
+        function, may = self._add("Fulfil", Duration.seconds(LONGEST_FULFIL_SECONDS + 5))
+        self._allow_fetching(may)
+        may.send(self._queue)  # a row that is reopened is not in the stream's filter
+        return function
+
+    def _allow_fetching(self, may: Access) -> None:
+        """To read from Stripe, to judge that by the keys and the rows, and to admit it."""
+        may.table(self._tables.inbox, "DescribeTable", "BatchGetItem", "PutItem", "UpdateItem")
+        may.query(self._tables.inbox, BY_OBJECT)
+        may.table(self._tables.keys, "BatchGetItem")
+        may.table(self._tables.control, "BatchGetItem")
+        may.read_secret(self._secrets.api_key)
+        may.read_parameters(parameter_path(self._settings.name, MANIFEST_PARAMETER))
 
     def add_audit(self, password: secretsmanager.ISecret) -> lambda_.Function:
         function, may = self._add("Audit", Duration.seconds(25))  # the API waits for 30

@@ -15,7 +15,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from stripe_inbox._audit.chart import chart_of
-from stripe_inbox._core.clock import timestamp
+from stripe_inbox._core.clock import from_millis, timestamp
+from stripe_inbox._core.money import money
 from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.overview import by_kind, read_overview
 from stripe_inbox._inbox.row import Kind, Row, State
@@ -23,6 +24,7 @@ from stripe_inbox._inbox.search import InboxSearch, InvalidQueryError, Query, co
 from stripe_inbox._inbox.views import redacted
 from stripe_inbox._oncall.selection import NO_CUSTOMER, query_about
 from stripe_inbox._oncall.timeline import Timeline
+from stripe_inbox._reconciler.payments.daily import DailyCheck
 
 _SURVIVES_IN_A_PATH = re.compile(r"[A-Za-z0-9_-]+")
 
@@ -74,7 +76,12 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.globals["style"] = Markup(_STYLE)
 _TEMPLATES.filters.update(
-    by_kind=by_kind, chart=chart_of, timestamp=timestamp, number="{:,}".format
+    by_kind=by_kind,
+    chart=chart_of,
+    timestamp=timestamp,
+    number="{:,}".format,
+    money=money,
+    time=from_millis,
 )
 
 
@@ -110,6 +117,7 @@ class Site:
             rows=[redacted(row) for row in page.rows],
             cursor=page.cursor,
             overview=None if given else read_overview(self.search.reader, self.control, self.now),
+            payments=None if given else DailyCheck.read(self.control),
             paused=self.control.pauses().since is not None,
             states=list(State),
             no_customer=NO_CUSTOMER,

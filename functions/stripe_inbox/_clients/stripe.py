@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from random import Random
-from typing import Any, Self, get_args
+from typing import Any, Self, TypeVar, get_args
 from urllib.parse import quote
 
 import stripe
@@ -21,9 +21,11 @@ from stripe_inbox.errors import (
 )
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 _TOLERANCE_SECONDS = 300
 _PAGE_SIZE = 100
+PAGE_SECONDS = 20  # a full page takes Stripe longer than a handler may wait
 # No host or dot segment, and no query but a thin event's choice of fields: a path from an event
 # can lead nowhere but to one object.
 _PATH = re.compile(
@@ -255,10 +257,14 @@ class Pages:
     def page(
         self, path: str, *, account: str | None = None, after: str | None = None, **filters: Any
     ) -> Page:
-        def request() -> Page:
+        gateway = self.stripe.for_account(account)
+        return self.patiently(lambda: gateway.page(path, after, **filters))
+
+    def patiently(self, read: Callable[[], T]) -> T:
+        def request() -> T:
             if not self.has_time():
                 raise OutOfTimeError
-            return self.stripe.for_account(account).page(path, after, **filters)
+            return read()
 
         for wait in _WAITS:
             try:
@@ -267,5 +273,5 @@ class Pages:
                 self.clock.sleep(wait * self.random.uniform(0.5, 1))
         return request()
 
-    def all(self, path: str, *, after: str | None = None) -> Iterator[Json]:
-        return _every(lambda last: self.page(path, after=last), after)
+    def all(self, path: str, *, after: str | None = None, **filters: Any) -> Iterator[Json]:
+        return _every(lambda last: self.page(path, after=last, **filters), after)

@@ -17,7 +17,7 @@ _BANK_DEBIT = timedelta(days=14)  # the longest that a payment or a refund usual
 _DISPUTE = timedelta(days=120)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fact:
     name: str
     object: str  # the kind of object that it is about

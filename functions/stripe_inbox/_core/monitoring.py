@@ -44,6 +44,12 @@ class Metric(StrEnum):
     RECONCILER_HEALTHY = "ReconcilerHealthy"  # it caught up, or is off
     RECONCILER_GAP = "ReconcilerGap"
 
+    # The daily check of payments: gauges, published on every run of the reconciler
+    PAYMENTS_PAID = "PaymentsPaid"
+    PAYMENTS_DONE = "PaymentsDone"
+    PAYMENTS_UNACCOUNTED = "PaymentsUnaccounted"
+    PAYMENT_CHECK_STALLED = "PaymentCheckStalled"
+
     @property
     def unit(self) -> str:
         return _UNITS.get(self, "Count")
@@ -72,6 +78,8 @@ class Alarm(StrEnum):
     PAUSE_LEFT_ON = "pause-left-on"
     STALLED_RECONCILER = "stalled-reconciler"
     RECONCILIATION_GAP = "reconciliation-gap"
+    UNACCOUNTED_PAYMENTS = "unaccounted-payments"
+    STALLED_PAYMENT_CHECK = "stalled-payment-check"
 
     @property
     def runbook(self) -> str:

@@ -20,6 +20,7 @@ SETTINGS_VARIABLE = "STRIPE_INBOX_SETTINGS"
 DEFAULT_RETENTION_DAYS = 90
 # Stripe can resend an event for 30 days, and only its row marks the resend as a duplicate.
 MIN_RETENTION_DAYS = 31
+LONGEST_FULFIL_SECONDS = 25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +99,8 @@ class Deployment:
     dead_letter_queue_url: str | None = None
     alarm_topic_arn: str | None = None
     forwarder: str | None = None  # what brings Stripe's events, where no endpoint does
+    fulfil_function: str | None = None
+    lambda_endpoint: str | None = None  # where that function is, if not on AWS
     log_hint: str | None = None  # where to read the log, where that is not CloudWatch
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""API Gateway's part: HTTP requests as payload version 2.0."""
+"""API Gateway's part: HTTP requests as payload version 2.0. And Lambda's `Invoke`."""
 
 import base64
 import re
@@ -21,12 +21,16 @@ class Gateway(Server):
     def __init__(self, port: int) -> None:
         super().__init__(port, self._respond)
         self.routes: dict[str, Integration] = {}  # by route key, such as "GET /events/{id}"
+        self.functions: dict[str, Integration] = {}  # by name
 
     def _respond(self, request: Request) -> Payload:
         request.max_content_length = _LARGEST_BODY + 1  # a longer chunked body is cut to this
         if (request.content_length or len(request.get_data())) > _LARGEST_BODY:
             return json_response(413, {"error": "too_large", "message": "The body is over 10 MB."})
         path, _, query = request.environ["RAW_URI"].partition("?")
+        for name, function in self.functions.items():
+            if (request.method, path) == ("POST", f"/2015-03-31/functions/{name}/invocations"):
+                return json_response(200, function(request.get_json(force=True)))
         for route, integration in self.routes.items():
             pattern = re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", route)
             if match := re.fullmatch(pattern, f"{request.method} {path}"):

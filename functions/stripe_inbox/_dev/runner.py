@@ -37,7 +37,16 @@ from stripe_inbox._dev.resources import UNSET, provision
 from stripe_inbox._reconciler.progress import RECONCILE_TIMEOUT
 from stripe_inbox._runtime import Handler, Runtime
 from stripe_inbox.errors import OperationHeldError
-from stripe_inbox.lambdas import audit, consumer, ingest, preflight, reconciler, relay, sweeper
+from stripe_inbox.lambdas import (
+    audit,
+    consumer,
+    fulfil,
+    ingest,
+    preflight,
+    reconciler,
+    relay,
+    sweeper,
+)
 
 if TYPE_CHECKING:
     from stripe_inbox._dev.gateway import Gateway, Integration
@@ -47,6 +56,7 @@ SECRET_PREFIX = "STRIPE_INBOX_SECRET_"
 DEV_STACK = "stripe-inbox-dev"  # apart from any stack that is deployed to the same emulator
 
 _INBOX = "Inbox"
+_FULFIL = "fulfil"
 _CONSUMERS = 4
 _SECONDS_AFTER_ERROR = 1
 _SECONDS_TO_FINISH = 2
@@ -150,6 +160,8 @@ def _record(inbox: LocalInbox, app: App) -> None:
         webhook_url=inbox.webhook_url,
         audit_url=inbox.audit_url,
         forwarder="stripe listen",
+        fulfil_function=_FULFIL,
+        lambda_endpoint=inbox.webhook_url.removesuffix("/webhook"),
         log_hint="read the log of `stripe-inbox dev`, or start it again",
     )
     ssm = inbox.runtime.session.client("ssm")
@@ -182,6 +194,7 @@ def _running(runtime: Runtime, app: App, gateway: "Gateway") -> Iterator[None]:
         "GET /events": read,
         "GET /events/{id}": read,
     }
+    gateway.functions = {_FULFIL: invoking(fulfil.build(runtime, f"{DEV_STACK}/{_INBOX}"))}
     sweep_every = runtime.settings.timing.sweep_every.total_seconds()
     build_consumer = partial(consumer.build, runtime, app, _how_to_set)
     reconcile = invoking(reconciler.build(runtime, f"{DEV_STACK}/{_INBOX}"), RECONCILE_TIMEOUT)

@@ -1,6 +1,6 @@
-"""The control table: a few single items about the inbox as a whole, such as its pauses."""
+"""The control table: items about the inbox as a whole, such as its pauses, and closed payments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -42,6 +42,12 @@ class Control:
         if item:
             require_known_format(int(item["v"]), CONTROL_FORMAT)
         return item
+
+    def read_many(self, item_ids: Iterable[str]) -> dict[str, Item]:
+        items = self.dynamo.get_many(self.settings.control_table, item_ids)
+        for item in items.values():
+            require_known_format(int(item["v"]), CONTROL_FORMAT)
+        return items
 
     def write(self, item_id: str, **attributes: Any) -> None:
         item = present(id=item_id, v=CONTROL_FORMAT, **attributes)

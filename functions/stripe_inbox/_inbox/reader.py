@@ -11,6 +11,7 @@ from typing import Any
 
 from stripe_inbox._clients.dynamodb import Dynamo, Item, Request, expressions, from_wire
 from stripe_inbox._core.clock import Part, from_millis, time_or_none, to_millis
+from stripe_inbox._core.settings import Settings
 from stripe_inbox._core.tables import BY_STATE, BY_TIME, Index
 from stripe_inbox._inbox import items
 from stripe_inbox._inbox.items import StateIndex
@@ -55,6 +56,10 @@ class InboxReader:
         """When the table was made: the first deploy."""
         described = self.dynamo.client.describe_table(TableName=self.table)
         return described["Table"]["CreationDateTime"].astimezone(UTC)
+
+    def cut_over(self, settings: Settings) -> datetime:
+        """What Stripe had before this second is an earlier system's."""
+        return (settings.cut_over or self.created_at()).replace(microsecond=0)
 
     def get(self, row_id: str) -> Row | None:
         """The whole row, with its body."""

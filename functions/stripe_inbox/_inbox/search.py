@@ -161,6 +161,10 @@ class InboxSearch:
     def messages_of(self, event_id: str) -> list[Row]:
         return list(self.rows(Query(kind=Kind.MESSAGE, object_id=event_id, limit=MAX_LIMIT)))
 
+    def ids_about(self, object_id: str) -> Iterator[str]:
+        """Of an object's rows, newest first, for a caller that reads many rows at once."""
+        return (position.id for position in self._positions(Query(object_id=object_id)))
+
     def rows(self, query: Query) -> Iterator[Row]:
         """Every match, page after page."""
         while True:

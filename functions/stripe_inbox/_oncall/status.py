@@ -17,6 +17,7 @@ from stripe_inbox._inbox.overview import (
 from stripe_inbox._inbox.reader import InboxReader, IndexEntry
 from stripe_inbox._inbox.row import Kind, Row, State
 from stripe_inbox._keys.memory import Memory
+from stripe_inbox._reconciler.payments.daily import DailyCheck
 from stripe_inbox._reconciler.progress import Reconciliations, Run
 from stripe_inbox.errors import OperationHeldError
 
@@ -54,6 +55,7 @@ class Health:
     pauses: Pauses
     last_sweep: datetime | None
     last_reconciliation: Run | None
+    payments: DailyCheck | None
 
     @property
     def at(self) -> datetime:
@@ -75,6 +77,7 @@ def read_health(reader: InboxReader, control: Control, now: datetime) -> Health:
         pauses=control.pauses(),
         last_sweep=ArrivalCounts(control, reader).last_sweep(),
         last_reconciliation=Reconciliations(control).last_run(),
+        payments=DailyCheck.read(control),
     )
 
 

@@ -8,7 +8,7 @@ from random import Random
 
 from stripe_inbox._clients.endpoints import endpoints_at
 from stripe_inbox._clients.log import Telemetry
-from stripe_inbox._clients.stripe import Json, OutOfTimeError, Pages, StripeGateway
+from stripe_inbox._clients.stripe import PAGE_SECONDS, Json, OutOfTimeError, Pages, StripeGateway
 from stripe_inbox._core.clock import EPOCH, Clock, from_millis
 from stripe_inbox._core.event_types import is_thin
 from stripe_inbox._core.monitoring import Metric
@@ -24,7 +24,6 @@ from stripe_inbox.errors import (
 
 LEFT_TO_STRIPE = timedelta(minutes=5)  # by a scheduled run: these deliveries are on their way
 _GAP_SHOWN_FOR = timedelta(days=1)
-_PAGE_SECONDS = 20
 # Reading every connected account every hour would use up Stripe's read allowance.
 _FEWEST_ACCOUNTS_A_RUN = 5
 _RUNS_A_LAP = 72
@@ -67,12 +66,12 @@ class Reconciler:
     def _read(self, run: Run, has_time: Callable[[], bool]) -> None:
         if thin := [pattern for pattern in self.patterns if is_thin(pattern)]:
             run.notes.append(f"Thin events are not reconciled: {', '.join(thin)}.")
-        since = (self.settings.cut_over or self.recovery.reader.created_at()).replace(microsecond=0)
+        since = self.recovery.reader.cut_over(self.settings)
         until = (run.at - LEFT_TO_STRIPE if run.scheduled else run.at).replace(microsecond=0)
         if until < since:
             run.notes.append(f"Nothing is read before the cut-over, {since:%F %T}Z.")
             return
-        stripe = replace(self.stripe, timeout=_PAGE_SECONDS)
+        stripe = replace(self.stripe, timeout=PAGE_SECONDS)
         pages = Pages(stripe, self.clock, self.random, has_time)
         catch_up = CatchUp(
             pages, self.recovery, self.store, self.settings, self.clock, self.patterns, run

@@ -3,6 +3,8 @@
 import typer
 
 from stripe_inbox.cli import (
+    _backfill,
+    _close,
     _demo,
     _dev,
     _doctor,
@@ -18,6 +20,7 @@ from stripe_inbox.cli import (
     _send,
     _setup,
     _status,
+    _verify,
 )
 from stripe_inbox.cli._errors import ErrorReporter
 
@@ -40,8 +43,10 @@ app.command()(_keys.schema)
 app.add_typer(_events.app)
 app.command()(_status.status)
 app.command()(_explain.explain)
+app.command()(_verify.verify)
+app.command()(_backfill.backfill)
 app.command()(_replay.replay)
-app.command()(_repair.close)
+app.command()(_close.close)
 app.command()(_pause.pause)
 app.command()(_pause.resume)
 app.command()(_repair.erase)

@@ -20,10 +20,10 @@ from stripe_inbox._core.monitoring import INBOX_DIMENSION, OPERATION_DIMENSION, 
 from stripe_inbox._core.settings import DEFAULT_STACK, STACK_VARIABLE
 
 _COLOURS = {
-    **dict.fromkeys(("processed", "committed", "stored", "ok"), "green"),
-    **dict.fromkeys(("received", "processing", "retrying"), "yellow"),
+    **dict.fromkeys(("processed", "committed", "stored", "ok", "done"), "green"),
+    **dict.fromkeys(("received", "processing", "retrying", "pending"), "yellow"),
     **dict.fromkeys(("ignored", "duplicate", "skipped"), "dim"),
-    **dict.fromkeys(("dead", "failed", "refused", "wrong"), "bold red"),
+    **dict.fromkeys(("dead", "failed", "refused", "wrong", "unexplained", "missing"), "bold red"),
 }
 _UNLIMITED_WIDTH = 10_000
 
@@ -51,8 +51,10 @@ def print_json(document: object) -> None:
     print(json.dumps(document))
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    columns = (Column(Text(heading)) for heading in headings)
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()
+) -> None:
+    columns = (Column(Text(h), justify="right" if h in right else "left") for h in headings)
     table = Table(*columns, box=None, pad_edge=False, header_style="bold")
     for row in rows:
         table.add_row(*map(_cell, row))

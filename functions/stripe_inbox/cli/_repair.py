@@ -1,4 +1,4 @@
-"""`stripe-inbox close` and `erase`, and what they share with `replay`: plan, ask and report."""
+"""`stripe-inbox erase`, and what it shares with `close` and `replay`: plan, ask and report."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,10 +12,11 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from stripe_inbox._clients import PATIENT
 from stripe_inbox._inbox.row import Kind, Row
-from stripe_inbox._oncall.repair import LONGEST_REASON, Repairer, require_closable, require_erasable
+from stripe_inbox._oncall.repair import Repairer, require_erasable
 from stripe_inbox._oncall.selection import NO_CUSTOMER, rows_about
+from stripe_inbox._reconciler.payments.closed import ClosedPayments
 from stripe_inbox.cli import _options as options
-from stripe_inbox.cli._output import counted, paragraph, plain, print_json, say
+from stripe_inbox.cli._output import counted, paragraph, print_json, say
 from stripe_inbox.cli._target import Target, find_target
 from stripe_inbox.errors import NotAllowedError, StripeInboxError
 
@@ -161,32 +162,6 @@ def _list(lines: list[str]) -> None:
         say(f"  and {len(lines) - _MOST_LISTED:,} more, which --json lists")
 
 
-def close(
-    ids: Annotated[list[str], typer.Argument(metavar="ID", help="Dead events or messages.")],
-    reason: Annotated[str, typer.Option(help="Why. It is kept on the row, with who you are.")],
-    stack: options.Stack = None,
-    inbox: options.InboxName = None,
-    as_json: options.Json = False,
-    dry_run: options.DryRun = False,
-    yes: options.Yes = False,
-) -> None:
-    """Give up on dead rows on purpose, so that the alarm clears.
-
-    A closed row is `ignored`. Its unfinished operations do not run, and their keys stay unused.
-    """
-    reason = plain(reason.strip())
-    if not 0 < len(reason) <= LONGEST_REASON:
-        raise StripeInboxError(
-            f"--reason takes 1 to {LONGEST_REASON} characters. Say why the work is not needed."
-        )
-    target, job = find_target(stack, inbox), Job("close", "closed", dry_run)
-    job.plan(rows_named(target, ids), require_closable)
-    job.confirm(target, "What is unfinished stays undone.", yes=yes)
-    with job.reporting(as_json=as_json):
-        job.run(target, lambda repairer, row: repairer.close(row, reason))
-    job.exit()
-
-
 _OUT_OF_REACH = (
     "Refunds, disputes and whatever else carries no customer. Erase each by its own id.",
     "Backups: point-in-time recovery holds old rows for up to 35 days.",
@@ -214,13 +189,17 @@ def erase(
     """
     target, job = find_target(stack, inbox), Job("erase", "erased", dry_run)
     rows = rows_about(target.search, subject.strip())
-    if not rows:
+    closed = ClosedPayments(target.runtime.control)
+    objects = [subject.strip()[:255], *(row.object_id for row in rows if row.object_id)]
+    if not rows and not closed.reasons(objects):
         raise StripeInboxError(f"There is nothing about {subject} in {target.label}. {NO_CUSTOMER}")
     job.left_out = {row.id: "Erased already." for row in rows if row.is_erased}
     job.plan((row for row in rows if not row.is_erased), require_erasable)
     job.confirm(target, "It cannot be undone, and they can never be replayed.", yes=yes)
     with job.reporting(as_json=as_json, out_of_reach=_OUT_OF_REACH):
         job.run(target, Repairer.erase)
+        if not dry_run:
+            closed.erase(objects)
     if not as_json:
         say()
         say("This does not reach:", "bold")

@@ -6,7 +6,7 @@ import typer
 
 from stripe_inbox._core.clock import SystemClock
 from stripe_inbox._inbox.row import Kind, Row, State
-from stripe_inbox._inbox.search import InvalidQueryError, Query, parse_time
+from stripe_inbox._inbox.search import InvalidQueryError, Query
 from stripe_inbox._oncall.repair import Repairer, require_replayable
 from stripe_inbox._oncall.selection import Filters, is_sent
 from stripe_inbox.cli import _options as options
@@ -42,9 +42,7 @@ def replay(
     resend: Annotated[
         bool, typer.Option("--resend", help="Let filters take messages that were already sent.")
     ] = False,
-    rate: Annotated[
-        float, typer.Option(min=0.01, metavar="N", help="At most this many rows a second.")
-    ] = 20,
+    rate: options.Rate = 20,
     stack: options.Stack = None,
     inbox: options.InboxName = None,
     as_json: options.Json = False,
@@ -101,11 +99,7 @@ def _filters(kind: Kind | None, **texts: str | None) -> Filters | None:
             raise InvalidQueryError(f"--{name} is empty. Give it a value, or leave it out.")
     now = SystemClock().now()
     operation, until = given.pop("operation", None), given.pop("until", None)
-    query, end = Query.parse(now, **given), parse_time(until, now) if until else None
-    if query.since and end and query.since >= end:
-        raise InvalidQueryError(
-            "--since must be earlier than --until, as in --since 3h --until 1h."
-        )
+    query, (_, end) = Query.parse(now, **given), options.times(now, given.get("since"), until)
     return Filters(query, (kind,) if kind else tuple(Kind), end, operation)
 
 

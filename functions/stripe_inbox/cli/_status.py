@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from itertools import starmap
 
 import typer
 
 from stripe_inbox._clients import PATIENT
-from stripe_inbox._core.clock import EPOCH, timestamp
+from stripe_inbox._core.clock import EPOCH, from_millis, timestamp
 from stripe_inbox._core.monitoring import (
     SWEEPS_UNTIL_LEFT_ON,
     SWEEPS_UNTIL_OLD,
@@ -19,6 +20,8 @@ from stripe_inbox._inbox.overview import window_start
 from stripe_inbox._inbox.row import Kind
 from stripe_inbox._inbox.views import Json
 from stripe_inbox._oncall.status import MOST_GROUPED, Backlog, Health, held_operations, read_health
+from stripe_inbox._reconciler.payments.daily import DailyCheck
+from stripe_inbox._reconciler.payments.verify import remedies
 from stripe_inbox._reconciler.progress import Run, RunState, is_silent
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import (
@@ -84,6 +87,25 @@ def problems_of(
         commands = [command("resume") if health.pauses.active else oldest]
         yield Problem(Alarm.OLD_OPEN_ROWS, message, commands)
     yield from _of_reconciler(target, health.last_reconciliation, now, command)
+    if health.payments:
+        yield from _of_payments(target, health.payments, now, command)
+
+
+def _of_payments(
+    target: Target, check: DailyCheck, now: datetime, command: Commands
+) -> Iterator[Problem]:
+    findings = check.rejudge(target.books)  # so that what was just mended is gone
+    if check.need_a_person:
+        ids = ", ".join(f"{each.payment.id} ({each.state})" for each in findings[:_EXAMPLES])
+        message = f"Stripe has {counted(check.need_a_person, 'payment')} with no effect here"
+        oldest = min((each.payment.at for each in findings), default=target.books.cut_over)
+        mends = (w for each in findings[:_EXAMPLES] for w in remedies(target.books, each))
+        commands = [command("verify", "--since", f"{oldest:%FT%T}Z"), *starmap(command, mends)]
+        yield Problem(Alarm.UNACCOUNTED_PAYMENTS, f"{message}: {ids or 'see verify'}.", commands)
+    if check.is_stalled(now):
+        why = check.error or "Each run is out of time."
+        message = f"The daily check of payments has not finished for two days. {why}"
+        yield Problem(Alarm.STALLED_PAYMENT_CHECK, message, [command("verify")])
 
 
 def _of_reconciler(
@@ -189,6 +211,7 @@ def _view(
         "paused_by": pauses.by if pauses.active else None,
         "last_sweep": timestamp(health.last_sweep),
         "last_reconciliation": run and run.view(),
+        "payments": health.payments and health.payments.view(),
         "dead_letters": dead_letters,
         "problems": list(map(asdict, problems)),
     }
@@ -226,6 +249,7 @@ def _print_summary(target: Target, health: Health, dead_letters: int | None) -> 
             "Paused by": health.pauses.by if health.pauses.active else None,
             "Last sweep": swept,
             "Reconciler": _reconciler(health),
+            "Payments": _payments(health.payments),
         }
     )
 
@@ -244,6 +268,17 @@ def _reconciler(health: Health) -> str:
     if run.state is RunState.OFF:
         return f"OFF: it found no Stripe API key {when}"
     return f"{run.state} {when}: {run.checked:,} checked, {run.recovered:,} recovered"
+
+
+def _payments(check: DailyCheck | None) -> str:
+    if check and check.off:
+        return f"the daily check is OFF. {check.off}"
+    if check is None or (last := check.last) is None:
+        return "not checked yet"
+    return (
+        f"{last.paid:,} at Stripe up to {from_millis(last.until):%F %R}Z, of which "
+        f"{last.done:,} had taken effect and {last.skipped:,} were skipped"
+    )
 
 
 def _print_groups(health: Health) -> None:

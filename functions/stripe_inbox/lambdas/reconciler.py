@@ -1,18 +1,16 @@
-"""The schedule: one reconciliation an hour. It never imports the user's code."""
+"""The schedule: events once an hour, and payments once a day. It never imports the user's code."""
 
-import json
 from typing import Any
 
-from stripe_inbox._clients import PATIENT
 from stripe_inbox._core.settings import (
     DEPLOYMENT_PARAMETER,
     MANIFEST_PARAMETER,
     Deployment,
     Manifest,
-    parameter_path,
 )
 from stripe_inbox._reconciler import Reconciler
 from stripe_inbox._reconciler.events import Recovery
+from stripe_inbox._reconciler.payments.daily import check_payments
 from stripe_inbox._reconciler.progress import Reconciliations
 from stripe_inbox._runtime import Handler, Runtime, entry_point
 
@@ -36,21 +34,15 @@ def reconciler_of(
 
 
 def build(runtime: Runtime, address: str | None = None) -> Handler:
-    """`address` is "<stack>/<inbox>", which on AWS is the inbox's name."""
-    ssm = runtime.session.client("ssm", config=PATIENT)
-
-    def recorded(parameter: str) -> Any:
-        name = parameter_path(address or runtime.settings.name, parameter)
-        return json.loads(ssm.get_parameter(Name=name)["Parameter"]["Value"])
-
     def reconcile(event: Any, context: Any) -> None:
+        def has_time() -> bool:
+            return bool(context.get_remaining_time_in_millis() > _RESERVE_MILLIS)
+
         # Read each time: a deploy that changes only the handlers leaves this Lambda warm.
-        deployment = Deployment.from_dict(recorded(DEPLOYMENT_PARAMETER))
-        manifest = Manifest.from_dict(recorded(MANIFEST_PARAMETER))
-        reconciler_of(runtime, deployment, manifest).reconcile(
-            scheduled=True,
-            has_time=lambda: bool(context.get_remaining_time_in_millis() > _RESERVE_MILLIS),
-        )
+        deployment = Deployment.from_dict(runtime.recorded(DEPLOYMENT_PARAMETER, address))
+        manifest = Manifest.from_dict(runtime.recorded(MANIFEST_PARAMETER, address))
+        reconciler_of(runtime, deployment, manifest).reconcile(scheduled=True, has_time=has_time)
+        check_payments(runtime.books(manifest, has_time=has_time), runtime.telemetry)
 
     return reconcile
 

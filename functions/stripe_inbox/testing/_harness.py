@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import count
 from random import Random
@@ -17,14 +17,23 @@ from botocore.exceptions import ClientError
 from stripe_inbox._app.app import App, SenderSpec
 from stripe_inbox._app.operation import Message
 from stripe_inbox._app.user_code import call
+from stripe_inbox._client import Fulfilment
 from stripe_inbox._clients.dynamodb import Item, from_wire, to_wire
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import sign
+from stripe_inbox._core.clock import EPOCH
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._core.tables import Table
 from stripe_inbox._dev.resources import provision
 from stripe_inbox._inbox.items import row_in_stream
 from stripe_inbox._inbox.row import Row
+from stripe_inbox._keys import KeyStore
+from stripe_inbox._reconciler.payments import Books
+from stripe_inbox._reconciler.payments.backfill import Backfill
+from stripe_inbox._reconciler.payments.fulfil import fulfil
+from stripe_inbox._reconciler.payments.listing import Span
+from stripe_inbox._reconciler.payments.payment import Finding
+from stripe_inbox._reconciler.payments.verify import Totals, verify, view_of
 from stripe_inbox._runtime import Runtime
 from stripe_inbox.errors import ConfigurationError, StripeInboxError
 from stripe_inbox.testing._clock import START, SimulatedClock
@@ -36,10 +45,26 @@ EventLike = Mapping[str, Any] | str | bytes
 
 _SIGNING_SECRET = "whsec_harness"
 _NUMBERS = count(1)
+_DEPLOYED_FOR = timedelta(days=30)
 
 
 class DeliveryRefusedError(StripeInboxError):
     """Ingest answered a test's event with something other than 200."""
+
+
+@dataclass(frozen=True)
+class _Working:
+    """A clock in whose sleeps the pipeline gets its turn."""
+
+    clock: SimulatedClock
+    work: Callable[[], object]
+
+    def now(self) -> datetime:
+        return self.clock.now()
+
+    def sleep(self, seconds: float) -> None:
+        self.work()
+        self.clock.sleep(seconds)
 
 
 class Harness:
@@ -54,11 +79,15 @@ class Harness:
         livemode: bool = False,
         seed: int = 0,
         start: datetime = START,
+        cut_over: datetime | None = None,
     ) -> None:
         if not isinstance(app, App):
             raise ConfigurationError(f"Harness takes your App itself, not {app!r}. Import it.")
-        if start.tzinfo is None:
-            raise ConfigurationError("start= needs a time zone. Add tzinfo=datetime.UTC.")
+        cut_over = cut_over or start - _DEPLOYED_FOR
+        if start.tzinfo is None or cut_over.tzinfo is None:
+            raise ConfigurationError(
+                "start= and cut_over= need a time zone. Add tzinfo=datetime.UTC."
+            )
         self.app = app
         self.clock = SimulatedClock(start)
         self.stripe = FakeStripe(self.clock)
@@ -79,6 +108,7 @@ class Harness:
                 visibility_seconds=LAMBDA_TIMEOUT.seconds,
                 secrets=secrets,
                 livemode=livemode,
+                reconcile_since=cut_over.isoformat(),
                 stripe_api_base=self.stripe.url,
             )
             telemetry = Telemetry(name, lambda line: self.logs.append(json.loads(line)))
@@ -133,6 +163,48 @@ class Harness:
                 self.clock.move_to(sweep)
                 self._wiring.sweep()
         self.clock.move_to(end)
+
+    def verify(
+        self,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        operation: str | None = None,
+        all: bool = False,
+    ) -> dict[str, Any]:
+        """What `stripe-inbox verify --json` prints, for the objects in `self.stripe`."""
+        findings: list[Finding] = []
+        with self._running():
+            books = self._books()
+            report = verify(books, findings.append, since=since, until=until, operation=operation)
+            shown = [view_of(books, each) for each in findings if all or each.needs_a_person]
+        return report.view(books.app) | {"payments": shown}
+
+    def backfill(
+        self,
+        operation: str,
+        *ids: str,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        before_cut_over: bool = False,
+        dry_run: bool = False,
+    ) -> list[dict[str, Any]]:
+        """Run `stripe-inbox backfill` and all that follows without a wait. Returns its totals."""
+        totals, span = Totals(), Span(since or EPOCH, until)
+        with self._running():
+            backfill = Backfill(self._books(), operation, ids, span, before_cut_over)
+            backfill.run(totals, dry_run=dry_run)
+            self._wiring.run_to_quiet()
+        return totals.view()
+
+    def fulfil(self, id: str, timeout: float = 5) -> Fulfilment:
+        """`Client.fulfil`. Give a page under test the harness in place of its client."""
+        with self._running():
+            books = self.runtime.books(self.app.manifest())
+            pages = replace(books.pages, clock=_Working(self.clock, self._wiring.run_to_quiet))
+            answer = fulfil(replace(books, pages=pages), id, timedelta(seconds=timeout))
+            self._wiring.run_to_quiet()
+        return Fulfilment._of(answer)
 
     def row(self, event: EventLike | Row) -> Row:
         """The inbox row as it is now, by event, by earlier row, or by event id or message key."""
@@ -193,6 +265,12 @@ class Harness:
             settings = replace(settings, secrets={**settings.secrets, name: secret_id})
             self.runtime = replace(self.runtime, settings=settings)
             self._wiring.restart_consumer(self.runtime)  # its cache runs on the wall clock
+
+    def _books(self) -> Books:
+        def keys_of(name: str) -> KeyStore:
+            return self.app.operations[name].store.open(self.runtime.inbox, self.app.secret)
+
+        return replace(self.runtime.books(self.app.manifest()), keys_of=keys_of)
 
     def _store_secret(self, secret_id: str, value: str) -> None:
         try:

@@ -108,6 +108,18 @@ class Alarms(Construct):
             signals.hourly_gauge(Metric.RECONCILER_GAP),
             missing=_KEEP_STATE,
         )
+        self._add(
+            Alarm.UNACCOUNTED_PAYMENTS,
+            "Money moved at Stripe, and here it has neither an effect nor a stated reason.",
+            signals.hourly_gauge(Metric.PAYMENTS_UNACCOUNTED),
+            missing=_KEEP_STATE,
+        )
+        self._add(
+            Alarm.STALLED_PAYMENT_CHECK,
+            "The daily check of payments has not finished for two days.",
+            signals.hourly_gauge(Metric.PAYMENT_CHECK_STALLED),
+            missing=_KEEP_STATE,
+        )
 
     def _add_heartbeat(
         self, name: Alarm, meaning: str, metric: cloudwatch.Metric, silent_for: timedelta

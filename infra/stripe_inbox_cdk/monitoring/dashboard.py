@@ -36,6 +36,7 @@ def add_dashboard(
         [cloudwatch.TextWidget(markdown=_INTRODUCTION, width=_FULL, height=2)],
         _at_a_glance(signals),
         [cloudwatch.AlarmStatusWidget(title="Alarms", alarms=alarms, width=_FULL, height=3)],
+        _payments(signals),
         _progress(signals),
         _not_new_work(signals),
         _waiting(signals),
@@ -74,6 +75,19 @@ def _at_a_glance(signals: Signals) -> list[IWidget]:
             width=_HALF,
             height=4,
         ),
+    ]
+
+
+def _payments(signals: Signals) -> list[IWidget]:
+    gauges = [
+        signals.hourly_gauge(Metric.PAYMENTS_PAID, "Paid at Stripe"),
+        signals.hourly_gauge(Metric.PAYMENTS_DONE, "Taken effect"),
+        signals.hourly_gauge(Metric.PAYMENTS_UNACCOUNTED, "Need a person"),
+    ]
+    title = "Payments in the last daily check (no figure: it is off)"
+    return [
+        cloudwatch.SingleValueWidget(title=title, metrics=gauges, width=_HALF, height=6),
+        _graph("Paid at Stripe against taken effect", *gauges, width=_HALF),
     ]
 
 

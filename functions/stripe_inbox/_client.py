@@ -1,0 +1,117 @@
+"""The inbox as a web app sees it. This needs boto3 alone, so that it imports quickly."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from functools import cache
+from threading import Lock
+from typing import Any, Self
+
+from botocore import exceptions as aws
+from botocore.config import Config
+
+from stripe_inbox import errors
+from stripe_inbox._clients import error_code
+from stripe_inbox._clients.deployments import find_inbox, new_session
+from stripe_inbox._core.settings import DEFAULT_STACK, LONGEST_FULFIL_SECONDS, STACK_VARIABLE
+from stripe_inbox.errors import ConfigurationError, StripeInboxError
+
+_SPARE_SECONDS = 5  # for a cold start, and for Stripe's answers
+_MAY_PASS = (aws.ConnectionError, aws.HTTPClientError)
+_LOCK = Lock()  # a boto3 client may be shared among threads, but not made by several at once
+
+
+@dataclass(frozen=True)
+class Fulfilment:
+    state: str
+    """As `stripe-inbox verify` has it: done, skipped, pending, failed, unexplained or missing."""
+    reason: str | None = None
+    """For your log. It may hold what a handler gave to `Skip`, so it is not for the customer."""
+    operations: list[dict[str, Any]] = field(default_factory=list)
+    """Each with its `name`, `state`, `event` and `result`."""
+
+    @property
+    def done(self) -> bool:
+        """The effect has committed."""
+        return self.state == "done"
+
+    @classmethod
+    def _of(cls, answer: dict[str, Any]) -> Self:
+        if error := answer.get("error"):
+            raise getattr(errors, error["class"], StripeInboxError)(error["message"])
+        return cls(answer["state"], answer["reason"], answer["operations"])
+
+
+class Client:
+    """One may serve every thread. It asks AWS nothing until it is used."""
+
+    def __init__(self, stack: str | None = None, inbox: str | None = None) -> None:
+        self._stack, self._inbox = stack, inbox
+
+    def fulfil(self, id: str, timeout: float = 5) -> Fulfilment:
+        """Have this Checkout session, invoice or payment intent handled now, and wait for it.
+
+        The id may come straight from a URL: the inbox reads the object from Stripe itself. What
+        will pass, such as a busy Lambda, is `pending`. A mistake in the set-up raises.
+        """
+        if not isinstance(timeout, int | float) or not 0 <= timeout <= LONGEST_FULFIL_SECONDS:
+            raise ConfigurationError(
+                f"timeout= takes 0 to {LONGEST_FULFIL_SECONDS} seconds, not {timeout!r}."
+            )
+        stack = self._stack or os.environ.get(STACK_VARIABLE) or DEFAULT_STACK
+        try:
+            return Fulfilment._of(self._invoke(stack, {"id": str(id)[:300], "timeout": timeout}))
+        except (aws.BotoCoreError, aws.ClientError) as error:
+            if _will_pass(error):
+                return Fulfilment("pending", f"The inbox did not answer: {error}")
+            raise ConfigurationError(
+                f"The inbox of the stack {stack} cannot be asked: {error}. Check the credentials "
+                "and AWS_REGION, and that the stack has inbox.grant_fulfil(role) for this role."
+            ) from None
+
+    def _invoke(self, stack: str, request: dict[str, Any]) -> dict[str, Any]:
+        where = (stack, self._inbox, os.environ.get("AWS_ENDPOINT_URL"), _region())
+        with _LOCK:
+            client, function = _connect(*where, round(request["timeout"]))
+        try:
+            reply = client.invoke(FunctionName=function, Payload=json.dumps(request))
+        except aws.ConnectionError:
+            _connect.cache_clear()  # `dev` may be back on another port
+            raise
+        if reply.get("FunctionError"):
+            return {
+                "state": "pending",
+                "reason": f"{function} failed. See its log.",
+                "operations": [],
+            }
+        answer: dict[str, Any] = json.load(reply["Payload"])
+        return answer
+
+
+def _region() -> str | None:
+    return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+
+
+@cache  # also for an app that makes a `Client` in each request
+def _connect(
+    stack: str, inbox: str | None, endpoint: str | None, region: str | None, seconds: int
+) -> tuple[Any, str]:
+    session = new_session()
+    deployment = find_inbox(session, stack, inbox, "{}={!r}").deployment
+    if deployment.fulfil_function is None:
+        raise ConfigurationError(f"The stack {stack} is older than Client.fulfil. Deploy it again.")
+    config = Config(
+        connect_timeout=2,
+        read_timeout=seconds + _SPARE_SECONDS,
+        retries={"mode": "standard", "total_max_attempts": 1},
+        max_pool_connections=50,
+    )
+    client = session.client("lambda", endpoint_url=deployment.lambda_endpoint, config=config)
+    return client, deployment.fulfil_function
+
+
+def _will_pass(error: Exception) -> bool:
+    if not isinstance(error, aws.ClientError):
+        return isinstance(error, _MAY_PASS)
+    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    return status == 429 or status >= 500 or "Throttl" in error_code(error)

@@ -1,0 +1,158 @@
+"""Running one operation for Stripe's objects, whatever became of their events."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+
+from stripe_inbox._clients import purchases
+from stripe_inbox._core.facts import PURCHASES, REFUND_SUCCEEDED, SUBSCRIPTION, Fact, kind_of
+from stripe_inbox._inbox.row import FetchedBy, Row
+from stripe_inbox._pipeline.admit import TooLargeError
+from stripe_inbox._reconciler.payments import Books, fetched
+from stripe_inbox._reconciler.payments.judge import Judge
+from stripe_inbox._reconciler.payments.listing import (
+    INTENT,
+    INVOICE,
+    Listing,
+    Span,
+    payment_of,
+    read,
+)
+from stripe_inbox._reconciler.payments.payment import Finding, Payment, PaymentState
+from stripe_inbox._reconciler.payments.scope import Scope, to_run
+from stripe_inbox._reconciler.payments.verify import Totals
+from stripe_inbox.errors import ConfigurationError, NotAllowedError
+
+
+class Decision(StrEnum):
+    RUN = "run"
+    DONE = "already_done"
+    QUEUED = "already_queued"
+    CLOSED = "closed"
+    BEFORE_CUT_OVER = "before_cut_over"
+    ERASED = "erased"
+    TOO_LARGE = "too_large"
+
+
+@dataclass(frozen=True)
+class Backfill:
+    """Safe to stop anywhere and to repeat: it keeps no state but the rows that it admits."""
+
+    books: Books
+    operation: str
+    ids: Sequence[str] = ()
+    span: Span = field(default_factory=Span)
+    before_cut_over: bool = False
+
+    @cached_property
+    def scope(self) -> Scope:
+        if scope := to_run(self.books.app, self.operation):
+            return scope
+        raise ConfigurationError(
+            f"{self.operation!r} cannot be backfilled. That takes a grants, track-subscriptions, "
+            "or a trigger that an object alone shows, with the trigger's own key, in a stack that "
+            "this version has deployed. For stored events, use "
+            f"`stripe-inbox replay --operation {self.operation}`."
+        )
+
+    def run(
+        self,
+        totals: Totals,
+        *,
+        dry_run: bool,
+        per_second: float | None = None,
+        progress: Callable[[Payment], None] = lambda payment: None,
+    ) -> None:
+        """`totals` is right up to the last object, also when this is interrupted."""
+        scope = self.scope
+        for payments in self._named(scope) if self.ids else self._listed(scope):
+            for payment, row_id, decision in self._decide(payments, scope):
+                is_to_run, started = decision is Decision.RUN and not dry_run, self.books.now()
+                totals.add(payment, self._admit(payment, row_id) if is_to_run else decision)
+                progress(payment)
+                if is_to_run and per_second:
+                    taken = (self.books.now() - started).total_seconds()
+                    self.books.pages.clock.sleep(max(0, 1 / per_second - taken))
+
+    def _admit(self, payment: Payment, row_id: str) -> Decision:
+        operations = self.scope[payment.fact]
+        try:
+            fetched.admit_fetched(self.books, row_id, payment, operations, FetchedBy.BACKFILL)
+        except TooLargeError:
+            return Decision.TOO_LARGE
+        return Decision.RUN
+
+    def _listed(self, scope: Scope) -> Iterator[list[Payment]]:
+        # A purchase of this span may have been refunded since. That goes first, so that a run
+        # which is interrupted has not granted too much.
+        later = self._reversals(scope)
+        yield from Listing(self.books.pages, later, replace(self.span, until=None))
+        yield from Listing(self.books.pages, [f for f in scope if f not in later], self.span)
+
+    def _named(self, scope: Scope) -> Iterator[list[Payment]]:
+        """All are read first, so that one mistyped id changes nothing."""
+        payments: dict[str, Payment] = {}
+        for object_id in self.ids:
+            if kind_of(object_id) is None or not (
+                parts := read(self.books.pages, object_id, scope)
+            ):
+                kinds = ", ".join(dict.fromkeys(fact.name for fact in scope))
+                raise NotAllowedError(
+                    f"{object_id} is not an object that {self.operation!r} is for ({kinds}). "
+                    "Check the id, and its status at Stripe."
+                )
+            for each in (*self._gone_back(parts[0], self._reversals(scope)), parts[0]):
+                payments[each.id] = each
+        yield list(payments.values())
+
+    def _reversals(self, scope: Scope) -> list[Fact]:
+        is_grants = self.operation in self.books.app.grants
+        return [fact for fact in scope if is_grants and fact not in PURCHASES]
+
+    def _gone_back(self, purchase: Payment, facts: Sequence[Fact]) -> Iterator[Payment]:
+        pages, intent = self.books.pages, purchase.ids.get(INTENT)
+        if facts and not intent and purchase.fact.object == INVOICE:
+            intent = pages.patiently(
+                lambda: purchases.payment_intent_of(pages.stripe, purchase.found)
+            )
+        for path in dict.fromkeys(str(fact.path) for fact in facts if intent):
+            read_at = self.books.now()
+            for found in pages.all(path, payment_intent=intent):
+                holding = (fact for fact in facts if fact.path == path and fact.holds(found))
+                if fact := next(holding, None):
+                    yield payment_of(fact, found, read_at)
+
+    def _decide(
+        self, payments: Iterable[Payment], scope: Scope
+    ) -> Iterator[tuple[Payment, str, Decision]]:
+        books, wanted = self.books, []
+        for payment in payments:
+            is_state = payment.fact is SUBSCRIPTION
+            if payment.at >= books.cut_over or self.before_cut_over or is_state:
+                wanted.append(payment)
+            else:
+                yield payment, "", Decision.BEFORE_CUT_OVER
+        findings = Judge(books, scope).judge(wanted)
+        ids = [fetched.row_id_of(books, each, scope[each.fact]) for each in wanted]
+        rows = {row.id: row for row in books.reader.summaries(ids)}
+        for finding, row_id in zip(findings, ids, strict=True):
+            yield finding.payment, row_id, self._decision(finding, rows.get(row_id))
+
+    def _decision(self, finding: Finding, own: Row | None) -> Decision:
+        fact = finding.payment.fact
+        # A key says only that some state of these was handled, and this one may be later.
+        may_turn = fact is SUBSCRIPTION or (
+            fact in self._reversals(self.scope) and fact is not REFUND_SUCCEEDED
+        )
+        if finding.is_closed and fact is not SUBSCRIPTION:
+            return Decision.CLOSED
+        if finding.state is PaymentState.DONE and not may_turn:
+            return Decision.DONE
+        if own is None or fetched.would_run(own):
+            return Decision.RUN
+        if own.state.is_open:
+            return Decision.QUEUED
+        if own.is_closed:
+            return Decision.CLOSED
+        return Decision.ERASED if own.is_erased else Decision.DONE

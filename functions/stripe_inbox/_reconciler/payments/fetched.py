@@ -1,0 +1,71 @@
+"""Admitting an object that was read from Stripe, as the event that would have reported it.
+
+Against the webhook for the same fact, the business key is the protection.
+"""
+
+import json
+from collections.abc import Sequence
+from hashlib import sha256
+
+from stripe_inbox._clients.stripe import sdk_api_version
+from stripe_inbox._core.envelope import Envelope
+from stripe_inbox._core.facts import PURCHASES, SUBSCRIPTION, Json
+from stripe_inbox._inbox import payload
+from stripe_inbox._inbox.row import FETCHED, REPLAYED, FetchedBy, HistoryEntry, Outcome, Row
+from stripe_inbox._inbox.search import InboxSearch
+from stripe_inbox._pipeline.admit import Source, admit
+from stripe_inbox._reconciler.payments import Books
+from stripe_inbox._reconciler.payments.payment import Payment
+
+
+def row_id_of(books: Books, payment: Payment, operations: Sequence[str]) -> str:
+    """The same for the same object, state and purpose."""
+    found, names = payment.found, sorted(map(books.app.key_name, operations))
+    # A dispute that turns twice comes back to its status, with more entries in the balance.
+    state = [found.get("status"), len(found.get("balance_transactions") or ())]
+    if payment.fact is not SUBSCRIPTION:
+        return f"{FETCHED}_{_digest(payment.id, payment.fact.name, state, names)}"
+    # A subscription can come back to any state, and that is news again after whatever was between.
+    own = f"{FETCHED}_{_digest(found, names)}"
+    others = (i for i in InboxSearch(books.reader).ids_about(payment.id) if not i.startswith(own))
+    return f"{own}_{_digest(next(others, None))[:8]}"
+
+
+def would_run(row: Row | None) -> bool:
+    """Asking again reopens our own row if it is over, and committed nothing."""
+    if row is None:
+        return True
+    committed = (Outcome.COMMITTED, Outcome.DUPLICATE)
+    has_committed = any(record.outcome in committed for record in row.operations.values())
+    return not (has_committed or row.state.is_open or row.is_closed or row.is_erased)
+
+
+def admit_fetched(
+    books: Books, row_id: str, payment: Payment, operations: Sequence[str], by: FetchedBy
+) -> None:
+    body = json.dumps(_event(books, row_id, payment)).encode()
+    source = Source(fetched_by=by, only=tuple(map(books.app.key_name, operations)))
+    if admit(books.inbox, Envelope.parse(body), body, source, books.now()):
+        return
+    for row in filter(would_run, books.reader.summaries([row_id])):
+        entry = HistoryEntry(books.now(), REPLAYED, by=by.value)
+        if reopened := books.inbox.reopen(row, entry, payload.compress(body)):
+            books.dispatcher.dispatch([reopened])
+
+
+def _event(books: Books, row_id: str, payment: Payment) -> Json:
+    # A purchase happened when it was paid. State is ordered by when it was read.
+    created = payment.at if payment.fact in PURCHASES else payment.read_at
+    return {
+        "id": row_id,
+        "object": "event",
+        "type": payment.fact.types[0],
+        "created": int(created.timestamp()),
+        "api_version": sdk_api_version(),
+        "livemode": payment.found.get("livemode", books.inbox.settings.livemode),
+        "data": {"object": payment.found},
+    }
+
+
+def _digest(*parts: object) -> str:
+    return sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

@@ -1,0 +1,134 @@
+"""For the success page: handle one purchase now, if its webhook has not, and wait for it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from stripe_inbox._clients import purchases
+from stripe_inbox._core.envelope import id_of
+from stripe_inbox._core.facts import PURCHASES, SUBSCRIPTION, Json, kind_of, subscription_of
+from stripe_inbox._inbox.row import FetchedBy, Row, State
+from stripe_inbox._reconciler.payments import Books, fetched
+from stripe_inbox._reconciler.payments.judge import Judge
+from stripe_inbox._reconciler.payments.listing import INVOICE, objects_of, parts_of, payment_of
+from stripe_inbox._reconciler.payments.payment import Effect, Finding, Payment, PaymentState
+from stripe_inbox._reconciler.payments.scope import Scope, to_judge, to_run
+from stripe_inbox.errors import ObjectDeletedError, StripeUnavailableError
+
+_FIRST_WAIT, _LONGEST_WAIT = 0.05, 0.4  # seconds between two looks
+_OF_A_ROW = {
+    State.PROCESSED: PaymentState.DONE,
+    State.IGNORED: PaymentState.SKIPPED,
+    State.DEAD: PaymentState.FAILED,
+}
+
+
+def fulfil(books: Books, object_id: str, timeout: timedelta) -> Json:
+    """The caller only names the object. What is handled is always what Stripe has."""
+    deadline = books.now() + timeout
+    named = next((fact for fact in PURCHASES if fact.object == kind_of(object_id)), None)
+    if named is None:
+        reason = "This is not the id of a Checkout session, an invoice or a payment intent."
+        return _answer(PaymentState.MISSING, reason)
+    judged, runnable = to_judge(books.app), to_run(books.app)
+    facts = [fact for fact in PURCHASES if fact is named or fact in judged or fact in runnable]
+    try:
+        read_at = books.now()
+        objects = objects_of(books.pages.stripe, object_id, facts)
+        parts = parts_of(objects, facts, read_at)
+        if not parts or (INVOICE in objects and parts[0].fact.object != INVOICE):
+            return _answer(PaymentState.PENDING, "Stripe has not been paid for it yet.")
+        subscription = _subscription(books, objects) if SUBSCRIPTION in runnable else None
+    except ObjectDeletedError:
+        return _answer(PaymentState.MISSING, "Stripe has no such object, for this inbox's key.")
+    except StripeUnavailableError as error:
+        return _answer(PaymentState.PENDING, str(error))
+    parts, judge = [part for part in parts if part.fact in judged], Judge(books, judged)
+    own_rows = [_admit(books, part, runnable) for part in _owed(judge, parts, runnable)]
+    tracked = _admit(books, subscription, runnable) if subscription else None
+    return _wait(books, judge, parts[0] if parts else None, own_rows, tracked, deadline)
+
+
+def _owed(judge: Judge, parts: Sequence[Payment], runnable: Scope) -> Iterator[Payment]:
+    """An old link grants nothing, and nor does one to a payment that a person has closed."""
+    if not parts or parts[0].at < judge.books.cut_over or judge.judge(parts[:1])[0].is_closed:
+        return
+    taken = set[str]()
+    for part in parts:
+        if names := {*runnable.get(part.fact, ())} - taken:  # one object is enough for a `grants`
+            taken |= names
+            alone = Judge(judge.books, {part.fact: judge.scope[part.fact]})
+            if alone.judge([part])[0].state is not PaymentState.DONE:
+                yield part
+
+
+def _subscription(books: Books, objects: Mapping[str, Json]) -> Payment | None:
+    ids = (subscription_of(each) for each in objects.values())
+    if subscription_id := id_of(next(filter(None, ids), None)):
+        with suppress(ObjectDeletedError):
+            read_at = books.now()
+            found = purchases.fetch(books.pages.stripe, SUBSCRIPTION.object, subscription_id)
+            return payment_of(SUBSCRIPTION, found, read_at)
+    return None
+
+
+def _admit(books: Books, part: Payment, runnable: Scope) -> str:
+    row_id = fetched.row_id_of(books, part, runnable[part.fact])
+    fetched.admit_fetched(books, row_id, part, runnable[part.fact], FetchedBy.FULFIL)
+    return row_id
+
+
+def _wait(
+    books: Books,
+    judge: Judge,
+    payment: Payment | None,
+    own_rows: Sequence[str],
+    tracked: str | None,
+    deadline: datetime,
+) -> Json:
+    wait = _FIRST_WAIT
+    while True:
+        finding = judge.judge([payment], own_rows)[0] if payment else None
+        if finding and finding.state is PaymentState.MISSING:
+            finding = _not_ours_to_run(books, finding)
+        rows = books.reader.summaries([tracked] if tracked else [])
+        answer = _together(finding, [_tracking(row) for row in rows])
+        left = (deadline - books.now()).total_seconds()
+        if answer["state"] != PaymentState.PENDING or left <= 0:
+            return answer
+        books.pages.clock.sleep(min(wait, left))
+        wait = min(2 * wait, _LONGEST_WAIT)
+
+
+def _not_ours_to_run(books: Books, finding: Finding) -> Finding:
+    if finding.payment.at < books.cut_over:
+        reason = "It was paid before the cut-over, so it is left to the earlier system."
+        return replace(finding, state=PaymentState.SKIPPED, reason=reason)
+    reason = "Its operation has a key of its own, so it waits for the webhook."
+    return replace(finding, state=PaymentState.PENDING, reason=reason)
+
+
+def _tracking(row: Row) -> Effect:
+    state = _OF_A_ROW.get(row.state, PaymentState.PENDING)
+    reason = f"The subscription's event is {row.state}."
+    return Effect(row.only[0], str(row.object_id), state, row.id, reason)
+
+
+def _together(finding: Finding | None, tracking: Sequence[Effect]) -> Json:
+    """The page may show the plan only once the subscription's row is there too."""
+    effects = [*(finding.effects if finding else ()), *tracking]
+    for effect in tracking:
+        if finding is None or (finding.state.is_settled and not effect.state.is_settled):
+            return _answer(effect.state, effect.reason, effects)
+    if finding is None:
+        return _answer(PaymentState.UNEXPLAINED, "The app has no operation for this payment.")
+    # A trial's invoice of zero may be nobody's business, and then the row is all that was bought.
+    if finding.state is PaymentState.UNEXPLAINED and tracking and not finding.needs_a_person:
+        return _answer(tracking[0].state, tracking[0].reason, effects)
+    return _answer(finding.state, finding.reason, effects)
+
+
+def _answer(state: PaymentState, reason: str | None, effects: Sequence[Effect] = ()) -> Json:
+    operations = [effect.view() for effect in effects]
+    return {"state": state.value, "reason": reason, "operations": operations}

@@ -1,0 +1,197 @@
+"""Payments as Stripe has them, each once, however many objects stand for it."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from stripe_inbox._clients import purchases
+from stripe_inbox._clients.stripe import Pages, StripeGateway
+from stripe_inbox._core.clock import EPOCH
+from stripe_inbox._core.envelope import dig, id_of
+from stripe_inbox._core.facts import (
+    CHECKOUT_PAID,
+    INVOICE_PAID,
+    PAYMENT_SUCCEEDED,
+    PURCHASES,
+    Fact,
+    Json,
+    kind_of,
+)
+from stripe_inbox._reconciler.payments.payment import Payment
+from stripe_inbox.errors import ObjectDeletedError, StripeRequestError
+
+INVOICE, SESSION, INTENT = (fact.object for fact in PURCHASES)
+REACH = timedelta(days=90)
+
+
+@dataclass(frozen=True)
+class Span:
+    since: datetime = EPOCH
+    until: datetime | None = None
+    # Invoices are listed by when they were made, which may be this long before they were paid.
+    reach: timedelta = REACH
+    earlier: Mapping[Fact, datetime] = field(default_factory=dict)  # starts for what comes late
+
+    def start(self, fact: Fact) -> datetime:
+        return self.earlier.get(fact, self.since)
+
+    def has(self, payment: Payment) -> bool:
+        is_over = self.until is not None and payment.at >= self.until
+        return payment.at >= self.start(payment.fact) and not is_over
+
+
+class Place(NamedTuple):
+    """How far a listing has got: the list, and the last object that was dealt with."""
+
+    path: str
+    after: str | None = None
+
+
+@dataclass
+class Listing:
+    """About one request for each hundred objects. It keeps ids only, never an object."""
+
+    pages: Pages
+    facts: Collection[Fact]
+    span: Span
+    # Told of a list that the key may not read, which is then left out. By default that raises.
+    refused: Callable[[StripeRequestError], None] | None = None
+    place: Place | None = None  # moves on once the caller has come back for more
+
+    def __post_init__(self) -> None:
+        self._session_of: dict[str, str] = {}  # by invoice
+        self._intent_of: dict[str, str] = {}  # by invoice
+        self._awaited: set[str] = set()  # invoices that stand for a session of this span
+        self._counted: set[str] = set()  # payment intents that another object stands for
+
+    def __iter__(self) -> Iterator[list[Payment]]:
+        in_order = [fact for fact in self.facts if fact not in PURCHASES]
+        in_order += [f for f in (CHECKOUT_PAID, INVOICE_PAID, PAYMENT_SUCCEEDED) if f in self.facts]
+        paths = list(dict.fromkeys(str(fact.path) for fact in in_order))
+        for path in paths[paths.index(self.place.path) if self.place else 0 :]:
+            if self.place is None or self.place.path != path:
+                self.place = Place(path)
+            try:
+                yield from self._list([fact for fact in in_order if fact.path == path], self.place)
+            except StripeRequestError as refusal:
+                if not (self.refused and refusal.is_about_the_key):
+                    raise
+                self.refused(refusal)
+
+    def _list(self, facts: list[Fact], place: Place) -> Iterator[list[Payment]]:
+        first = facts[0]
+        lead = self.span.reach if first.object == INVOICE else timedelta()
+        if first is CHECKOUT_PAID and len({*self.facts} & {*PURCHASES}) > 1:
+            lead = first.lag  # an older session may be behind an invoice or an intent of this span
+        created = self._created(min(map(self.span.start, facts)), lead)
+        if first is INVOICE_PAID and PAYMENT_SUCCEEDED in self.facts and place.after is None:
+            self._link_intents(created)
+        while True:
+            read_at = self.pages.clock.now()  # the state that comes back is no older than this
+            page = self.pages.page(place.path, after=place.after, **created, **first.filters)
+            held = ((next((f for f in facts if f.holds(o)), None), o) for o in page.objects)
+            payments = (self._merged(payment_of(fact, o, read_at)) for fact, o in held if fact)
+            yield [payment for payment in payments if payment and self.span.has(payment)]
+            if not page.has_more:
+                break
+            self.place = place = Place(place.path, page.objects[-1]["id"])
+        if first is INVOICE_PAID:
+            yield from self._sessions_left()
+
+    def _created(self, start: datetime, lead: timedelta) -> Json:
+        first = int(start.timestamp() - lead.total_seconds())
+        bounds = {"gte": first} if first > 0 else {}
+        if self.span.until:
+            bounds["lte"] = int(self.span.until.timestamp())
+        return {"created": bounds} if bounds else {}
+
+    def _link_intents(self, created: Json) -> None:
+        for paid in self.pages.all("/v1/invoice_payments", status="paid", **created):
+            invoice, intent = paid.get("invoice"), dig(paid, "payment", "payment_intent")
+            if (invoice := id_of(invoice)) and (intent := id_of(intent)):
+                self._intent_of[invoice] = intent
+
+    def _merged(self, payment: Payment) -> Payment | None:
+        """None if another object stands for this one: the invoice first, and then the session."""
+        if payment.fact is PAYMENT_SUCCEEDED:
+            return None if payment.id in self._counted else payment
+        if payment.fact is INVOICE_PAID:
+            self._awaited.discard(payment.id)
+            links = {SESSION: self._session_of, INTENT: self._intent_of}
+            known = {kind: ids.pop(payment.id) for kind, ids in links.items() if payment.id in ids}
+            payment = replace(payment, aliases={**known, **payment.aliases})
+        if PAYMENT_SUCCEEDED in self.facts and INTENT in payment.aliases:
+            self._counted.add(payment.aliases[INTENT])
+        if INVOICE_PAID in self.facts and (invoice := payment.aliases.get(INVOICE)):
+            self._session_of[invoice] = payment.id
+            if self.span.has(payment):
+                self._awaited.add(invoice)
+            return None
+        return payment
+
+    def _sessions_left(self) -> Iterator[list[Payment]]:
+        """Those whose invoice was not listed, as when it was made a moment after the span."""
+        for invoice in sorted(self._awaited):
+            parts = read(self.pages, self._session_of[invoice], self.facts)
+            yield [payment for payment in parts[:1] if self.span.has(payment)]
+
+
+def payment_of(fact: Fact, found: Json, read_at: datetime) -> Payment:
+    links = (INVOICE, INTENT) if fact in PURCHASES else ()
+    return Payment.of(fact, found, read_at, **{kind: id_of(found.get(kind)) for kind in links})
+
+
+def read(pages: Pages, object_id: str, facts: Collection[Fact]) -> list[Payment]:
+    """One payment, as each of its objects of which one of the facts holds. The first leads."""
+    read_at = pages.clock.now()
+    return parts_of(
+        pages.patiently(lambda: objects_of(pages.stripe, object_id, facts)), facts, read_at
+    )
+
+
+def parts_of(objects: Mapping[str, Json], facts: Collection[Fact], at: datetime) -> list[Payment]:
+    held = (
+        (next((f for f in facts if f.object == kind and f.holds(found)), None), found)
+        for kind, found in objects.items()
+    )
+    parts = [payment_of(fact, found, at) for fact, found in held if fact]
+    ids = {kind: each for part in parts for kind, each in part.ids.items()}
+    ids |= {kind: found["id"] for kind, found in objects.items()}
+    return [
+        replace(part, aliases={kind: each for kind, each in ids.items() if each != part.id})
+        for part in parts
+    ]
+
+
+def objects_of(stripe: StripeGateway, object_id: str, facts: Collection[Fact]) -> dict[str, Json]:
+    """The object, and those that stand for the same purchase. Only the facts' kinds are sought."""
+    kind, wanted = kind_of(object_id), {fact.object for fact in facts}
+    if kind is None:
+        raise ObjectDeletedError(f"{object_id[:100]!r} is not the id of a payment at Stripe.")
+    objects = {kind: purchases.fetch(stripe, kind, object_id)}
+    if kind not in (INVOICE, SESSION, INTENT):
+        return objects
+
+    def link(kind: str) -> str | None:
+        return next(filter(None, (id_of(each.get(kind)) for each in objects.values())), None)
+
+    def seek(kind: str, find: Callable[[], Json | str | None]) -> None:
+        if kind in wanted and kind not in objects:
+            with suppress(ObjectDeletedError):
+                if isinstance(found := find(), str):
+                    found = purchases.fetch(stripe, kind, found)
+                if found:
+                    objects[kind] = found
+
+    if kind == INTENT:
+        seek(SESSION, lambda: purchases.session_with(stripe, payment_intent=object_id))
+        if SESSION not in objects:
+            seek(INVOICE, lambda: link(INVOICE) or purchases.invoice_paid_by(stripe, object_id))
+    seek(INVOICE, lambda: link(INVOICE))
+    if invoice := objects.get(INVOICE):
+        seek(SESSION, lambda: purchases.session_of_invoice(stripe, invoice))
+        seek(INTENT, lambda: link(INTENT) or purchases.payment_intent_of(stripe, invoice))
+    seek(INTENT, lambda: link(INTENT))
+    return {kind: objects[kind] for kind in (INVOICE, SESSION, INTENT) if kind in objects}

@@ -1,0 +1,161 @@
+"""Did every payment get its effect?"""
+
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from stripe_inbox._core.clock import timestamp
+from stripe_inbox._core.facts import DISPUTE_LOST, Json
+from stripe_inbox._core.settings import Manifest
+from stripe_inbox._reconciler.payments import Books
+from stripe_inbox._reconciler.payments.judge import Judge
+from stripe_inbox._reconciler.payments.listing import REACH, Listing, Span
+from stripe_inbox._reconciler.payments.payment import Finding, Payment, PaymentState
+from stripe_inbox._reconciler.payments.scope import MONEY, Scope, name_of, to_judge, to_run
+from stripe_inbox.errors import ConfigurationError, StripeRequestError, StripeUnavailableError
+
+_USUAL_SPAN = timedelta(days=30)
+
+
+class Total(NamedTuple):
+    object: str
+    state: str
+    currency: str | None
+    payments: int
+    amount: int
+
+
+class Totals:
+    """By kind, state and currency. Amounts in different currencies are never added."""
+
+    def __init__(self) -> None:
+        self._counts = Counter[tuple[str, str, str]]()
+        self._amounts = Counter[tuple[str, str, str]]()
+
+    def add(self, payment: Payment, state: str) -> None:
+        group = (payment.fact.object, str(state), payment.currency or "")
+        self._counts[group] += 1
+        self._amounts[group] += payment.amount
+
+    def count(self, *states: str) -> int:
+        return sum(total.payments for total in self if not states or total.state in states)
+
+    def view(self) -> list[Json]:
+        return [total._asdict() for total in self]
+
+    def __iter__(self) -> Iterator[Total]:
+        for group, count in sorted(self._counts.items()):
+            yield Total(group[0], group[1], group[2] or None, count, self._amounts[group])
+
+
+@dataclass
+class Report:
+    span: Span
+    scope: Scope
+    totals: Totals = field(default_factory=Totals)
+    need_a_person: int = 0
+    errors: list[str] = field(default_factory=list)  # what could not be read at Stripe
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.need_a_person and not self.errors
+
+    def view(self, app: Manifest) -> Json:
+        """All but the payments themselves."""
+        judged_by = {
+            fact.object: [name_of(app, name) for name in names]
+            for fact, names in self.scope.items()
+        }
+        used = {name for names in judged_by.values() for name in names}
+        names = dict.fromkeys(name_of(app, name) for name in app.operations)
+        return {
+            "ok": self.ok,
+            "since": timestamp(self.span.since),
+            "until": timestamp(self.span.until),
+            "judged_by": judged_by,
+            "left_out": {
+                "objects": [fact.object for fact in MONEY if fact not in self.scope],
+                "operations": [name for name in names if name not in used],
+            },
+            "errors": self.errors,
+            "notes": self.notes,
+            "totals": self.totals.view(),
+        }
+
+
+def verify(
+    books: Books,
+    take: Callable[[Finding], None],
+    *,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    reach: timedelta = REACH,
+    operation: str | None = None,
+) -> Report:
+    """Each finding goes to `take`, and only the totals are kept."""
+    span = Span(since or max(books.cut_over, books.now() - _USUAL_SPAN), until, reach)
+    if since is None:  # nothing says when a dispute was lost, so an older one may have been today
+        oldest = max(books.cut_over, books.now() - books.inbox.settings.retention)
+        span = Span(span.since, until, reach, {DISPUTE_LOST: min(oldest, span.since)})
+    if until and until <= span.since:
+        raise ConfigurationError(
+            f"--until is not after the start, {span.since:%F %T}Z. Give an earlier --since."
+        )
+    report = Report(span, to_judge(books.app, operation))
+    if not report.scope:
+        whose = f"{operation!r} is not" if operation else "No operation of this app is"
+        raise ConfigurationError(
+            f"{whose} known to be for a payment, so there is nothing to verify by. Use "
+            "billing.grants, a trigger such as billing.invoice_paid(), or fulfils=True."
+        )
+    judge = Judge(books, report.scope)
+    listing = Listing(books.pages, report.scope, span, lambda why: report.errors.append(str(why)))
+    try:
+        for payments in listing:
+            for finding in worth_reporting(judge.judge(purchases_only(payments)), span):
+                report.totals.add(finding.payment, finding.state)
+                report.need_a_person += finding.needs_a_person
+                take(finding)
+    except (StripeRequestError, StripeUnavailableError) as error:
+        report.errors.append(str(error))
+    for name, why in judge.unread_keys.items():
+        report.notes.append(f"The keys of {name} could not be read, so only rows count. {why}")
+    return report
+
+
+def purchases_only(payments: Iterable[Payment]) -> list[Payment]:
+    """A session that only saves a payment method is complete, and is no payment."""
+    return [payment for payment in payments if payment.found.get("mode") != "setup"]
+
+
+def worth_reporting(findings: Iterable[Finding], span: Span) -> list[Finding]:
+    """What was read only in case it had come late counts only if it needs a person."""
+    return [each for each in findings if each.payment.at >= span.since or each.needs_a_person]
+
+
+def view_of(
+    books: Books,
+    finding: Finding,
+    spell: Callable[..., str] = lambda *words: shlex.join(("stripe-inbox", *words)),
+) -> Json:
+    return finding.view() | {"commands": [spell(*words) for words in remedies(books, finding)]}
+
+
+def remedies(books: Books, finding: Finding) -> list[Sequence[str]]:
+    """The arguments of each command that would mend it."""
+    if not finding.needs_a_person:
+        return []
+    runnable = {name for names in to_run(books.app).values() for name in names}
+    flags = ["--before-cut-over"] if finding.payment.at < books.cut_over else []
+    commands: list[Sequence[str]] = []
+    for effect in (each for each in finding.effects if each.state is finding.state):
+        if effect.state is not PaymentState.FAILED and effect.operation in runnable:
+            name = name_of(books.app, effect.operation)
+            commands.append(("backfill", "--operation", name, effect.object_id, *flags))
+        else:
+            commands.append(("replay", effect.event_id) if effect.event_id else ("reconcile",))
+    return list(dict.fromkeys(commands))

@@ -1,0 +1,213 @@
+"""`stripe-inbox verify`"""
+
+import csv
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from stripe_inbox._core.facts import Json
+from stripe_inbox._core.money import in_major_units, money
+from stripe_inbox._reconciler.payments.listing import REACH
+from stripe_inbox._reconciler.payments.payment import Finding, Payment
+from stripe_inbox._reconciler.payments.verify import Report, Totals, view_of
+from stripe_inbox._reconciler.payments.verify import verify as run
+from stripe_inbox.cli import _options as options
+from stripe_inbox.cli._output import (
+    Commands,
+    counted,
+    note,
+    paragraph,
+    plain,
+    print_fields,
+    print_table,
+    say,
+    status,
+)
+from stripe_inbox.cli._target import Target, find_target
+
+_MOST_PRINTED = 200
+_COLUMNS = (
+    *("id", "object", "customer", "owner", "amount", "currency", "at", "state", "reason"),
+    *("operations", "decimal_amount", "commands"),
+)
+# What a spreadsheet would run as a formula, or change by taking it for a number.
+_NOT_LEFT_ALONE = re.compile(r"\s*[=+\-@].*|0\d+|\d{12,}|\d+[eE]\d+", re.DOTALL)
+
+
+def verify(
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            show_default="the cut-over or 30 days ago, whichever is later",
+            help="Paid from then: 7d, or a date or time (UTC).",
+        ),
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Paid before then.")] = None,
+    operation: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Judge by this operation alone.")
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List every payment, not only those that need a person.")
+    ] = False,
+    csv_file: Annotated[
+        Path | None, typer.Option("--csv", metavar="FILE", help="Also write the list to this file.")
+    ] = None,
+    reach_back: options.Reach = REACH.days,
+    stack: options.Stack = None,
+    inbox: options.InboxName = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check that everything paid, refunded or lost at Stripe took effect.
+
+    The exit status is 1 if a payment needs a person, or if Stripe could not be read to the end.
+    """
+    target = find_target(stack, inbox)
+    books, command = target.books, Commands(target.stack, inbox)
+    start, end = options.times(books.now(), since, until)
+    if csv_file:
+        csv_file.open("a").close()  # a bad path is refused now, and not after the reading
+    with TemporaryFile("w+") as listed:  # there may be too many to hold
+        with reading_bar("Verifying", start or books.cut_over, end or books.now()) as advance:
+
+            def take(finding: Finding) -> None:
+                advance(finding.payment)
+                if everything or finding.needs_a_person:
+                    print(json.dumps(view_of(books, finding, command)), file=listed)
+
+            reach = timedelta(days=reach_back)
+            report = run(books, take, since=start, until=end, reach=reach, operation=operation)
+        if csv_file:
+            _write_csv(csv_file, _read(listed))
+        if as_json:
+            _print_json(report.view(books.app), listed)
+        else:
+            _print(target, report, _read(listed), command)
+    for line in [*report.notes, *(f"Error: {error}" for error in report.errors)]:
+        note(line)
+    if not report.ok:
+        raise typer.Exit(1)
+
+
+@contextmanager
+def reading_bar(verb: str, since: datetime, until: datetime) -> Iterator[Callable[[Payment], None]]:
+    """Stripe does not say how long a list is. It comes newest first, so time is the measure."""
+    console, whole = Console(stderr=True), max((until - since).total_seconds(), 1)
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task, seen = bar.add_task(verb, total=whole), 0
+
+        def advance(payment: Payment) -> None:
+            nonlocal seen
+            seen += 1
+            done = min((until - payment.at).total_seconds(), whole * 0.99)
+            bar.update(task, completed=done, description=f"{verb} {payment.fact.object}s: {seen:,}")
+
+        yield advance
+
+
+def print_totals(totals: Totals, heading: str) -> None:
+    rows = [
+        (
+            each.object,
+            status(each.state.replace("_", " ")),
+            f"{each.payments:,}",
+            money(each.amount, each.currency),
+        )
+        for each in totals
+    ]
+    if rows:
+        say()
+        print_table(("Object", heading, "Count", "Amount"), rows, right=("Count", "Amount"))
+
+
+def _read(listed: IO[str]) -> Iterator[Json]:
+    listed.seek(0)
+    return map(json.loads, listed)
+
+
+def _print_json(summary: Json, listed: IO[str]) -> None:
+    sys.stdout.write(json.dumps(summary).removesuffix("}") + ', "payments": [')
+    listed.seek(0)
+    for place, line in enumerate(listed):
+        sys.stdout.write((", " if place else "") + line.removesuffix("\n"))
+    print("]}")
+
+
+def _write_csv(path: Path, payments: Iterator[Json]) -> None:
+    with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the BOM
+        writer = csv.DictWriter(file, _COLUMNS)
+        writer.writeheader()
+        for each in payments:
+            cells = each | {
+                "operations": "; ".join(map(_operation, each["operations"])),
+                "decimal_amount": in_major_units(each["amount"], each["currency"]),
+                "commands": "; ".join(each["commands"]),
+            }
+            writer.writerow({name: _as_text(value) for name, value in cells.items()})
+
+
+def _operation(effect: Json) -> str:
+    result = "" if effect["result"] is None else f" {json.dumps(effect['result'])}"
+    return f"{effect['name']}: {effect['state']}{result}"
+
+
+def _as_text(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return "'" + plain(value) if _NOT_LEFT_ALONE.fullmatch(value) else plain(value)
+
+
+def _print(target: Target, report: Report, payments: Iterator[Json], command: Commands) -> None:
+    view, span = report.view(target.manifest), report.span
+    judged = (f"{kind}s by {', '.join(names)}" for kind, names in view["judged_by"].items())
+    until = f"{span.until:%F %T}Z" if span.until else "now"
+    print_fields(
+        {
+            "Inbox": f"{target.stack}/{target.name}, in {target.mode} mode",
+            "Paid": f"from {span.since:%F %T}Z to {until}",
+            "Judged": "; ".join(judged),
+            "Objects left out": ", ".join(view["left_out"]["objects"]) or None,
+            "Operations left out": ", ".join(view["left_out"]["operations"]) or None,
+        }
+    )
+    for each in islice(payments, _MOST_PRINTED):
+        _print_payment(each)
+    if more := sum(1 for _ in payments):
+        say()
+        say(f"And {more:,} more, which --csv and --json list.")
+    print_totals(report.totals, "State")
+    say()
+    total = counted(report.totals.count(), "payment")
+    if report.errors:
+        say("Stripe could not be read to the end, so this is not the whole.", "bold red")
+    if report.need_a_person:
+        say(f"Of {total}, a person is needed for {report.need_a_person:,}.", "bold red")
+        say(f"If one needs no effect, say why: {command('close', 'ID', '--reason', 'WHY')}")
+    elif report.ok:
+        say(f"Of {total}, none needs a person.", "green")
+
+
+def _print_payment(each: Json) -> None:
+    say()
+    whose = each["owner"] or each["customer"] or ""
+    amount, at = money(each["amount"], each["currency"]), each["at"][:19].replace("T", " ")
+    heading = f"{each['state']}  {each['id']}  {amount}  {at}Z  {whose}".rstrip()
+    say(heading, "bold red" if each["commands"] else "bold")
+    if each["reason"]:
+        paragraph(each["reason"], "  ")
+    for line in each["commands"]:
+        say(f"    {line}")

@@ -1,0 +1,171 @@
+from datetime import timedelta
+
+import pytest
+
+from stripe_inbox import billing
+from stripe_inbox._inbox.row import CLOSED, HistoryEntry
+from stripe_inbox._reconciler.payments import daily
+from stripe_inbox._reconciler.payments.closed import ClosedPayments
+from tests.support.credits import days_ago, operation, plain_app
+
+HOUR, DAY = timedelta(hours=1), timedelta(days=1)
+
+
+def check(shop, requests=1000):
+    """One scheduled run, which has time for so many requests to Stripe."""
+    last = len(shop.stripe.requests) + requests
+    books = shop.runtime.books(shop.app.manifest(), has_time=lambda: len(shop.reads()) < last)
+    daily.check_payments(books, shop.runtime.telemetry)
+    return daily.DailyCheck.read(shop.runtime.control)
+
+
+def gauge(shop, name):
+    return shop.logs[-1][name][0]
+
+
+def granting(**options):
+    return operation(plain_app(), "grant", billing.invoice_paid(), **{"fulfils": True} | options)
+
+
+def test_it_finds_a_payment_with_no_effect_and_leaves_out_the_last_hour(shop):
+    unheard = shop.pay.invoice(at=days_ago(2))
+    shop.hear_of(shop.pay.invoice(at=days_ago(1)))
+    shop.pay.invoice(at=days_ago(5)), shop.pay.invoice(at=days_ago(0.01))
+
+    assert check(shop).findings.keys() == {unheard.id}
+    assert [gauge(shop, f"Payments{n}") for n in ("Paid", "Done", "Unaccounted")] == [2, 1, 1]
+
+
+def test_it_leaves_out_what_came_before_the_cut_over(business):
+    shop = business(cut_over=days_ago(1))
+    shop.pay.refund(shop.pay.checkout(at=days_ago(2)))
+
+    assert check(shop).findings == {}
+
+
+def test_it_reads_stripe_once_a_day(shop):
+    check(shop)
+    reads = len(shop.reads())
+    for hour in range(1, 25):
+        shop.advance(HOUR)
+        check(shop)
+        assert len(shop.reads()) == reads * (1 + hour // 24)
+
+
+@pytest.mark.parametrize("how", ["mended", "closed"])
+def test_a_finding_stays_until_it_is_mended_or_closed(shop, how):
+    purchase = shop.pay.invoice()
+    for _ in range(3):
+        assert check(shop).need_a_person == 1
+        shop.advance(5 * DAY)
+
+    if how == "mended":
+        shop.backfill("credits")
+    else:
+        entry = HistoryEntry(shop.clock.now(), CLOSED, "Refunded by hand.", "ann")
+        ClosedPayments(shop.runtime.control).close([purchase.id], entry)
+
+    assert check(shop, requests=0).findings == {}
+    assert gauge(shop, "PaymentsUnaccounted") == 0
+
+
+def test_it_resumes_where_it_ran_out_of_time(business, small_pages):
+    shop = business(granting())
+    paid = {shop.pay.invoice().id for _ in range(5)}
+
+    assert [check(shop, requests=1).last is None for _ in range(3)] == [True, True, False]
+
+    found = check(shop)
+    assert (found.findings.keys(), found.last.paid, len(shop.reads())) == (paid, 5, 3)
+
+
+def test_a_resumed_pass_still_knows_a_session_s_invoice(business):
+    renewals = billing.invoice_paid(reasons="subscription_cycle")
+    app = operation(plain_app(), "renew", renewals, fulfils=True)
+    shop = business(operation(app, "start", billing.checkout_paid(), fulfils=True))
+    shop.hear_of(shop.pay.subscribe())
+
+    check(shop, requests=1)
+
+    found = check(shop)
+    assert (found.findings, found.last.done) == ({}, 1)
+
+
+def test_days_on_which_it_did_not_run_are_not_passed_over(shop):
+    check(shop)
+    purchase = shop.pay.invoice(at=shop.clock.now() + HOUR)
+    shop.advance(10 * DAY)
+
+    assert check(shop).findings.keys() == {purchase.id}
+
+
+def test_it_reaches_back_for_what_stripe_dates_by_its_beginning(shop):
+    purchase = shop.pay.checkout(at=days_ago(25))
+    shop.hear_of(purchase)
+    lost = shop.pay.dispute(purchase, status="lost", at=days_ago(20))
+    debit = shop.pay.checkout(at=days_ago(10))
+
+    assert check(shop).findings.keys() == {lost.id, debit.id}
+
+
+def test_findings_for_which_there_is_no_room_are_counted_and_found_again(business, monkeypatch):
+    monkeypatch.setattr(daily, "_FINDINGS_KEPT", 2)
+    shop = business(granting())
+    paid = {shop.pay.invoice().id for _ in range(3)}
+    first = check(shop)
+    assert first.need_a_person == 3
+
+    shop.backfill("grant", *first.findings)
+    shop.advance(9 * DAY)
+
+    assert check(shop).findings.keys() == paid - first.findings.keys()
+
+
+def test_an_upgrade_alone_raises_no_alarm(business):
+    shop = business(granting(fulfils=False))
+    shop.pay.invoice()
+
+    assert "fulfils=True" in check(shop).off
+    assert (shop.reads(), gauge(shop, "PaymentsUnaccounted")) == ([], 0)
+
+
+def test_with_no_key_it_is_off_and_says_so(business):
+    shop = business(api_key=None)
+
+    assert "No Stripe API key" in check(shop).off
+    assert shop.logs[-1]["message"] == "payment check off"
+    assert "PaymentsPaid" not in shop.logs[-1]
+
+
+def test_where_the_key_lacks_a_permission_it_is_off_until_that_is_given(shop):
+    purchase = shop.pay.invoice()
+    shop.stripe.fail(403, times=2, path="/v1/invoices")
+
+    assert "permission for Invoices" in check(shop).off
+    shop.advance(3 * DAY)
+    assert not check(shop).is_stalled(shop.clock.now())
+    found = check(shop)
+    assert (found.off, found.findings.keys()) == (None, {purchase.id})
+
+
+def test_a_check_that_cannot_finish_raises_an_alarm_of_its_own(shop):
+    shop.stripe.fail(500, times=12)
+    assert "500" in check(shop).error
+    assert gauge(shop, "PaymentCheckStalled") == 0
+
+    shop.advance(2 * DAY + HOUR)
+    check(shop)
+    assert gauge(shop, "PaymentCheckStalled") == 1
+    check(shop)
+    assert gauge(shop, "PaymentCheckStalled") == 0
+
+
+def test_for_keys_in_postgres_it_needs_only_the_rows(business, postgres):
+    app = plain_app()
+    on = billing.invoice_paid()
+    app.operation("grant", on=on, store=postgres, fulfils=True)(lambda event, op: None)
+    shop = business(app)
+    heard, unheard = shop.pay.invoice(), shop.pay.invoice()
+    shop.hear_of(heard)
+
+    assert check(shop).findings.keys() == {unheard.id}

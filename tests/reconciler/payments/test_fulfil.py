@@ -1,0 +1,119 @@
+import pytest
+
+from stripe_inbox import NoApiKeyError, Reject, RetryLater, billing
+from tests.support.credits import credits_app, days_ago, operation, plain_app
+from tests.support.payments import bought
+
+
+@pytest.mark.parametrize("named", ["session", "invoice", "intent"])
+def test_the_page_shows_the_credits_and_the_webhook_adds_nothing(shop, named):
+    purchase = shop.pay.checkout(owner="ann", invoice=True)
+
+    result = shop.fulfil(getattr(purchase, named)["id"])
+
+    assert (result.done, result.state) == (True, "done")
+    assert [(each["name"], each["result"]["change"]) for each in result.operations] == [
+        ("credits", 500)
+    ]
+    [row] = shop.rows()
+    assert (row.fetched_by, row.operations["credits"].key) == ("fulfil", purchase.id)
+    shop.hear_of(purchase)
+    assert shop.balances() == {"ann": 500}
+
+
+def test_after_the_webhook_it_admits_nothing(shop):
+    purchase = shop.pay.checkout(owner="ann")
+    shop.hear_of(purchase)
+
+    assert shop.fulfil(purchase.id).done
+    assert shop.fetched_rows() == []
+
+
+def test_a_subscription_s_session_covers_its_invoice_and_its_row(business):
+    app = credits_app()
+    table = billing.track_subscriptions(app)
+    shop = business(app)
+    purchase = shop.pay.subscribe(owner="ann")
+    shop.hear_of(type(purchase)(purchase.events[2:4], 0))  # the invoice's events alone
+    began = shop.clock.now()
+
+    result = shop.fulfil(purchase.session["id"])
+
+    assert [(each["name"], each["state"]) for each in result.operations] == [
+        ("credits", "done"),
+        ("track-subscriptions", "done"),
+    ]
+    assert shop.clock.now() > began
+    assert "active" in [each.get("status") for each in shop.items(table)]
+    assert shop.fulfil(purchase.session["id"]).done
+    assert (shop.balances(), len(shop.fetched_rows())) == ({"ann": 500}, 1)
+
+
+def test_a_trial_is_done_once_its_row_is_there(business):
+    app = operation(
+        plain_app(), "grant", billing.invoice_paid(), when=lambda e: e.object["amount_paid"]
+    )
+    billing.track_subscriptions(app)
+    shop = business(app)
+
+    assert shop.fulfil(shop.pay.subscribe(bought(amount=0)).session["id"]).done
+
+
+def test_it_runs_no_operation_whose_key_might_be_new(business):
+    app = operation(plain_app(), "grant", billing.checkout_paid())
+    operation(app, "log", "checkout.session.completed", credits=1, key=lambda event: event.id)
+    shop = business(app)
+
+    assert shop.fulfil(shop.pay.checkout().id).done
+    assert shop.balances() == {"cus_1": 500}
+
+
+def test_for_such_an_operation_it_waits_for_the_webhook(business):
+    options = {"key": lambda event: ("v2", event.object_id), "fulfils": True}
+    shop = business(operation(plain_app(), "grant", "checkout.session.completed", **options))
+    purchase = shop.pay.checkout()
+
+    assert shop.fulfil(purchase.id, timeout=1).state == "pending"
+    shop.hear_of(purchase)
+    assert shop.fulfil(purchase.id).done
+
+
+def test_a_link_from_before_the_cut_over_grants_nothing(shop):
+    result = shop.fulfil(shop.pay.checkout(at=days_ago(31)).id)
+
+    assert (result.done, result.state, shop.rows()) == (False, "skipped", [])
+    assert "before the cut-over" in result.reason
+
+
+def test_a_bank_debit_is_pending_until_it_has_cleared(shop):
+    purchase = shop.pay.checkout(owner="ann", payment_status="unpaid")
+
+    assert (shop.fulfil(purchase.id).state, shop.rows()) == ("pending", [])
+    shop.stripe.add(purchase.session | {"payment_status": "paid"})
+    assert shop.fulfil(purchase.id).done
+
+
+@pytest.mark.parametrize("id", ["cs_nothing", "{CHECKOUT_SESSION_ID}", "", "cs_/../../charges"])
+def test_an_id_that_someone_made_up_is_missing(shop, id):
+    assert (shop.fulfil(id).state, shop.rows()) == ("missing", [])
+
+
+@pytest.mark.parametrize(("error", "state"), [(RetryLater(60), "pending"), (Reject(), "failed")])
+def test_it_is_not_done_until_the_effect_has_committed(business, error, state):
+    def worth(event):
+        raise error
+
+    shop = business(credits_app(worth=worth))
+
+    result = shop.fulfil(shop.pay.checkout().id, timeout=1)
+
+    assert (result.done, result.state, shop.balances()) == (False, state, {})
+
+
+def test_an_outage_at_stripe_is_pending_and_a_missing_key_is_loud(business):
+    shop = business()
+    shop.stripe.fail(500)
+
+    assert shop.fulfil(shop.pay.checkout().id).state == "pending"
+    with pytest.raises(NoApiKeyError):
+        business(api_key=None).fulfil("cs_1")
