@@ -4,6 +4,7 @@ Triggers, `setup` and the reconciler read a fact's event types. `verify`, backfi
 how its objects are listed, and how to tell from one of them that the fact holds.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -176,7 +177,8 @@ _KINDS = {
 
 def kind_of(object_id: str) -> str | None:
     """The kind of object that an id is of, where a fact can be about it."""
-    return _KINDS.get(object_id.partition("_")[0]) if "_" in object_id else None
+    parts = re.fullmatch(r"([a-z]+)_[\w-]{1,250}", object_id, re.ASCII)
+    return _KINDS.get(parts[1]) if parts else None
 
 
 def subscription_of(invoice: Json) -> str | None:

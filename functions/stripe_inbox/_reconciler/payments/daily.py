@@ -158,18 +158,20 @@ def _carry_on(books: Books, check: DailyCheck, scope: Scope) -> None:
         if (is_fresh and not has_more) or now - _LEFT_TO_WEBHOOKS <= books.cut_over:
             check.current = None
             return
-        since, until = to_millis(_start(books, last)), to_millis(now - _LEFT_TO_WEBHOOKS)
+        since, until = to_millis(_start(books, last, current)), to_millis(now - _LEFT_TO_WEBHOOKS)
         current = check.current = Pass(to_millis(now), since, until, operations)
     check.due_since = check.due_since or to_millis(now)
     _read(books, check, current, scope)
     check.last, check.current, check.due_since = current, None, None
 
 
-def _start(books: Books, last: Pass | None) -> datetime:
+def _start(books: Books, last: Pass | None, given_up: Pass | None) -> datetime:
     """No span is passed over, whether the check was down or could not keep all that it found."""
     start = books.now() - _LOOKS_BACK
     if last:
         start = min(start, from_millis(last.since if last.not_kept else last.until))
+    if given_up:
+        start = min(start, from_millis(given_up.since))
     return max(start, _oldest(books))
 
 

@@ -10,6 +10,7 @@ from hashlib import sha256
 from stripe_inbox._clients.stripe import sdk_api_version
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._core.facts import PURCHASES, SUBSCRIPTION, Json
+from stripe_inbox._core.settings import TRACKER
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.row import FETCHED, REPLAYED, FetchedBy, HistoryEntry, Outcome, Row
 from stripe_inbox._inbox.search import InboxSearch
@@ -26,7 +27,8 @@ def row_id_of(books: Books, payment: Payment, operations: Sequence[str]) -> str:
     if payment.fact is not SUBSCRIPTION:
         return f"{FETCHED}_{_digest(payment.id, payment.fact.name, state, names)}"
     # A subscription can come back to any state, and that is news again after whatever was between.
-    own = f"{FETCHED}_{_digest(found, names)}"
+    kept_as = (books.app.has_owners, books.app.postgres.get(TRACKER, "dynamodb"))
+    own = f"{FETCHED}_{_digest(found, kept_as)}"
     others = (i for i in InboxSearch(books.reader).ids_about(payment.id) if not i.startswith(own))
     return f"{own}_{_digest(next(others, None))[:8]}"
 

@@ -23,11 +23,9 @@ def operations_on(app: Manifest, fact: Fact) -> list[str]:
 
 def to_judge(app: Manifest, operation: str | None = None) -> Scope:
     """A receipt must not vouch for a grant, so `fulfils=True` shuts the others out."""
-    scope = {}
+    scope, asked = {}, app.operations if operation is None else _family(app, operation)
     for fact in MONEY:
-        names = operations_on(app, fact)
-        if operation is not None:
-            names = [name for name in names if name in _family(app, operation)]
+        names = [name for name in operations_on(app, fact) if name in asked]
         fulfilling = [name for name in names if name in app.fulfils]
         scope[fact] = fulfilling or [n for n in names if n in app.keyed_on_id or n == operation]
     return _without_empty(scope)
