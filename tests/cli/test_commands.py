@@ -150,8 +150,10 @@ def test_the_demo_checks_real_balances(cli, monkeypatch):
 
     *real, miscounted = json.loads(result.stdout)["scenarios"]
     assert [(each["balance"], each["ok"]) for each in real] == [
-        (balance, True) for balance in (500, 500, 500, 1000, 0, 500, 0)
+        (balance, True) for balance in (500, 500, 500, 1000, 0, 500, 0, 500)
     ]
-    assert [each["receipts"] for each in real] == [1, 1, 1, 2, 0, 1, 0]
-    assert (real[-2]["attempts"], real[-1]["subscription"]) == (2, "canceled")
+    assert [each["receipts"] for each in real] == [1, 1, 1, 2, 0, 1, 0, 1]
+    assert (real[-3]["attempts"], real[-2]["subscription"]) == (2, "canceled")
+    verified = json.loads(result.stdout)["verify"]
+    assert (len(verified["missing"]), verified["missing_after_backfill"]) == (1, [])
     assert (result.exit_code, miscounted["balance"], miscounted["ok"]) == (1, 500, False)

@@ -15,16 +15,22 @@ from stripe_inbox._app.event import Event
 from stripe_inbox._app.operation import Operation
 from stripe_inbox._core.tables import Table
 from stripe_inbox._dev.emulator import ministack
-from stripe_inbox._dev.runner import STARTER_APP, LocalInbox, local_inbox
+from stripe_inbox._dev.runner import STARTER_APP, LocalInbox, Seeds, local_inbox
 from stripe_inbox._inbox.row import Outcome, Row, State
-from stripe_inbox._inbox.search import InboxSearch
+from stripe_inbox._inbox.search import InboxSearch, Query
+from stripe_inbox._reconciler.payments import Books
+from stripe_inbox._reconciler.payments.backfill import Backfill
+from stripe_inbox._reconciler.payments.payment import Finding
+from stripe_inbox._reconciler.payments.verify import Totals, verify
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import note, print_json, print_table, say, status
 from stripe_inbox.cli._samples import SAMPLE_PRODUCT, Document, event_around, new_id, sample
 from stripe_inbox.cli._send import Reply, deliver
 from stripe_inbox.starter import handlers as starter
+from stripe_inbox.testing._fake_stripe import FakeStripe
 
 _UNLUCKY_CUSTOMER = "cus_unlucky"
+_GRANT = "grant-credits"
 _PATIENCE_SECONDS = 60
 
 
@@ -35,6 +41,7 @@ class Scenario:
     invoices_paid: int
     at_once: bool = False
     forged: bool = False
+    lost: bool = False  # Stripe has the payment, and its event is never posted
     subscription_ends: str | None = None  # the status that its row must show
 
     @property
@@ -74,15 +81,47 @@ def scenarios() -> list[Scenario]:
         Scenario("A forged signature", [paid("cus_forger")], 0, forged=True),
         Scenario("A handler fails once", [paid(_UNLUCKY_CUSTOMER)], 1),
         Scenario("Cancel, then old news", [cancelled, late], 0, subscription_ends="canceled"),
+        Scenario("A webhook never comes", [paid("cus_unheard")], 1, lost=True),
     ]
 
 
-def run_demo(endpoint: str) -> list[Result]:
+@dataclass(frozen=True)
+class Verified:
+    payments: int
+    missing: list[str]
+    missing_after_backfill: list[str]
+    ok: bool
+
+
+def run_demo(endpoint: str) -> tuple[list[Result], Verified]:
     app = _failing_once(starter.app)
-    with local_inbox(app, handlers=STARTER_APP, endpoint=endpoint, log=lambda _: None) as inbox:
-        played = [(scenario, _play(inbox, scenario)) for scenario in scenarios()]
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        return [_read_back(inbox, scenario, replies, deadline) for scenario, replies in played]
+    with (
+        FakeStripe() as stripe,
+        local_inbox(
+            app,
+            handlers=STARTER_APP,
+            endpoint=endpoint,
+            log=lambda _: None,
+            seeds=Seeds(api_key=stripe.api_key, api_base=stripe.url),
+        ) as inbox,
+    ):
+        played = [(scenario, _play(inbox, stripe, scenario)) for scenario in scenarios()]
+        deadline, books = time.monotonic() + _PATIENCE_SECONDS, inbox.runtime.books(app.manifest())
+        _, missing = _verify(books)
+        Backfill(books, _GRANT, missing).run(Totals(), dry_run=False)
+        results = [_read_back(inbox, scenario, replies, deadline) for scenario, replies in played]
+        payments, still_missing = _verify(books)
+    lost = [each.deliveries[0]["data"]["object"]["id"] for each, _ in played if each.lost]
+    return results, Verified(
+        payments, missing, still_missing, missing == lost and not still_missing
+    )
+
+
+def _verify(books: Books) -> tuple[int, list[str]]:
+    """How many payments Stripe has, and those that need a person."""
+    findings: list[Finding] = []
+    verify(books, findings.append)
+    return len(findings), [each.payment.id for each in findings if each.needs_a_person]
 
 
 def _failing_once(app: App) -> App:
@@ -101,7 +140,12 @@ def _failing_once(app: App) -> App:
     return unlucky
 
 
-def _play(inbox: LocalInbox, scenario: Scenario) -> list[Reply]:
+def _play(inbox: LocalInbox, stripe: FakeStripe, scenario: Scenario) -> list[Reply]:
+    if scenario.invoices_paid:
+        for event in scenario.deliveries:
+            stripe.add(event["data"]["object"])
+    if scenario.lost:
+        return []
     secret = "whsec_guessed" if scenario.forged else inbox.signing_secret
 
     def post(event: Document) -> Reply:
@@ -114,10 +158,11 @@ def _play(inbox: LocalInbox, scenario: Scenario) -> list[Reply]:
 def _read_back(
     inbox: LocalInbox, scenario: Scenario, replies: list[Reply], deadline: float
 ) -> Result:
-    rows = _settled_rows(inbox, [event["id"] for event in scenario.deliveries], deadline)
-    grants = [row.operations.get("grant-credits") for row in rows]
-    effects = sum(grant.outcome is Outcome.COMMITTED for grant in grants if grant)
     search = InboxSearch(inbox.runtime.reader)
+    ids = [row.id for row in search.rows(Query(customer=scenario.customer))]
+    rows = _settled_rows(inbox, ids, deadline)
+    grants = [row.operations.get(_GRANT) for row in rows]
+    effects = sum(grant.outcome is Outcome.COMMITTED for grant in grants if grant)
     message_ids = [message.id for row in rows for message in search.messages_of(row.id)]
     messages = _settled_rows(inbox, message_ids, deadline)
     receipts = sum(message.state is State.PROCESSED for message in messages)
@@ -158,26 +203,30 @@ def _settled_rows(inbox: LocalInbox, ids: list[str], deadline: float) -> list[Ro
 
 
 def demo(as_json: options.Json = False) -> None:
-    """Post duplicates, a forgery and a failure to the starter app, and check every balance."""
+    """Play duplicates, a forgery, a failure and a lost webhook, and check every balance."""
     with ministack() as endpoint:
         note("Posting signed events to the starter app, on an embedded AWS emulator...")
-        results = run_demo(endpoint)
+        results, verified = run_demo(endpoint)
     wrong = [result for result in results if not result.ok]
     if as_json:
-        print_json({"ok": not wrong, "scenarios": [asdict(result) for result in results]})
+        scenarios = [asdict(result) for result in results]
+        is_ok = verified.ok and not wrong
+        print_json({"ok": is_ok, "scenarios": scenarios, "verify": asdict(verified)})
     else:
-        _print(results)
+        _print(results, verified)
     for result in wrong:
         note(
             f"Error: {result.scenario}: {result.effects} grants, {result.receipts} receipts, "
             f"subscription {result.subscription or 'absent'}, and a balance of {result.balance} "
             f"where {result.expected_balance} is right."
         )
-    if wrong:
+    if not verified.ok:
+        note("Error: verify did not name exactly the lost payment, or backfill did not mend it.")
+    if wrong or not verified.ok:
         raise typer.Exit(1)
 
 
-def _print(results: list[Result]) -> None:
+def _print(results: list[Result], verified: Verified) -> None:
     say()
     print_table(
         ("Scenario", "Posted", "Tries", "Grants", "Receipts", "Ends as", ""),
@@ -197,5 +246,10 @@ def _print(results: list[Result]) -> None:
     receipts = sum(result.receipts for result in results)
     totals = f"{deliveries} deliveries, {effects} grants, {receipts} receipts"
     say(f"{totals}, as read back from the tables.", "bold")
-    if all(result.ok for result in results):
+    say()
+    say(f"verify held the inbox against the {verified.payments} payments in a stand-in for Stripe.")
+    say(f"  With no effect: {', '.join(verified.missing) or 'none'}")
+    say(f"  After backfill: {', '.join(verified.missing_after_backfill) or 'none'}")
+    say()
+    if verified.ok and all(result.ok for result in results):
         say("Each paid invoice granted its credits and sent its receipt exactly once.", "green")

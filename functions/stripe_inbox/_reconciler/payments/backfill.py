@@ -24,6 +24,8 @@ from stripe_inbox._reconciler.payments.scope import Scope, to_run
 from stripe_inbox._reconciler.payments.verify import Totals
 from stripe_inbox.errors import ConfigurationError, NotAllowedError
 
+_ONE_OFF = (None, "payment")
+
 
 class Decision(StrEnum):
     RUN = "run"
@@ -128,6 +130,8 @@ class Backfill:
     ) -> Iterator[tuple[Payment, str, Decision]]:
         books, wanted = self.books, []
         for payment in payments:
+            if self.operation in books.app.grants and payment.found.get("mode") not in _ONE_OFF:
+                continue  # a `grants` takes a subscription's session through its invoice
             is_state = payment.fact is SUBSCRIPTION
             if payment.at >= books.cut_over or self.before_cut_over or is_state:
                 wanted.append(payment)
