@@ -21,6 +21,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 SECRET = "whsec_deploy_test"
+SECOND_APP = "--app=python3 tests/deploy/second_app.py"
 
 
 def invoice_paid(event_id, invoice_id, customer="cus_1"):
@@ -126,9 +127,7 @@ def redeployed(cloud, inbox, mailbox):
     inbox.set_secret()
     assert inbox.post(invoice_paid("evt_before", "in_before", "cus_2")).status == 200
     inbox.settled_rows()
-    return Deployed(
-        cloud, "--app=python3 tests/deploy/second_app.py", f"--context=mailbox={mailbox}"
-    )
+    return Deployed(cloud, SECOND_APP, f"--context=mailbox={mailbox}")
 
 
 def test_a_deployed_stack_waits_for_its_secret_then_grants_once(inbox):
@@ -188,3 +187,15 @@ def test_the_audit_routes_serve_json_and_pages_from_their_bundle(redeployed):
         page = redeployed.audit(path, accept="text/html")
         assert (page.status, page.headers["content-type"]) == (status, "text/html; charset=utf-8")
         assert shown in page.data.decode()
+
+
+def test_a_careless_rename_fails_the_deploy_and_the_old_code_goes_on(cloud, redeployed, mailbox):
+    with pytest.raises(AssertionError, match='formerly="grant-credits"'):
+        cloud.deploy(SECOND_APP, f"--context=mailbox={mailbox}", "--context=operation=top-up")
+    [stack] = cloud.client("cloudformation").describe_stacks(StackName="StripeInbox")["Stacks"]
+    assert stack["StackStatus"] == "UPDATE_ROLLBACK_COMPLETE"
+
+    assert redeployed.post(invoice_paid("evt_later", "in_later", "cus_3")).status == 200
+    assert redeployed.settled_rows("cus_3") == {"evt_later", receipt_of("in_later")}
+    assert redeployed.keys()["grant-credits#in_later"] == "evt_later"
+    assert redeployed.balance("cus_3") == 70

@@ -10,7 +10,7 @@ balances = inbox.table("credits", partition_key="customer")
 billing.track_subscriptions(inbox)
 
 
-@inbox.operation("grant-credits", on=billing.invoice_paid())
+@inbox.operation(os.environ["OPERATION"], on=billing.invoice_paid())
 def top_up(event, op):
     op.update(
         balances,
