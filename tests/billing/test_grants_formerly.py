@@ -120,3 +120,15 @@ def test_it_is_held_where_the_earlier_keys_are_in_another_store(till, postgres):
     till.open(formerly="grant", store=postgres)
     row = till.send(only(pack, COMPLETED) | {"id": "evt_repeat"})
     assert ("another database" in row.error.message, till.changes) == (True, [])
+
+
+def test_a_rollback_takes_over_the_refunds_that_a_careless_rename_held(till):
+    till.deliver(pack := till.pay.checkout(owner="ann"))
+    till.open("points")
+    rows = [till.send(event) for event in till.pay.refund(pack).events]
+    assert {row.state for row in rows} == {"retrying"}
+
+    till.open()
+    till.stepper.wait(minutes=5)
+    assert {till.stepper.row(row.id).state for row in rows} == {"processed"}
+    assert till.balances() == {"ann": 0}

@@ -275,7 +275,7 @@ def _conflict(known: Operations, app: Manifest, name: str, is_here: _IsHere) -> 
         if name in grants_family(purchase)[1:] and (
             held := _conflict(known, app, purchase, is_here)
         ):
-            return _Conflict(held.reason)
+            return held
     own = known.get(app.key_name(name), Remembered())
     import_keys = f"pause the inbox, deploy, and run `stripe-inbox keys import --operation {name}`"
     if own.places and not is_here(app.key_name(name), own):
