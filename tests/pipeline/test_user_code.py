@@ -131,6 +131,15 @@ def test_the_dead_row_says_what_it_was_waiting_for(on_ministack):
 
 
 @pytest.mark.slow
+def test_no_part_of_a_dsn_is_logged_at_debug(on_ministack, postgres, database, caplog):
+    shop = Shop(on_ministack, postgres, database)
+    with caplog.at_level(logging.DEBUG), caplog.at_level(logging.DEBUG, "psycopg"):
+        shop.stepper.deliver(paid())
+    shop.assert_granted_once()
+    assert database.user not in caplog.text + json.dumps(shop.stepper.lines)
+    assert [each for each in caplog.records if each.name.startswith("psycopg")] == []
+
+
 def test_records_are_cut_to_fit_beside_a_large_event(on_ministack):
     app = App()
     for number in range(40):
