@@ -282,17 +282,31 @@ def test_after_an_import_the_first_name_lacks_the_later_keys(
     assert (set(shop.keys()), shop.balance()) == ({KEY, "credit#in_1", "credit#in_2"}, 1000)
 
 
-def test_an_import_can_be_rolled_back_until_a_key_commits(shop, postgres):
-    for name, store in (("credit", None), ("grant", postgres)):
-        shop.deploy(name, store=store)
-        shop.import_keys(name, "in_1")
+@pytest.mark.parametrize("name", ["credit", "grant"])
+def test_an_import_can_be_rolled_back_until_a_key_commits(shop, postgres, name):
+    shop.deploy(name, store=postgres)
+    shop.import_keys(name, "in_1")
     shop.deploy("grant")
-    shop.stepper.deliver(paid("evt_2", "in_2"))
-    assert (shop.stepper.outcomes("evt_2"), shop.balance()) == ({"grant": "committed"}, 1000)
+    shop.stepper.deliver(paid("evt_2", "in_2"), paid("evt_3", "in_3"))
+    assert (set(shop.stepper.rows().values()), shop.balance()) == ({"processed"}, 1500)
 
-    shop.deploy("grant", store=postgres)  # that import is out of date now
+    shop.deploy(name, store=postgres)  # that import is out of date now
     shop.stepper.deliver(paid("evt_twin", "in_2"))
     assert is_held(shop, "evt_twin")
+
+    shop.import_keys(name, "in_2", "in_3")
+    shop.stepper.wait(minutes=2)
+    assert shop.stepper.outcomes("evt_twin") == {name: "duplicate"}
+
+
+def test_an_import_on_a_stack_from_before_the_memory_does_not_start_it_early(shop):
+    shop.forget()
+    shop.import_keys("grant", "in_9")
+    runtime = shop.stepper.runtime
+    shop.stepper.app.store.open(runtime.inbox, None).import_keys(["bonus#in_1"])  # a later key
+    shop.deploy("grant", "reward")
+    shop.stepper.deliver(paid("evt_twin"))
+    assert shop.stepper.outcomes("evt_twin") == {"grant": "duplicate", "reward": "failed"}
 
 
 def test_keys_renamed_by_hand_in_postgres_count_as_imported(on_postgres, postgres, database):

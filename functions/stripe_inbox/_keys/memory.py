@@ -37,7 +37,8 @@ class Remembered:
     stores: set[str] = field(default_factory=set)  # the addresses of the store that it commits in
     left: set[str] = field(default_factory=set)  # earlier stores, which lack its later keys
     imported: str | None = None  # where keys were imported, until its next commit
-    may_outlive: set[str] = field(default_factory=set)  # other work, or work whose keys it has
+    may_outlive: set[str] = field(default_factory=set)  # operations that do other work
+    replaces: set[str] = field(default_factory=set)  # operations whose every key it has too
     retired: bool = False
 
     @property
@@ -130,11 +131,23 @@ class Memory:
 
     def note_commit(self, name: str, app: Manifest, store: KeyStore) -> None:
         """Call this before a key commits."""
-        identity, own = store.identity(), self._known.get(app.key_name(name), Remembered())
+        identity, key_name = store.identity(), app.key_name(name)
+
+        def note(known: Operations) -> None:
+            own = _remember(known, app, name)
+            own.commit_in(identity)
+            for other_name, other in known.items():
+                if key_name in other.replaces:  # a rollback, which puts that import out of date
+                    other.replaces.remove(key_name)
+                    if not other.stores:
+                        own.replaces.add(other_name)
+
+        own = self._known.get(key_name, Remembered())
         is_known = identity in own.stores and own.types.issuperset(app.operations[name])
         is_only_there = not own.imported and len(set(map(_kind, own.stores))) == 1
-        if name != TRACKER and not (is_known and is_only_there):
-            self._revise(lambda known: _remember(known, app, name).commit_in(identity), app)
+        is_replaced = any(key_name in each.replaces for each in self._known.values())
+        if name != TRACKER and (is_replaced or not (is_known and is_only_there)):
+            self._revise(note, app)
 
     def note_import(self, name: str, app: Manifest, store: KeyStore) -> None:
         """The operation now has the keys of whatever it may stand for."""
@@ -143,7 +156,7 @@ class Memory:
         def note(known: Operations) -> None:
             replaced = _missing(known, app, name)
             own = _remember(known, app, name)
-            own.may_outlive.update(replaced)
+            own.replaces.update(replaced)
             if identity not in own.stores:
                 own.imported = identity
 
@@ -312,13 +325,13 @@ def _missing(known: Operations, app: Manifest, name: str) -> list[str]:
     """The operations that have left the app without a word, and whose work this one may repeat."""
     key_name = app.key_name(name)
     own = known.get(key_name, Remembered())
-    accounted_for = {*map(app.key_name, app.operations), *own.may_outlive}
+    accounted_for = {*map(app.key_name, app.operations), *own.may_outlive, *own.replaces}
     return sorted(
         old_name
         for old_name, old in known.items()
         if old_name not in accounted_for
         and not old.retired
         and {old_name, *old.names}.isdisjoint(app.retired)
-        and (old.stores or (old.imported and key_name not in old.may_outlive))  # keys of its own
+        and (old.stores or (old.imported and key_name not in old.replaces))  # keys of its own
         and overlap(app.operations[name], old.types)
     )
