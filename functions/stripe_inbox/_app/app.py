@@ -226,11 +226,7 @@ def _require_duration(name: str, retry_for: object) -> None:
 
 def require_function(what: str, function: Any, *parameters: str) -> None:
     # These would return without having run, and the key would be spent on nothing.
-    deferred = (
-        inspect.iscoroutinefunction,
-        inspect.isgeneratorfunction,
-        inspect.isasyncgenfunction,
-    )
+    deferred = (inspect.isgeneratorfunction, inspect.isasyncgenfunction)
     try:
         inspect.signature(function).bind(*parameters)
         usable = not any(test(function) for test in deferred)
@@ -240,8 +236,7 @@ def require_function(what: str, function: Any, *parameters: str) -> None:
         usable = True
     if not usable:
         raise ConfigurationError(
-            f"{what} must be a plain function of ({', '.join(parameters)}): not async, and not a "
-            "generator."
+            f"{what} must be a function of ({', '.join(parameters)}), and not a generator."
         )
 
 

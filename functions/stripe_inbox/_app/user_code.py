@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+from stripe_inbox._core.loop import wait_for
 from stripe_inbox._keys.late_use import failing_on_late_use
 from stripe_inbox.errors import ConfigurationError, HandlerExitedError
 
@@ -29,8 +30,10 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
 def _finished(result: Any) -> Any:
     if isinstance(result, Future):  # from a decorator that hands the work to a pool
         return _finished(result.result())
+    if inspect.isawaitable(result):
+        return _finished(wait_for(result))
     deferred = getattr(result, "gen", result)  # as under @contextmanager
-    if inspect.isawaitable(result) or inspect.isgenerator(deferred) or inspect.isasyncgen(deferred):
+    if inspect.isgenerator(deferred) or inspect.isasyncgen(deferred):
         getattr(deferred, "close", lambda: None)()
-        raise ConfigurationError("It returned work that has not run. Use a plain function.")
+        raise ConfigurationError("It returned work that has not run. Use no generator.")
     return result
