@@ -8,7 +8,7 @@ import stripe_inbox
 
 PUBLIC = {
     "stripe_inbox": """
-        Client Fulfilment
+        Client Fulfilment Run
         App ConditionFailedError ConfigurationError DynamoDB Event Message NoApiKeyError
         ObjectDeletedError Operation Outcome Postgres Reject RetryLater Row SCHEMA Skip StagingError
         State StripeInboxError StripeRequestError StripeUnavailableError Table billing

@@ -20,6 +20,7 @@ from stripe_inbox.errors import (
 if TYPE_CHECKING:
     from stripe_inbox import billing
     from stripe_inbox._app.app import App
+    from stripe_inbox._app.around import Run
     from stripe_inbox._app.event import Event
     from stripe_inbox._app.operation import Message, Operation
     from stripe_inbox._client import Client, Fulfilment
@@ -47,6 +48,7 @@ __all__ = [
     "Reject",
     "RetryLater",
     "Row",
+    "Run",
     "Skip",
     "StagingError",
     "State",
@@ -69,6 +71,7 @@ _HOMES = {
     "Outcome": "_inbox.row",
     "Postgres": "_keys.postgres",
     "Row": "_inbox.row",
+    "Run": "_app.around",
     "SCHEMA": "_keys.postgres.schema",
     "State": "_inbox.row",
     "Table": "_core.tables",

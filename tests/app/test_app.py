@@ -1,5 +1,7 @@
 """A mistake in an app is named when it is imported."""
 
+from contextlib import asynccontextmanager
+
 import pytest
 
 from stripe_inbox import App
@@ -16,23 +18,26 @@ def handler(event, op):
     return None
 
 
-async def coroutine(event, op):
-    return None
+async def generator(event, op):
+    yield
 
 
 @pytest.mark.parametrize(
     ("mistake", "cause"),
     [
         (lambda app: app.operation("a", on="*"), "needs key="),
-        (lambda app: app.operation("a", on="*", key="id"), "plain function of"),
+        (lambda app: app.operation("a", on="*", key="id"), "function of"),
         (lambda app: app.operation("a#b", on="*", key=by_id), "cannot name"),
         (lambda app: app.operation("a", on=[], key=by_id), "Give an event type"),
         (lambda app: app.operation("a", on="a.b, a.c", key=by_id), "Give an event type"),
         (lambda app: app.operation("a", on="*", key=by_id, retry_for=60), "timedelta"),
-        (lambda app: app.operation("a", on="*", key=by_id)(coroutine), "not async"),
+        (lambda app: app.operation("a", on="*", key=by_id)(generator), "not a generator"),
         (lambda app: app.operation("a", on="*", key=by_id)(by_id), r"\(event, op\)"),
         (lambda app: [app.operation("a", on="*", key=by_id)(handler) for _ in "12"], "twice"),
         (lambda app: app.table("t", partition_key="a", sort_key="a"), "different attribute"),
+        (lambda app: app.around(handler), r"\(run\)"),
+        (lambda app: app.around(lambda run: (yield)), "contextlib.contextmanager"),
+        (lambda app: app.around(asynccontextmanager(generator)), "not an async"),
         (lambda app: app.secret("token"), "inside a handler"),
     ],
 )

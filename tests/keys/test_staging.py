@@ -142,13 +142,13 @@ def test_a_missing_key_part_is_an_error_never_an_unprotected_run(run):
     assert (stepper.claims(), stepper.items("things")) == ({}, [])
 
 
-def test_a_wrapped_coroutine_does_not_spend_the_key(run):
+def test_a_wrapped_coroutine_is_run_to_its_end(run):
     async def later(op, table):
         op.put(table, Item=ANN)
 
     stepper = run(later)
 
-    assert (stepper.rows(), stepper.claims()) == ({"evt_1": "retrying"}, {})
+    assert (stepper.rows(), stepper.items("things")) == ({"evt_1": "processed"}, [ANN])
 
 
 def test_disabled_idempotency_refuses_to_start(run, monkeypatch):

@@ -9,6 +9,7 @@ from datetime import timedelta
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
+from stripe_inbox._app.around import Hook
 from stripe_inbox._app.event import Event
 from stripe_inbox._app.operation import Message, Operation
 from stripe_inbox._app.trigger import Condition, KeyFunction, Trigger, object_id
@@ -23,6 +24,7 @@ from stripe_inbox._keys.dynamodb import DynamoDB
 from stripe_inbox.errors import ConfigurationError
 
 Handler = TypeVar("Handler", bound=Callable[[Event, Operation], Any])
+AnyHook = TypeVar("AnyHook", bound=Hook)
 Sender = TypeVar("Sender", bound=Callable[[Message], Any])
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,99}")
@@ -61,6 +63,7 @@ class App:
         self.tables: dict[str, Table] = {}
         self.operations: dict[str, OperationSpec] = {}
         self.senders: dict[str, SenderSpec] = {}
+        self.hooks: list[Hook] = []
         self.retired: set[str] = set()
         self.grants: dict[str, list[str]] = {}  # name -> the operations that it replaces
         self._read_secret: ReadSecret | None = None
@@ -152,6 +155,22 @@ class App:
             return send
 
         return register
+
+    def around(self, hook: AnyHook) -> AnyHook:
+        """Register a function of `run` that returns a context manager, as for Sentry or tracing.
+
+        It wraps `when=`, `key=`, the handler and the commit, and each call of a sender.
+        """
+        inner = inspect.unwrap(hook) if callable(hook) else hook
+        is_async = inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner)
+        if is_async or inspect.isgeneratorfunction(hook):
+            raise ConfigurationError(
+                "@app.around takes a function that returns a context manager, and not an async "
+                "one. For a generator, put @contextlib.contextmanager under @app.around."
+            )
+        require_function("@app.around", hook, "run")
+        self.hooks.append(hook)
+        return hook
 
     def secret(self, name: str, *, fresh: bool = False) -> str:
         """A value from Secrets Manager, cached for five minutes. `fresh` reads past the cache."""

@@ -1,13 +1,27 @@
 """An exception, as it is kept on a row."""
 
+import contextlib
 import traceback
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import dropwhile
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 _LONGEST_MESSAGE = 1000
+_FRAMES_AT_EACH_END = 10  # DynamoDB bills every later write of the row for them
 _OUR_CODE = Path(__file__).parents[1]
+_PLUMBING = (contextlib.__file__, Future.result.__code__.co_filename)  # between us and a handler
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line} in {self.function}"
 
 
 @dataclass(frozen=True)
@@ -17,10 +31,19 @@ class Failure:
     at: datetime
     operation: str | None = None
     where: str | None = None  # "file.py:line"
+    stack: tuple[Frame, ...] | None = field(default=None, repr=False)  # outermost first; no values
 
     @classmethod
     def of(cls, error: BaseException, at: datetime, operation: str | None = None) -> Self:
-        return cls(type(error).__name__, message_of(error), at, operation, location_of(error))
+        name, where = type(error).__name__, location_of(error)
+        return cls(name, message_of(error), at, operation, where, _stack_of(error))
+
+    def within(self, room: int) -> Self:
+        """Cut to so many bytes of text. The message has the first claim."""
+        message, stack = (self.message or "").encode()[:room], list(self.stack or ())
+        while stack and len(message) + sum(len(str(each).encode()) for each in stack) > room:
+            del stack[len(stack) // 2]
+        return replace(self, message=message.decode(errors="ignore"), stack=tuple(stack))
 
     @property
     def summary(self) -> str:
@@ -39,19 +62,32 @@ def message_of(error: object) -> str:
 
 def location_of(error: BaseException) -> str | None:
     """Where the error left the handler, or else where it was raised. It holds no data."""
-    frames = [
-        (Path(frame.f_code.co_filename), line)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-    ]
+    frames = _frames(error)
     if not frames:
         return None
-    foreign = [
-        (path, line)
-        for path, line in frames
-        if not path.is_relative_to(_OUR_CODE) and "aws_lambda_powertools" not in path.parts
+    frame = next(filter(_is_foreign, frames), frames[-1])
+    return f"{Path(frame.file).name}:{frame.line}"
+
+
+def _stack_of(error: BaseException) -> tuple[Frame, ...]:
+    """From the user's code inwards. The pipeline above it is always the same."""
+    frames = _frames(error)
+    frames = list(dropwhile(lambda frame: not _is_foreign(frame), frames)) or frames[-1:]
+    del frames[_FRAMES_AT_EACH_END:-_FRAMES_AT_EACH_END]
+    return tuple(frames)
+
+
+def _frames(error: BaseException) -> list[Frame]:
+    return [
+        Frame(message_of(frame.f_code.co_filename), line or 0, message_of(frame.f_code.co_name))
+        for frame, line in traceback.walk_tb(error.__traceback__)
     ]
-    path, line = foreign[0] if foreign else frames[-1]
-    return f"{path.name}:{line}"
+
+
+def _is_foreign(frame: Frame) -> bool:
+    path = Path(frame.file)
+    is_plumbing = "aws_lambda_powertools" in path.parts or frame.file in _PLUMBING
+    return not is_plumbing and not path.is_relative_to(_OUR_CODE)
 
 
 def without_message(failure: Failure | None) -> Failure | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from stripe_inbox._clients.dynamodb import Item, from_wire, present
 from stripe_inbox._core.clock import from_millis, millis_or_none, time_or_none, to_millis
-from stripe_inbox._core.failure import Failure
+from stripe_inbox._core.failure import Failure, Frame
 from stripe_inbox._core.tables import require_known_format
 from stripe_inbox._inbox.row import (
     FETCHED,
@@ -190,6 +190,7 @@ def failure_item(failure: Failure | None) -> Item | None:
         at=to_millis(failure.at),
         operation=failure.operation,
         where=failure.where,
+        stack=[list(frame) for frame in failure.stack or ()] or None,
     )
 
 
@@ -197,7 +198,10 @@ def _failure(item: Mapping[str, Any] | None) -> Failure | None:
     if item is None:
         return None
     at = from_millis(int(item["at"]))
-    return Failure(item["class"], item["message"], at, item.get("operation"), item.get("where"))
+    stack = tuple(Frame(file, int(line), name) for file, line, name in item.get("stack", ()))
+    return Failure(
+        item["class"], item["message"], at, item.get("operation"), item.get("where"), stack
+    )
 
 
 def history_item(history: Iterable[HistoryEntry]) -> list[Item]:

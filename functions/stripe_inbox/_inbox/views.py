@@ -32,7 +32,7 @@ def redacted(row: Row) -> Row:
 
 
 def _class_only(failure: Failure | None) -> Failure | None:
-    return replace(failure, message=None) if failure else None
+    return replace(failure, message=None, stack=None) if failure else None
 
 
 def page_view(rows: Iterable[Row], cursor: str | None) -> Json:
@@ -94,6 +94,7 @@ def _failure_view(failure: Failure | None) -> Json | None:
         "at": timestamp(failure.at),
         "operation": failure.operation,
         "where": failure.where,
+        "stack": None if failure.stack is None else [each._asdict() for each in failure.stack],
     }
 
 

@@ -118,7 +118,7 @@ def _of_record(record: OperationRecord) -> TimelineEntry:
 
 
 def _of_failure(failure: Failure | None) -> tuple[str, ...]:
-    return (failure.summary,) if failure else ()
+    return (failure.summary, *(f"  {each}" for each in failure.stack or ())) if failure else ()
 
 
 def _of_history(entry: HistoryEntry) -> TimelineEntry:

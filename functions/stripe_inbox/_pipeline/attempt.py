@@ -5,19 +5,18 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from random import Random
 
+from stripe_inbox._app.around import NOT_NOW, Run
 from stripe_inbox._app.event import Event, Owners
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR, Clock, Timing
 from stripe_inbox._core.failure import Failure, message_of
 from stripe_inbox._inbox.control import Pauses
-from stripe_inbox._inbox.row import Lease, OperationRecord, Outcome, Row, State, Verdict
+from stripe_inbox._inbox.row import Kind, Lease, OperationRecord, Outcome, Row, State, Verdict
 from stripe_inbox.errors import (
     DeadlineExceededError,
     HandlerMissingError,
-    KeyBusyError,
     Reject,
     RetryLater,
     Skip,
-    StaleReadError,
     WorkerLostError,
 )
 
@@ -99,6 +98,7 @@ class Attempt:
         self.fresh: dict[str, OperationRecord] = {}  # the records that this attempt made
         # Former operations that are owed nothing, unless it turns out that they committed.
         self.in_doubt = {name for name, each in self.records.items() if each.reason == _IN_DOUBT}
+        self.exceptions: dict[str, Exception] = {}  # behind this attempt's failures
         self.owners = Owners(owner)
         self.messages_staged = 0
         self.settled: Verdict | None = None  # set once the row holds the verdict
@@ -133,6 +133,11 @@ class Attempt:
             runnable = runnable[start:] + runnable[:start]
         return runnable
 
+    def run_of(self, name: str) -> Run:
+        if self.row.kind is Kind.MESSAGE:
+            return Run(name, "sender", str(self.row.object_id), self.row.attempts)
+        return Run(name, "operation", self.row.id, self.row.attempts)
+
     def key_of(self, name: str) -> str | None:
         """The key that an earlier attempt worked out for this handler, if it could say so."""
         return self.records[name].key if name in self.records else None
@@ -150,17 +155,15 @@ class Attempt:
             record = replace(record, reason=self._cut(record.reason))
         if record.name in self.in_doubt and not record.outcome.is_done:
             record = replace(record, reason=_IN_DOUBT)
-        if record.error and record.error.message:
-            record = replace(
-                record, error=replace(record.error, message=self._cut(record.error.message))
-            )
+        if record.error:
+            record = replace(record, error=record.error.within(self.room_for_text))
         self.records[record.name] = self.fresh[record.name] = record
 
     def record_error(self, name: str, error: Exception, key: str | None = None) -> None:
         now, failures = self._clock.now(), self._failures(name)
         if isinstance(error, Skip):
             self.record(OperationRecord(name, Outcome.SKIPPED, now, key, reason=message_of(error)))
-        elif isinstance(error, RetryLater | KeyBusyError | StaleReadError):
+        elif isinstance(error, NOT_NOW):
             soon = self._timing.backoff(1, self._random)
             delay, reason = (
                 (error.delay, error.reason) if isinstance(error, RetryLater) else (soon, "")
@@ -177,6 +180,7 @@ class Attempt:
                 )
             )
         else:
+            self.exceptions[name] = error
             backoff = self._timing.backoff(failures + 1, self._random)
             self.record(
                 OperationRecord(

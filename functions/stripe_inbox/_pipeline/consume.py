@@ -3,10 +3,12 @@
 import json
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from random import Random
 from typing import Any
 
 from stripe_inbox._app.app import App
+from stripe_inbox._app.around import Around
 from stripe_inbox._app.operation import Message
 from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.log import Telemetry
@@ -18,7 +20,7 @@ from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, State, Verdi
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._pipeline.attempt import Attempt
 from stripe_inbox._pipeline.operations import Operations
-from stripe_inbox.errors import LeaseLostError
+from stripe_inbox.errors import DeadlineExceededError, LeaseLostError
 
 _OUTCOME_METRICS = {
     Outcome.COMMITTED: Metric.OPERATIONS_COMMITTED,
@@ -60,11 +62,12 @@ class Consumer:
         attempt = Attempt(lease, pauses, retry_for, timing, self.clock, self.random, self.app.owner)
         assert lease.row.body is not None, "only finished rows are erased"
         body = payload.decompress(lease.row.body)
+        around = Around(self.app.hooks, partial(self.telemetry.error, "around failed", id=row_id))
         try:
             if is_event:
-                self.operations.run(attempt, body, context)
+                self.operations.run(attempt, body, context, around)
             else:
-                self._send(attempt, body)
+                self._send(attempt, body, around)
             if attempt.settled is None:
                 verdict = attempt.verdict()
                 self.inbox.settle(lease, verdict)
@@ -73,14 +76,18 @@ class Consumer:
             self.telemetry.warning("lease lost", id=row_id)
         finally:
             self._report(attempt)
+        for name, error in _failures(attempt).items():
+            around.show(attempt.run_of(name), error)
 
-    def _send(self, attempt: Attempt, body: bytes) -> None:
+    def _send(self, attempt: Attempt, body: bytes, around: Around) -> None:
         row, name = attempt.row, attempt.row.type
         if name not in self.app.senders:
             attempt.record_missing(name)
         elif attempt.runnable([name]) and attempt.has_time_for(name):
             try:
-                call(self.app.senders[name].send, Message(row.id, json.loads(body), row.attempts))
+                message = Message(row.id, json.loads(body), row.attempts)
+                with around(attempt.run_of(name)):
+                    call(self.app.senders[name].send, message)
             except Exception as error:
                 attempt.record_error(name, error)
             else:
@@ -111,6 +118,13 @@ class Consumer:
                 attempts=row.attempts,
                 error_class=verdict.error and verdict.error.error_class,
             )
+
+
+def _failures(attempt: Attempt) -> dict[str, Exception]:
+    error = attempt.settled and attempt.settled.error
+    if error and error.error_class == DeadlineExceededError.__name__ and error != attempt.row.error:
+        return {error.operation or attempt.row.type: DeadlineExceededError(error.message)}
+    return attempt.exceptions
 
 
 def _metrics(attempt: Attempt, verdict: Verdict) -> dict[Metric, float]:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from stripe_inbox._app.app import App, OperationSpec
+from stripe_inbox._app.around import Around
 from stripe_inbox._app.event import Event
 from stripe_inbox._app.operation import Operation, result_json
 from stripe_inbox._app.user_code import call
@@ -42,7 +43,7 @@ class Operations:
     stripe: StripeGateway
     telemetry: Telemetry
 
-    def run(self, attempt: Attempt, body: bytes, context: Any) -> None:
+    def run(self, attempt: Attempt, body: bytes, context: Any, around: Around) -> None:
         """One operation at a time, `when=` and all, so that one which hangs starves no other."""
         if self.inbox.settings.livemode and Envelope.parse(body).livemode is False:
             return  # a connected account's test event, which must move no real money
@@ -54,15 +55,16 @@ class Operations:
         for name in names:
             key = None
             try:
-                spec = self.app.operations.get(name)
-                if spec is None or not _is_for(spec, attempt.row):
-                    self._wind_up(attempt, name, known)
-                elif self._committed_unrecorded(attempt, spec, body):
-                    continue
-                elif (key := self._key(attempt, spec, body)) is None:
-                    attempt.records.pop(name, None)
-                elif attempt.has_time_for(name):
-                    self._run_to_commit(attempt, spec, key, body, context, name == names[-1])
+                with around(attempt.run_of(name)):
+                    spec = self.app.operations.get(name)
+                    if spec is None or not _is_for(spec, attempt.row):
+                        self._wind_up(attempt, name, known)
+                    elif self._committed_unrecorded(attempt, spec, body):
+                        continue
+                    elif (key := self._key(attempt, spec, body)) is None:
+                        attempt.records.pop(name, None)
+                    elif attempt.has_time_for(name):
+                        self._run_to_commit(attempt, spec, key, body, context, name == names[-1])
             except LeaseLostError:
                 raise
             except Exception as error:

@@ -126,6 +126,8 @@ def _print_detail(row: Row, messages: list[Row]) -> None:
             "Error": row.error and row.error.summary,
         }
     )
+    for frame in (row.error and row.error.stack) or ():
+        say(f"  {frame}")
     if records := [each for each in row.operations.values() if each.outcome is not Outcome.WAITING]:
         say()
         print_table(

@@ -92,6 +92,8 @@ class Harness:
         self.clock = SimulatedClock(start)
         self.stripe = FakeStripe(self.clock)
         self.logs: list[dict[str, Any]] = []
+        self.exceptions: list[Exception] = []
+        """Each failure so far, as it was raised. `raise` one to see its traceback."""
         self._attempted: list[tuple[str, Message]] = []
         self._sent: list[tuple[str, Message]] = []
         self._start = start
@@ -296,8 +298,17 @@ class Harness:
             watched = {
                 name: replace(spec, send=self._watched(spec)) for name, spec in senders.items()
             }
-            with patch.dict(senders, watched):
+            hooks = [*self.app.hooks, self._keeping_exceptions]
+            with patch.dict(senders, watched), patch.object(self.app, "hooks", hooks):
                 yield
+
+    @contextmanager
+    def _keeping_exceptions(self, run: object) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.exceptions.append(error)
+            raise
 
     def _watched(self, sender: SenderSpec) -> Callable[[Message], None]:
         def send(message: Message) -> None:

@@ -1,0 +1,79 @@
+"""`@app.around`: hooks that see every failure, and can neither swallow one nor cause one."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+from stripe_inbox._app.user_code import call
+from stripe_inbox.errors import KeyBusyError, RetryLater, Skip, StaleReadError
+
+NOT_NOW = (RetryLater, KeyBusyError, StaleReadError)  # it runs again, and no failure is counted
+
+
+@dataclass(frozen=True)
+class Run:
+    """One turn of an operation at an event, or of a sender at a message."""
+
+    name: str
+    kind: Literal["operation", "sender"]
+    event_id: str
+    """For a sender, the event whose operation sent the message."""
+    attempt: int
+
+
+Hook = Callable[[Run], AbstractContextManager[object]]
+
+
+@dataclass
+class Around:
+    hooks: Sequence[Hook]
+    report: Callable[[Exception], None]  # of a hook's own failure
+    seen: list[Exception] = field(default_factory=list)
+
+    @contextmanager
+    def __call__(self, run: Run) -> Iterator[None]:
+        entered = [
+            ExitStack() for _ in self.hooks
+        ]  # one each, so none hides a failure from another
+        for hook, stack in zip(self.hooks, entered, strict=True):
+            self._guarded(_enter, stack, hook, run)
+        failure = None
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, (Skip, *NOT_NOW)):
+                self.seen.append(failure := error)
+            raise
+        finally:
+            for stack in reversed(entered):
+                self._guarded(_leave, stack, failure)
+
+    def show(self, run: Run, failure: Exception) -> None:
+        """For a failure that nothing raised in this attempt, such as an earlier one's timeout."""
+        if not any(failure is each for each in self.seen):
+            with suppress(Exception), self(run):
+                raise failure
+
+    def _guarded(self, step: Callable[..., None], *arguments: object) -> None:
+        try:
+            call(step, *arguments)
+        except Exception as error:
+            self.report(error)
+
+
+def _enter(stack: ExitStack, hook: Hook, run: Run) -> None:
+    stack.enter_context(hook(run))
+
+
+def _leave(stack: ExitStack, failure: Exception | None) -> None:
+    if failure is None:
+        return stack.close()
+    traceback = failure.__traceback__
+    try:
+        stack.__exit__(type(failure), failure, traceback)
+    except Exception as error:
+        if error is not failure:
+            raise
+    finally:
+        failure.__traceback__ = traceback  # without the hook's frames
