@@ -78,6 +78,13 @@ class Shop:
 
     def grant(self, event, op):
         self.runs.append(op.idempotency_key)
+        self.credit(op)
+        op.send("receipt", {"invoice": event.object["id"]})
+        if self.then:
+            self.then.pop(0)(op)
+        return {"credits": 500}
+
+    def credit(self, op):
         if self.database:
             op.sql.execute(GRANT)
         else:
@@ -87,10 +94,6 @@ class Shop:
                 UpdateExpression="ADD balance :n",
                 ExpressionAttributeValues={":n": 500},
             )
-        op.send("receipt", {"invoice": event.object["id"]})
-        if self.then:
-            self.then.pop(0)(op)
-        return {"credits": 500}
 
     def balance(self):
         if self.database:

@@ -1,4 +1,4 @@
-"""What every store promises. Each test runs on DynamoDB and on Postgres."""
+"""What every store promises. Each test runs on each of them."""
 
 from datetime import timedelta
 from functools import partial
@@ -14,11 +14,20 @@ from tests.keys.shop import KEY, Shop, paid, raising
 from tests.support.stepper import Killed, together
 
 
+@pytest.fixture
+def dynamodb_shop(on_ministack):
+    return Shop(on_ministack)
+
+
+@pytest.fixture
+def postgres_shop(on_ministack, postgres, database):
+    return Shop(on_ministack, postgres, database)
+
+
+# A store joins with a fixture `<name>_shop`: a `Shop` whose `credit` writes in that store's way.
 @pytest.fixture(params=["dynamodb", "postgres"])
-def shop(request, on_ministack):
-    if request.param == "dynamodb":
-        return Shop(on_ministack)
-    return Shop(on_ministack, *map(request.getfixturevalue, ["postgres", "database"]))
+def shop(request):
+    return request.getfixturevalue(f"{request.param}_shop")
 
 
 def test_a_key_commits_once_across_redeliveries_twins_and_years(shop):

@@ -234,7 +234,7 @@ def test_an_operation_removed_long_ago_is_owed_nothing(
     shop.stepper.post(paid("evt_2", "in_2"))
     with monkeypatch.context() as patch:
         error = PostgresUnavailableError("down") if fault == "outage" else Killed()
-        patch.setattr(Pool, "begin", raising(error))
+        patch.setattr(Pool, "take", raising(error))
         for _ in range(3):
             with suppress(Killed):
                 shop.stepper.wait(minutes=10)
@@ -254,7 +254,7 @@ def test_an_outage_does_not_hide_what_a_removed_operation_left(on_postgres, post
 
     shop.deploy(None, store=postgres)
     with monkeypatch.context() as patch:
-        patch.setattr(Pool, "begin", raising(PostgresUnavailableError("down")))
+        patch.setattr(Pool, "take", raising(PostgresUnavailableError("down")))
         shop.stepper.wait(minutes=2)
     shop.stepper.wait(minutes=2)
     shop.assert_granted_once()

@@ -15,6 +15,7 @@ from tests.proof.business import Business
 from tests.proof.postgres import PostgresBusiness
 from tests.proof.sabotages import MOST_SEEDS, SABOTAGES
 from tests.proof.simulation import simulate
+from tests.proof.stores import SQL_BUSINESSES
 from tests.support.postgres import shared_server
 
 _POSTGRES_EVERY = 20  # a real server is slow, so only every nth seed runs on it
@@ -67,7 +68,7 @@ def section(title, prove, *arguments):
 def prove_crash_points(pool, has_postgres):
     paths = [(path, Business) for path in crash_points.PATHS]
     if has_postgres:
-        paths += [(path, PostgresBusiness) for path in crash_points.POSTGRES_PATHS]
+        paths += [(path, each) for each in SQL_BUSINESSES for path in crash_points.POSTGRES_PATHS]
     failures, total = [], 0
     for points in pool.map(crash_points.discover, *zip(*paths, strict=True)):
         failures += filter(None, pool.map(run_crash_point, points, chunksize=8))

@@ -34,24 +34,33 @@ def _database(process_id):
 
 
 class PostgresBusiness(Business):
+    """Another SQL store joins by overriding `connect` and `insert`."""
+
     name = "Postgres"
 
     def __init__(self, world):
         self.database = _database(os.getpid())
         self.database.run("DELETE FROM ledger; DELETE FROM credits; DELETE FROM stripe_inbox_keys")
-        self.store = Postgres(dsn=self.database.dsn)
         self._stored = [], set()
-        Link(world, on_commit=self._read_stored)
+        self.store = self.connect(world)
         super().__init__(world)
+
+    def connect(self, world):
+        """The store, with faults between it and the server. `Link` serves any user of psycopg."""
+        Link(world, on_commit=self._read_stored)
+        return Postgres(dsn=self.database.dsn)
+
+    def insert(self, op, table, *values):
+        op.sql.execute(f"INSERT INTO {table} VALUES (%s, %s)", values)
 
     def sign(self, op, key, run):
         if key.startswith(_IN_POSTGRES):
-            op.sql.execute("INSERT INTO ledger VALUES (%s, %s)", (key, run))
+            self.insert(op, "ledger", key, run)
         else:
             super().sign(op, key, run)
 
     def credit(self, op, customer, amount):
-        op.sql.execute("INSERT INTO credits VALUES (%s, %s)", (customer, amount))
+        self.insert(op, "credits", customer, amount)
 
     def _read_stored(self):
         entries = self.database.run("SELECT key, array_agg(run) FROM ledger GROUP BY key")

@@ -7,6 +7,7 @@ from tests.proof import crash_points
 from tests.proof.faults import ANY_CALL, Breach, Fault
 from tests.proof.postgres import PostgresBusiness
 from tests.proof.sabotages import SABOTAGES
+from tests.proof.stores import SQL_BUSINESSES
 
 
 def assert_survives(points):
@@ -44,8 +45,13 @@ def test_a_sample_of_each_path(path):
     assert_survives(crash_points.discover(path)[37::200])
 
 
-def test_postgres_takes_effect_once_whatever_befalls_its_commit():
-    points = crash_points.discover(crash_points.twins_with_a_message, PostgresBusiness)
+@pytest.mark.parametrize(
+    "business",
+    [PostgresBusiness, *(pytest.param(e, marks=pytest.mark.slow) for e in SQL_BUSINESSES[1:])],
+    ids=lambda business: business.name,
+)
+def test_postgres_takes_effect_once_whatever_befalls_its_commit(business):
+    points = crash_points.discover(crash_points.twins_with_a_message, business)
     commits = [point for point in points if point.call == "consumer: Postgres COMMIT"]
     assert_survives([point for point in commits if point.place == commits[0].place])
 

@@ -9,7 +9,7 @@ from stripe_inbox._core.settings import Manifest
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._keys import KeyStore, Store
 from stripe_inbox._keys.dynamodb import DynamoKeys
-from stripe_inbox._keys.postgres import Postgres
+from stripe_inbox._keys.postgres import Postgres, SqlStore
 from stripe_inbox.errors import ConfigurationError
 
 DSN_VARIABLE = "STRIPE_INBOX_POSTGRES_DSN"
@@ -17,7 +17,12 @@ DSN_VARIABLE = "STRIPE_INBOX_POSTGRES_DSN"
 
 def databases(stores: Mapping[str, Store]) -> dict[str, str | None]:
     """`Manifest.postgres`, from each operation's store."""
-    return {name: store.secret for name, store in stores.items() if isinstance(store, Postgres)}
+    return {name: store.secret for name, store in stores.items() if isinstance(store, SqlStore)}
+
+
+def driver_modules(stores: Mapping[str, Store]) -> dict[str, str | None]:
+    """The driver that each operation on Postgres imports when it runs."""
+    return {n: store.driver_module() for n, store in stores.items() if isinstance(store, SqlStore)}
 
 
 def open_deployed(operation: str, manifest: Manifest, inbox: Inbox, secrets: Secrets) -> KeyStore:

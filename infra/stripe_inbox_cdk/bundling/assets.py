@@ -9,6 +9,7 @@ from aws_cdk import aws_lambda as lambda_
 from constructs import Construct
 
 import stripe_inbox
+from stripe_inbox._keys.deployed import driver_modules
 from stripe_inbox.errors import ConfigurationError
 from stripe_inbox_cdk.bundling import target
 from stripe_inbox_cdk.bundling.bytecode import compile_folder, find_compiler
@@ -44,7 +45,8 @@ def lambda_code(scope: Construct, project: Project) -> tuple[lambda_.Code, lambd
     packages = install(project.requirements)
     installed = {path.name.partition(".")[0] for path in packages.folder.iterdir()}
     check_imports(project.module, theirs, {"stripe_inbox", *installed})
-    check_postgres_driver(project.app.manifest().postgres, installed)
+    stores = {name: spec.store for name, spec in project.app.operations.items()}
+    check_postgres_driver(driver_modules(stores), installed)
     consumer = _Bundle(packages, ours | theirs)
     consumer.require_fits()
     return _Bundle(install(Requirements.read()), ours).code(), consumer.code()

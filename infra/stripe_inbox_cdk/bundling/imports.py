@@ -2,13 +2,19 @@
 
 import ast
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from importlib.util import resolve_name
 
 from stripe_inbox.errors import ConfigurationError
 from stripe_inbox_cdk.bundling.files import Files
 
 NOT_FOR_LAMBDA = ("cli", "_dev", "testing")  # of stripe_inbox
+# Without its binary package psycopg looks for the system's libpq, and Lambda has none.
+_DRIVERS: dict[str | None, tuple[set[str], str]] = {
+    "psycopg": ({"psycopg", "psycopg_binary"}, "psycopg[binary], with that extra,"),
+    "psycopg2": ({"psycopg2"}, "psycopg2-binary"),
+    "asyncpg": ({"asyncpg"}, "asyncpg"),
+}
 
 
 def check_imports(module: str, source: Files, installed: Collection[str]) -> None:
@@ -44,15 +50,15 @@ def check_imports(module: str, source: Files, installed: Collection[str]) -> Non
             pending.append((name.rpartition(".")[0], importer))
 
 
-def check_postgres_driver(operations: Collection[str], installed: Collection[str]) -> None:
-    """psycopg is imported only when a key is claimed, so `check_imports` does not see it."""
-    # Without its binary package psycopg looks for the system's libpq, and Lambda has none.
-    if operations and not {"psycopg", "psycopg_binary"} <= set(installed):
-        raise ConfigurationError(
-            f"The operation {min(operations)!r} keeps its keys in Postgres, and the consumer would "
-            "have no driver. List psycopg[binary], with that extra, in the file given as "
-            "requirements=."
-        )
+def check_postgres_driver(drivers: Mapping[str, str | None], installed: Collection[str]) -> None:
+    """A driver is imported by name, or when a key is claimed: `check_imports` does not see it."""
+    for operation, driver in sorted(drivers.items()):
+        modules, requirement = _DRIVERS.get(driver, (set(), ""))
+        if not modules <= set(installed):
+            raise ConfigurationError(
+                f"The operation {operation!r} keeps its keys in Postgres, and the consumer would "
+                f"have no driver. List {requirement} in the file given as requirements=."
+            )
 
 
 def _imports_of(file: str, source: Files) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The `store=` that keeps keys in Postgres. psycopg is imported only once the store is opened."""
 
+from abc import abstractmethod
 from typing import TYPE_CHECKING
 
 from stripe_inbox._inbox.writer import Inbox
@@ -7,16 +8,34 @@ from stripe_inbox._keys import KeyStore, ReadSecret, Store
 from stripe_inbox.errors import ConfigurationError
 
 if TYPE_CHECKING:
+    from stripe_inbox._keys.postgres.driver import Driver
     from stripe_inbox._keys.postgres.pool import Pool
 
 
-class Postgres(Store):
+class SqlStore(Store):
+    """Any store on our tables in Postgres. They differ only in how they reach it."""
+
+    commits_with_row = False
+    secret: str | None = None  # the `app.secret` by which a command can reach it too
+
+    @abstractmethod
+    def driver(self, read_secret: ReadSecret) -> "Driver": ...
+
+    def driver_module(self) -> str | None:
+        """What the consumer must be able to import: psycopg, psycopg2 or asyncpg, if known."""
+        return None
+
+    def open(self, inbox: Inbox, read_secret: ReadSecret) -> KeyStore:
+        from stripe_inbox._keys.postgres.store import PostgresKeys
+
+        return PostgresKeys(self.driver(read_secret), inbox.dynamo.clock, self.close)
+
+
+class Postgres(SqlStore):
     """Keeps an operation's keys in your database, where `op.sql` is the key's transaction.
 
     Give `secret`, the `app.secret` name of a DSN or of RDS's JSON, or else the `dsn` itself.
     """
-
-    commits_with_row = False
 
     def __init__(self, *, dsn: str | None = None, secret: str | None = None) -> None:
         given = [value for value in (dsn, secret) if value is not None]
@@ -36,16 +55,18 @@ class Postgres(Store):
     def __repr__(self) -> str:
         return f"Postgres(secret={self.secret!r})" if self.secret else "Postgres(dsn=...)"
 
-    def open(self, inbox: Inbox, read_secret: ReadSecret) -> KeyStore:
+    def driver(self, read_secret: ReadSecret) -> "Driver":
         _require_psycopg()
-        from stripe_inbox._keys.postgres.pool import Pool
-        from stripe_inbox._keys.postgres.store import PostgresKeys
+        from stripe_inbox._keys.postgres.pool import Pool, Psycopg
 
         def address(fresh: bool) -> str:
             return read_secret(self.secret, fresh=fresh) if self.secret else self._dsn
 
         self._pool = self._pool or Pool()
-        return PostgresKeys(self._pool, address, inbox.dynamo.clock)
+        return Psycopg(self._pool, address)
+
+    def driver_module(self) -> str:
+        return "psycopg"
 
     def close(self) -> None:
         if self._pool:

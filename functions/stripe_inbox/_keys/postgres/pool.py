@@ -5,20 +5,21 @@ psycopg's own pool reconnects from background threads, which a frozen Lambda doe
 
 import json
 import logging
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
-from hashlib import sha256
 from typing import Any
 
 import psycopg
-from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 
 from stripe_inbox._core.clock import Clock
-from stripe_inbox._keys.postgres.connection import KeyConnection
-from stripe_inbox._keys.postgres.schema import GUARD, TABLE, TABLES
-from stripe_inbox.errors import ConfigurationError, PostgresUnavailableError
+from stripe_inbox._keys.postgres.connection import ENDED_BY_HANDLER, KeyConnection
+from stripe_inbox._keys.postgres.driver import Rows, Transaction, cannot_connect
+from stripe_inbox.errors import ConfigurationError, PostgresUnavailableError, StagingError
 
 Address = Callable[[bool], str]  # the DSN or RDS's JSON; given True, it reads past any cache
 
@@ -30,20 +31,7 @@ _DEFAULTS = {
     "fallback_application_name": "stripe-inbox",
 }
 _RDS_FIELDS = {"username": "user", **{n: n for n in ("password", "host", "port", "dbname")}}
-# libpq's messages quote the DSN, so they are only searched, and never passed on.
-_CAUSES = {
-    "password": "it refused the user or the password. Check them",
-    "pg_hba.conf": "it does not admit this client. Check pg_hba.conf and sslmode",
-    "does not exist": "the database or the user does not exist. Check their names",
-    "too many": "it has no connection to spare. Lower max_concurrency, or add a pooler",
-    "slots": "it has no connection to spare. Lower max_concurrency, or add a pooler",
-    "certificate": "its certificate was not accepted. Check sslmode and sslrootcert",
-    "timeout": "it did not answer in time. Check the VPC and the security groups",
-}
-_FIND_TABLE = """
-    SELECT nspname FROM pg_constraint JOIN pg_namespace n ON n.oid = connamespace
-    WHERE conrelid = to_regclass(%s) AND conname = %s AND condeferred
-"""
+_DRIVER_IN_URL = re.compile(r"^postgresql\+\w+:")  # as SQLAlchemy writes it
 
 
 class Pool:
@@ -52,24 +40,19 @@ class Pool:
             log.setLevel(logging.CRITICAL)  # its warnings quote the server's errors, values and all
         self._idle: list[KeyConnection] = []  # `pop` and `append` are atomic
 
-    def begin(
-        self, address: Address, clock: Clock, until: datetime, *, for_handler: bool
-    ) -> KeyConnection:
-        """A connection with an open transaction. Hand it back to `put`."""
+    def take(self, address: Address) -> KeyConnection:
+        """A kept connection or a new one. Hand it back to `put`."""
         current = address(False)
         while kept := self._pop():
-            if kept.address != current:
-                kept.close()
-                continue
-            with suppress(psycopg.Error):  # dropped, or demoted by a failover, since its last use
-                return _begun(kept, clock, until, for_handler=for_handler)
+            if kept.address == current:
+                return kept
+            kept.close()
         try:
-            connection = _connect(current)
+            return _connect(current)
         except PostgresUnavailableError:
             if (rotated := address(True)) == current:
                 raise
-            connection = _connect(rotated)
-        return _begun(connection, clock, until, for_handler=for_handler)
+            return _connect(rotated)
 
     def put(self, connection: KeyConnection) -> None:
         """Roll back whatever is uncommitted, and keep the connection if it is sound."""
@@ -90,34 +73,64 @@ class Pool:
         return None
 
 
-def database_at(address: str) -> str:
-    """A name for the database, which gives nothing of its address away."""
-    parameters = _parameters(address.strip())
-    named = [str(parameters.get(name)) for name in ("host", "port", "dbname", "user", "options")]
-    return sha256("\0".join(named).encode()).hexdigest()[:16]
+@dataclass(frozen=True)
+class Psycopg:
+    pool: Pool
+    address: Address
+    errors = (psycopg.Error,)
+
+    def parameters(self) -> dict[str, Any]:
+        return _parameters(self.address(False).strip())
+
+    def transaction(self, clock: Clock, until: datetime) -> Transaction:
+        return _Transaction(self.pool, self.pool.take(self.address), clock, until)
 
 
-def _begun(
-    connection: KeyConnection, clock: Clock, until: datetime, *, for_handler: bool
-) -> KeyConnection:
-    try:
-        connection.begin(clock, until, for_handler=for_handler)
-        if not hasattr(connection, "tables"):
-            connection.tables = _find_tables(connection)
-    except BaseException:
-        connection.close()
-        raise
-    return connection
+class _Transaction(Transaction):
+    handle, savepoint = "op.sql", "with op.sql.transaction():"
 
+    def __init__(self, pool: Pool, link: KeyConnection, clock: Clock, until: datetime) -> None:
+        super().__init__(clock, until, link.memo)
+        self._pool, self._link = pool, link
 
-def _find_tables(connection: KeyConnection) -> dict[str, sql.Identifier]:
-    found = connection.run(_FIND_TABLE, TABLE, GUARD).fetchone()
-    if found is None:
-        raise ConfigurationError(
-            f"The table {TABLE} is not on this user's search path, or lacks its constraint. "
-            "Run the SQL that `stripe-inbox schema` prints."
-        )
-    return {name: sql.Identifier(found[0], table) for name, table in TABLES.items()}
+    def start(self, *first: str, for_handler: bool) -> None:
+        self._link.prepare(self.keep_to_lease)
+        super().start("SET TRANSACTION READ WRITE", *first, for_handler=for_handler)
+
+    def execute(self, statement: str, values: Sequence[Any]) -> Rows:
+        cursor = self._link.run(statement, *values)
+        return cursor.fetchall() if cursor.description else []
+
+    def commit(self) -> None:
+        self._link.finish()
+
+    def close(self, *, discard: bool = False) -> None:
+        if discard:
+            self._link.close()
+        else:
+            self._pool.put(self._link)
+
+    @property
+    def server_version(self) -> int:
+        return self._link.info.server_version
+
+    @property
+    def is_broken(self) -> bool:
+        return self._link.broken
+
+    @property
+    def is_usable(self) -> bool:
+        return self._link.info.transaction_status is TransactionStatus.INTRANS
+
+    def connection(self) -> KeyConnection:
+        return self._link
+
+    def leave_handler(self) -> None:
+        if self._link.misuse:
+            raise self._link.misuse
+        is_aborted = self._link.info.transaction_status is TransactionStatus.INERROR
+        if not (self.is_usable or is_aborted or self.is_broken):
+            raise StagingError(ENDED_BY_HANDLER.format(how=""))
 
 
 def _connect(address: str) -> KeyConnection:
@@ -126,13 +139,11 @@ def _connect(address: str) -> KeyConnection:
         # Prepared statements would not survive a pooler that shares its server connections.
         connection = KeyConnection.connect(prepare_threshold=None, **parameters)
     except (psycopg.Error, UnicodeError) as error:
-        causes = [cause for sign, cause in _CAUSES.items() if sign in str(error)]
+        failure = cannot_connect(error)
     else:
-        connection.address = address
+        connection.address, connection.memo = address, {}
         return connection
-    # Raised out here, so that it does not carry the original as its context.
-    cause = causes[0] if causes else "it is down or out of reach. Check the host and the port"
-    raise PostgresUnavailableError(f"Cannot connect to Postgres: {cause}.")
+    raise failure
 
 
 def _parameters(address: str) -> dict[str, Any]:
@@ -143,7 +154,7 @@ def _parameters(address: str) -> dict[str, Any]:
                 named = {ours: fields[its] for its, ours in _RDS_FIELDS.items() if fields.get(its)}
                 return {"dbname": "postgres"} | named
         elif address:
-            return conninfo_to_dict(address)
+            return conninfo_to_dict(_DRIVER_IN_URL.sub("postgresql:", address))
     raise ConfigurationError(
         "The address of Postgres cannot be read. Give a DSN such as "
         "postgresql://user:password@host/database, with special characters percent-encoded, or "

@@ -1,0 +1,203 @@
+"""What psycopg, SQLAlchemy and Django each supply, so that the store's SQL is written once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from hashlib import sha256
+from typing import Any, ClassVar, Protocol
+
+from stripe_inbox._core.clock import Clock
+from stripe_inbox._keys.postgres.schema import GUARD, TABLE, TABLES
+from stripe_inbox.errors import ConfigurationError, LeaseLostError, PostgresUnavailableError
+
+Rows = Sequence[Sequence[Any]]
+
+# Long enough for most twins to finish, so that they need no retry.
+WAIT_BRIEFLY = "SET LOCAL lock_timeout = '200ms'"
+_REARM_AFTER = timedelta(seconds=1)
+_HAS_TRANSACTION_TIMEOUT = 170000
+# Our own reads must see what committed while they waited, whatever the server's default.
+_READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
+# Only `off` can lose a commit that was acknowledged. A stricter setting is left alone.
+_BE_DURABLE = (
+    "SELECT set_config('synchronous_commit', 'on', true) "
+    "WHERE current_setting('synchronous_commit') = 'off'"
+)
+_FIND_SCHEMA = """
+    SELECT nspname::text FROM pg_constraint JOIN pg_namespace n ON n.oid = connamespace
+    WHERE conrelid = to_regclass(%s) AND conname = %s AND condeferred
+"""
+_SCHEMA = "stripe_inbox.schema"
+# A driver's messages quote the DSN, so they are only searched, and never passed on.
+_CAUSES = {
+    "password": "it refused the user or the password. Check them",
+    "pg_hba.conf": "it does not admit this client. Check pg_hba.conf and sslmode",
+    "does not exist": "the database or the user does not exist. Check their names",
+    "too many": "it has no connection to spare. Lower max_concurrency, or add a pooler",
+    "slots": "it has no connection to spare. Lower max_concurrency, or add a pooler",
+    "certificate": "its certificate was not accepted. Check sslmode and sslrootcert",
+    "timeout": "it did not answer in time. Check the VPC and the security groups",
+}
+
+
+class Transaction(ABC):
+    """One transaction, which the server ends at `until`.
+
+    Every setting is local to it, so none leaks to other clients of a pooler.
+    """
+
+    # How this driver's users make our tables, undo a part of their work, and name their handle.
+    how_to_migrate: ClassVar[str] = "Run the SQL that `stripe-inbox schema` prints"
+    savepoint: ClassVar[str]
+    handle: ClassVar[str]
+
+    def __init__(self, clock: Clock, until: datetime, memo: dict[str, Any]) -> None:
+        """`memo` lasts as long as the link to the server does, and is empty for a new one."""
+        self._clock, self._until, self._memo = clock, until, memo
+        self._armed_at = clock.now()
+
+    @abstractmethod
+    def execute(self, statement: str, values: Sequence[Any]) -> Rows:
+        """Run a statement with `%s` for each value. Its error must not quote the values."""
+
+    def execute_all(self, statements: Sequence[str]) -> None:
+        self.execute("; ".join(statements), ())
+
+    @abstractmethod
+    def commit(self) -> None: ...
+
+    @abstractmethod
+    def close(self, *, discard: bool = False) -> None:
+        """Roll back what is uncommitted, and keep the link if it is sound. Never raises."""
+
+    @property
+    @abstractmethod
+    def server_version(self) -> int:
+        """As libpq gives it, such as 170002."""
+
+    @property
+    @abstractmethod
+    def is_broken(self) -> bool:
+        """Whether the link to the server was found to be lost."""
+
+    @property
+    @abstractmethod
+    def is_usable(self) -> bool:
+        """Whether it is open, and no failed statement has aborted it."""
+
+    @abstractmethod
+    def connection(self) -> Any:
+        """What `op.sql` is."""
+
+    def enter_handler(self) -> None:  # noqa: B027
+        """The key is held, and the handler is about to run."""
+
+    @abstractmethod
+    def leave_handler(self) -> None:
+        """The handler has returned. Write what it left pending, and raise if any write is lost."""
+
+    @property
+    def was_kept(self) -> bool:
+        """Whether the link has lain idle, and so may have dropped unseen."""
+        return _SCHEMA in self._memo
+
+    def start(self, *first: str, for_handler: bool) -> None:
+        """Send the first statements, after which nothing waits long for a lock."""
+        self._arm(*first, *(() if for_handler else (_READ_COMMITTED,)), WAIT_BRIEFLY)
+        if _SCHEMA not in self._memo:
+            if not (found := self.execute(_FIND_SCHEMA, (TABLE, GUARD))):
+                raise ConfigurationError(
+                    f"The table {TABLE} is not on this user's search path, or lacks its "
+                    f"constraint. {self.how_to_migrate}."
+                )
+            self._memo[_SCHEMA] = found[0][0]
+
+    @property
+    def tables(self) -> dict[str, str]:
+        """With their schema: a handler may change the search path."""
+        schema = self._memo[_SCHEMA].replace('"', '""')
+        return {name: f'"{schema}"."{table}"' for name, table in TABLES.items()}
+
+    def run(self, statement: str, *values: Any) -> Rows:
+        """A statement of our own, in which `{keys}` and the like are our tables."""
+        tables = {name: table.replace("%", "%%") for name, table in self.tables.items()}
+        return self.execute(statement.format(**tables), values)
+
+    def keep_to_lease(self) -> None:
+        """Before Postgres 17 the timeouts restart with each statement, so they are wound down.
+
+        Call it before each of the handler's statements.
+        """
+        self._time_left()
+        if self._clock.now() - self._armed_at >= _REARM_AFTER and self.is_usable:
+            self._arm()
+
+    def finish(self) -> None:
+        self.run(_BE_DURABLE)
+        self.commit()
+
+    def _arm(self, *first: str) -> None:
+        millis = max(1, self._time_left() // timedelta(milliseconds=1))  # zero would mean never
+        timeouts = {"statement_timeout": millis, "idle_in_transaction_session_timeout": millis}
+        if self.server_version >= _HAS_TRANSACTION_TIMEOUT:
+            timeouts["transaction_timeout"] = millis + 1  # unless longer, it turns the others off
+        self._armed_at = self._clock.now()
+        self.execute_all([*first, *(f"SET LOCAL {name} = {n}" for name, n in timeouts.items())])
+
+    def _time_left(self) -> timedelta:
+        left = self._until - self._clock.now()
+        if left <= timedelta():
+            raise LeaseLostError("The lease ran out, and the transaction with it.")
+        return left
+
+
+class Driver(Protocol):
+    @property
+    def errors(self) -> tuple[type[Exception], ...]:
+        """What its transactions raise when the server refuses, or the link fails."""
+
+    def parameters(self) -> Mapping[str, Any]:
+        """The database's address, by libpq's names: host, port, dbname, user and options."""
+
+    def transaction(self, clock: Clock, until: datetime) -> Transaction:
+        """On a kept link or a new one. Raises `cannot_connect(...)` if there is neither."""
+
+
+def begin(driver: Driver, clock: Clock, until: datetime, *, for_handler: bool) -> Transaction:
+    """A transaction that has started. The caller closes it."""
+    while True:
+        transaction = driver.transaction(clock, until)
+        was_kept = transaction.was_kept
+        try:
+            transaction.start(for_handler=for_handler)
+        except BaseException as error:
+            transaction.close(discard=True)
+            # A kept link may have dropped, or been demoted by a failover, since its last use.
+            if not (was_kept and isinstance(error, driver.errors)):
+                raise
+        else:
+            return transaction
+
+
+def database_at(parameters: Mapping[str, Any]) -> str:
+    """A name for the database, which gives nothing of its address away."""
+    given = {name: value for name, value in parameters.items() if value}
+    address = {"port": 5432, "dbname": given.get("user")} | given
+    named = [str(address.get(name)) for name in ("host", "port", "dbname", "user", "options")]
+    return sha256("\0".join(named).encode()).hexdigest()[:16]
+
+
+def cannot_connect(error: BaseException) -> PostgresUnavailableError:
+    """Raise it outside the `except`, so that it does not carry the original as its context."""
+    causes = (cause for sign, cause in _CAUSES.items() if sign in str(error))
+    cause = next(causes, "it is down or out of reach. Check the host and the port")
+    return PostgresUnavailableError(f"Cannot connect to Postgres: {cause}.")
+
+
+def sqlstate(error: BaseException | None) -> str | None:
+    """Postgres's code for an error, from any driver's exception or from one that wraps it."""
+    while error:
+        if code := getattr(error, "sqlstate", None) or getattr(error, "pgcode", None):
+            return str(code)
+        error = error.__cause__
+    return None

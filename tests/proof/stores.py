@@ -1,0 +1,7 @@
+"""The SQL stores whose crash points are tried."""
+
+from tests.proof.postgres import PostgresBusiness
+
+SQL_BUSINESSES = [
+    PostgresBusiness,
+]
