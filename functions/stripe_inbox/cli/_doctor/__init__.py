@@ -1,0 +1,79 @@
+"""`stripe-inbox doctor`"""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from enum import StrEnum
+from functools import cached_property
+
+import typer
+from botocore.exceptions import BotoCoreError, ClientError
+
+from stripe_inbox._clients import PATIENT
+from stripe_inbox._clients.endpoints import Endpoint, endpoints_at, lacks_secret, secret_name
+from stripe_inbox._clients.secrets import SigningSecrets
+from stripe_inbox._clients.stripe import Pages, known_event_types
+from stripe_inbox._core.event_types import PROBE_TYPE, enabled_events, is_thin, unknown_types
+from stripe_inbox._oncall.status import held_operations, read_health
+from stripe_inbox._reconciler.progress import Reconciliations, RunState, is_silent
+from stripe_inbox.cli import _options as options
+from stripe_inbox.cli._doctor.aws import AwsChecks
+from stripe_inbox.cli._doctor.finding import STORE_KEY, Checks, Finding, Findings, Level
+from stripe_inbox.cli._doctor.inbox import InboxChecks
+from stripe_inbox.cli._doctor.stripe import StripeChecks
+from stripe_inbox.cli._errors import describe
+from stripe_inbox.cli._output import print_json, say
+from stripe_inbox.cli._samples import new_id
+from stripe_inbox.cli._send import deliver
+from stripe_inbox.cli._target import Target, find_target
+from stripe_inbox.errors import StripeInboxError
+
+
+def examine(target: Target) -> Iterator[tuple[str, Finding]]:
+    stripe, aws, inbox = StripeChecks(target), AwsChecks(target), InboxChecks(target)
+    checks: dict[str, Callable[[], Findings]] = {
+        "secret": stripe.secret,
+        "mode": stripe.mode,
+        "endpoint": stripe.endpoint,
+        "types": stripe.types,
+        "operations": inbox.operations,
+        "alarms": aws.alarms,
+        "reconciler": inbox.reconciler,
+        "round-trip": inbox.round_trip,
+    }
+    for name, check in checks.items():
+        try:
+            for finding in check():
+                yield name, finding
+        except (StripeInboxError, BotoCoreError, ClientError) as error:
+            yield name, Finding(Level.FAILED, "This could not be checked.", describe(error))
+
+
+_STYLES = {Level.SKIPPED: "dim", Level.WARNING: "yellow", Level.FAILED: "bold red"}
+
+
+def doctor(
+    stack: options.Stack = None, inbox: options.InboxName = None, as_json: options.Json = False
+) -> None:
+    """Check the secret, the mode, Stripe's endpoint, the alarms and a signed round trip.
+
+    The round trip runs no handler. The exit status is 1 if any check fails.
+    """
+    findings = []
+    for check, finding in examine(find_target(stack, inbox)):
+        findings.append({"check": check, **asdict(finding)})
+        if not as_json:
+            _print(check, finding)
+    healthy = all(each["level"] is not Level.FAILED for each in findings)
+    if as_json:
+        print_json({"ok": healthy, "findings": findings})
+    if not healthy:
+        raise typer.Exit(1)
+
+
+def _print(check: str, finding: Finding) -> None:
+    label = f"{finding.level:<9}{check:<12}"
+    say(label + finding.message, _STYLES.get(finding.level, ""))
+    if finding.remedy:
+        say(" " * len(label) + finding.remedy)

@@ -1,0 +1,76 @@
+"""Checks that the inbox itself is at work."""
+
+import json
+from datetime import timedelta
+
+from stripe_inbox._core.event_types import PROBE_TYPE
+from stripe_inbox._oncall.status import held_operations, read_health
+from stripe_inbox._reconciler.progress import Reconciliations, RunState, is_silent
+from stripe_inbox.cli._doctor.finding import STORE_KEY, Checks, Finding, Findings, Level
+from stripe_inbox.cli._samples import new_id
+from stripe_inbox.cli._send import deliver
+
+_ROUND_TRIP = timedelta(seconds=30)
+_POLL_SECONDS = 0.25
+
+
+class InboxChecks(Checks):
+    def operations(self) -> Findings:
+        runtime = self._runtime
+        health = read_health(runtime.reader, runtime.control, runtime.clock.now())
+        for conflict in held_operations(runtime.memory, self._target.manifest, health):
+            yield Finding(Level.FAILED, conflict, "Its events wait until then.")
+
+    def reconciler(self) -> Findings:
+        run = Reconciliations(self._runtime.control).last_run()
+        try_it = "Run `stripe-inbox reconcile`."
+        if not self._runtime.stripe.has_key:
+            yield Finding(Level.WARNING, "It is off: missed events are not recovered.", STORE_KEY)
+        elif run is None or run.state is RunState.OFF:
+            yield Finding(Level.SKIPPED, "It has not run with this API key yet.")
+        elif is_silent(run.at, self._runtime.clock.now()):
+            remedy = f"Check its schedule and its log. {try_it}"
+            yield Finding(Level.FAILED, f"It last ran at {run.at:%F %R}Z.", remedy)
+        elif run.trouble:
+            level = Level.FAILED if run.state is RunState.FAILED else Level.WARNING
+            yield Finding(level, run.trouble, try_it)
+        elif run.recovered:
+            # No API gives an endpoint's secret, so this is the one sign here of a wrong one.
+            message = f"Its last run found events that never arrived: {run.recovered}."
+            remedy = "Look at the endpoint's deliveries in Stripe. The stored secret may be wrong."
+            yield Finding(Level.WARNING, message, remedy)
+        else:
+            message = f"Its last run, at {run.at:%F %R}Z, is {run.state}."
+            yield Finding(Level.OK, " ".join([message, *run.notes]))
+
+    def round_trip(self) -> Findings:
+        secret = next(iter(self._secrets.by_name.values()), None)
+        if secret is None:
+            yield Finding(Level.SKIPPED, "There is no secret to sign with.")
+            return
+        probe_id, url = new_id("evt_probe"), self._target.deployment.webhook_url
+        probe = {"id": probe_id, "type": PROBE_TYPE, "livemode": self._settings.livemode}
+        reply = deliver(url, json.dumps(probe).encode(), secret)
+        if not reply.is_stored:
+            message = f"{url} answered a signed event with {reply.status}."
+            remedy = str(reply.body.get("message") or "Look at the ingest Lambda's log.")
+            yield Finding(Level.FAILED, message, remedy)
+        elif self._runtime.control.pauses().active:
+            message = "A signed event was stored, but the inbox is paused."
+            yield Finding(Level.WARNING, message, "Run `stripe-inbox resume` when you are ready.")
+        elif self._finishes(probe_id):
+            yield Finding(Level.OK, "A signed event was stored, queued and consumed.")
+        else:
+            message = f"{probe_id} was stored, but not consumed in {_ROUND_TRIP.seconds} seconds."
+            remedy = "Run `stripe-inbox status`, and look at the relay's and the consumer's logs."
+            yield Finding(Level.FAILED, message, remedy)
+
+    def _finishes(self, row_id: str) -> bool:
+        clock = self._runtime.clock
+        deadline = clock.now() + _ROUND_TRIP
+        while clock.now() < deadline:
+            row = self._runtime.reader.get(row_id)
+            if row and row.state.is_finished:
+                return True
+            clock.sleep(_POLL_SECONDS)
+        return False
