@@ -69,11 +69,8 @@ def _enter(stack: ExitStack, hook: Hook, run: Run) -> None:
 def _leave(stack: ExitStack, failure: Exception | None) -> None:
     if failure is None:
         return stack.close()
-    traceback = failure.__traceback__
     try:
-        stack.__exit__(type(failure), failure, traceback)
+        stack.__exit__(type(failure), failure, failure.__traceback__)
     except Exception as error:
         if error is not failure:
             raise
-    finally:
-        failure.__traceback__ = traceback  # without the hook's frames

@@ -9,6 +9,7 @@ from uuid import UUID
 from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.stripe import StripeGateway, segment
 from stripe_inbox._core.envelope import Envelope, id_of
+from stripe_inbox._inbox.row import FETCHED
 from stripe_inbox.errors import ConfigurationError, StripeRequestError
 
 if TYPE_CHECKING:
@@ -27,7 +28,8 @@ class Owners:
     payer: Owner | None = None  # of the payment behind the event, which a refund does not name
 
     def for_row(self, event_id: str) -> Owner | None:
-        return self.by_event.get(event_id) if self.payer is None else self.payer
+        answers = (self.payer, self.by_event.get(event_id), self.by_event.get(f"{event_id}:thin"))
+        return next((each for each in answers if each is not None), None)
 
 
 class Event:
@@ -47,7 +49,8 @@ class Event:
         self.customer: str | None = envelope.customer
         """The object's customer, or its own id if it is one."""
         self.object: dict[str, Any] = envelope.object
-        """The object as it was when the event was made. Empty for a thin event."""
+        """The object as it was when the event was made. Of a thin event, a trigger gets it as it is
+        now, and any other operation gets nothing."""
         self.object_id: str | None = envelope.object_id
         """The object's id, for a thin event too."""
         self.previous: dict[str, Any] = envelope.previous
@@ -67,14 +70,27 @@ class Event:
         function, answers = self._owners.function, self._owners.by_event
         if function is None:
             return self.customer
-        if self.id not in answers:
+        asked = (
+            self.id if self.object else f"{self.id}:thin"
+        )  # the same event can be seen both ways
+        if asked not in answers:
             answer = call(function, self)
             if not isinstance(answer, str | int | UUID | None) or isinstance(answer, bool):
                 raise ConfigurationError(
                     f"owner= returned a {type(answer).__name__}. Return the user's id, or None."
                 )
-            answers[self.id] = answer if isinstance(answer, int) else str(answer or "") or None
-        return answers[self.id]
+            answers[asked] = answer if isinstance(answer, int) else str(answer or "") or None
+        return answers[asked]
+
+    @property
+    def _was_fetched(self) -> bool:
+        """Whether the object was read from Stripe: for a thin event, backfill or `fulfil`."""
+        return self._envelope.read_at is not None or self.id.startswith(FETCHED)
+
+    @property
+    def _as_of(self) -> int:
+        """The second at which the object was like this."""
+        return max(self.created, self._envelope.read_at or 0)
 
     def _note_payer(self, owner: Owner) -> None:
         if owner != self.customer:  # a row has that already
@@ -83,7 +99,9 @@ class Event:
     def _about(self, event_type: str, found: dict[str, Any]) -> "Event":
         """The event of the same moment that would have reported another object."""
         document = self._envelope.document | {"type": event_type, "data": {"object": found}}
-        envelope = Envelope(f"{self.id}:{found['id']}", event_type, document)
+        envelope = Envelope(
+            f"{self.id}:{found['id']}", event_type, document, self._envelope.read_at
+        )
         return Event(envelope, self.api, self._owners)
 
     @property

@@ -15,6 +15,7 @@ class Envelope:
     id: str
     type: str
     document: dict[str, Any] = field(repr=False)
+    read_at: int | None = None  # Unix seconds, if its object was fetched and did not come with it
 
     @classmethod
     def parse(cls, body: bytes) -> Self:

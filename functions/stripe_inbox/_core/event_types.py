@@ -20,11 +20,21 @@ _SAME_FACT = {
     "checkout.session.async_payment_succeeded": "checkout.session.completed",
     "charge.refund.updated": "refund.updated",
 }
+_THIN_ONLY = {"v1.refund.succeeded": "refund.updated", "v1.refund.canceled": "refund.updated"}
 _MOST_TYPES = 20  # in one request for events
 
 
 def is_thin(pattern: str) -> bool:
     return pattern.startswith(("v1.", "v2."))
+
+
+def thin_twin(snapshot_type: str) -> str:
+    return f"v1.{snapshot_type}"
+
+
+def snapshot_twin(event_type: str) -> str:
+    """The snapshot type that reports the same change. Any other type is its own twin."""
+    return _THIN_ONLY.get(event_type) or event_type.removeprefix("v1.")
 
 
 @dataclass(frozen=True)
@@ -87,7 +97,7 @@ def overlap(first: Collection[str], second: Collection[str]) -> bool:
 
 
 def _fact_of(event_type: str) -> str:
-    snapshot_type = event_type.removeprefix("v1.")
+    snapshot_type = snapshot_twin(event_type)
     return _SAME_FACT.get(snapshot_type, snapshot_type)
 
 

@@ -13,6 +13,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from stripe_inbox._core.clock import AWS_TIMING, LOCAL_TIMING, Timing
+from stripe_inbox._core.event_types import is_thin, matches, snapshot_twin, thin_twin
 from stripe_inbox.errors import ConfigurationError
 
 SETTINGS_VARIABLE = "STRIPE_INBOX_SETTINGS"
@@ -137,6 +138,17 @@ class Manifest:
     def key_name(self, operation: str) -> str:
         """What the operation's keys are kept under."""
         return self.formerly.get(operation, operation)
+
+    def takes(self, operation: str, event_type: str) -> bool:
+        """A trigger also takes the thin twins of its types."""
+        as_seen = snapshot_twin(event_type) if operation in self.facts else event_type
+        return matches(self.operations.get(operation, ()), as_seen)
+
+    @property
+    def thin_types(self) -> list[str]:
+        """What a destination for thin events should send."""
+        twins = {thin_twin(each) for name in self.facts for each in self.operations[name]}
+        return sorted(twins | set(filter(is_thin, self.types)))
 
     @property
     def types(self) -> list[str]:

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from stripe_inbox._core.envelope import Envelope
+from stripe_inbox._core.event_types import snapshot_twin
 from stripe_inbox._core.facts import FACTS, PURCHASES, Fact, kind_of
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.row import Kind, Row, State
@@ -44,8 +45,11 @@ def payment_given_up(books: Books, row: Row) -> Payment | None:
         event = Envelope.parse(payload.decompress(row.body))
         for fact, names in to_judge(books.app).items():
             is_owed = not row.operations or not _unfinished(row).isdisjoint(names)
-            if is_owed and row.type in fact.types and row.object_id and fact.holds(event.object):
-                return payment_of(fact, event.object, row.received_at)
+            # A thin event shows no state, but an operation has a key only once its fact has held.
+            has_key = any(row.operations[name].key for name in _unfinished(row) & {*names})
+            holds = fact.holds(event.object) if event.object else has_key
+            if is_owed and holds and row.object_id and snapshot_twin(row.type) in fact.types:
+                return payment_of(fact, event.object or {"id": row.object_id}, row.received_at)
     return None
 
 

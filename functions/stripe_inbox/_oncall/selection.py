@@ -6,7 +6,6 @@ from datetime import datetime
 from itertools import chain
 
 from stripe_inbox._core.clock import to_millis
-from stripe_inbox._core.event_types import matches
 from stripe_inbox._core.settings import Manifest
 from stripe_inbox._inbox.row import Kind, Outcome, Row, State
 from stripe_inbox._inbox.search import MAX_LIMIT, InboxSearch, Position, Query, could_be_id
@@ -74,4 +73,4 @@ class Filters:
         if record := row.operations.get(self.operation) or row.operations.get(first_name):
             return record.outcome not in (Outcome.COMMITTED, Outcome.DUPLICATE)
         # An event that came before the operation existed has no record of it.
-        return matches(manifest.operations.get(self.operation, []), row.type)
+        return manifest.takes(self.operation, row.type)

@@ -15,8 +15,7 @@ from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import StripeGateway
 from stripe_inbox._core.clock import Clock
-from stripe_inbox._core.envelope import Envelope
-from stripe_inbox._core.event_types import PROBE_TYPE, matches
+from stripe_inbox._core.event_types import PROBE_TYPE, is_thin, matches, snapshot_twin
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, Row, Verdict
 from stripe_inbox._inbox.writer import Inbox
@@ -26,6 +25,7 @@ from stripe_inbox._keys.memory import Memory, Remembered
 from stripe_inbox._keys.powertools import run_once
 from stripe_inbox._keys.staging import Staging
 from stripe_inbox._pipeline.attempt import Attempt
+from stripe_inbox._pipeline.thin import Body
 from stripe_inbox.errors import LeaseLostError, Skip, StaleReadError
 
 _RUNS_ON_STALE_READS = 5
@@ -43,9 +43,10 @@ class Operations:
     stripe: StripeGateway
     telemetry: Telemetry
 
-    def run(self, attempt: Attempt, body: bytes, context: Any, around: Around) -> None:
+    def run(self, attempt: Attempt, stored: bytes, context: Any, around: Around) -> None:
         """One operation at a time, `when=` and all, so that one which hangs starves no other."""
-        if self.inbox.settings.livemode and Envelope.parse(body).livemode is False:
+        body = Body(stored, self.stripe, self.clock)
+        if self.inbox.settings.livemode and body.as_sent().livemode is False:
             return  # a connected account's test event, which must move no real money
         if attempt.row.type == PROBE_TYPE:
             return  # sent by `doctor`, and not for `on="*"` to see
@@ -92,7 +93,7 @@ class Operations:
             next((spec.name for spec in specs.values() if spec.key_name == key_name), key_name)
             for key_name, old in known.items()
             if old.has_keys_elsewhere
-            and matches(old.types, event_type)
+            and any(matches(old.types, each) for each in (event_type, snapshot_twin(event_type)))
             and key_name not in accounted_for
             and (not attempt.row.only or not {key_name, *old.names}.isdisjoint(attempt.row.only))
             and done.isdisjoint({key_name, *old.names})
@@ -126,18 +127,25 @@ class Operations:
         else:
             attempt.record_missing(name)
 
-    def _committed_unrecorded(self, attempt: Attempt, spec: OperationSpec, body: bytes) -> bool:
+    def _committed_unrecorded(self, attempt: Attempt, spec: OperationSpec, body: Body) -> bool:
         """A store may commit before the row hears of it, and by the retry `when=` may be false."""
         if spec.store.commits_with_row or attempt.row.attempts == 1:
             return False
+        store = self._open(spec.store)
+        if spec.facts and is_thin(attempt.row.type):  # its key may rest on a state that has passed
+            for key in store.unsent(spec.key_name, attempt.row.id, attempt.lease.until):
+                if self._recover(attempt, spec.name, store, key):
+                    return True
         if text := attempt.key_of(spec.name):
             key = OperationKey(spec.key_name, text)
         else:  # its worker may have died without a record
             try:
-                key = OperationKey.of(spec.key_name, call(spec.key, self._event(attempt, body)))
+                key = OperationKey.of(
+                    spec.key_name, call(spec.key, self._event(attempt, spec, body))
+                )
             except _EVENT_DOES_NOT_FIT:
                 return False
-        return self._recover(attempt, spec.name, self._open(spec.store), key)
+        return self._recover(attempt, spec.name, store, key)
 
     def _recover(self, attempt: Attempt, name: str, store: KeyStore, key: OperationKey) -> bool:
         """Finish what the key's commit left undone. True if that commit was this event's."""
@@ -148,9 +156,9 @@ class Operations:
             self._record_own_commit(attempt, _committed(attempt, name, key, earlier))
         return earlier.event_id == attempt.row.id
 
-    def _key(self, attempt: Attempt, spec: OperationSpec, body: bytes) -> OperationKey | None:
+    def _key(self, attempt: Attempt, spec: OperationSpec, body: Body) -> OperationKey | None:
         """None if the operation does not apply to this event."""
-        event = self._event(attempt, body)
+        event = self._event(attempt, spec, body)
         if all(call(condition, event) for condition in spec.conditions):
             return OperationKey.of(spec.key_name, call(spec.key, event))
         return None
@@ -160,13 +168,15 @@ class Operations:
         attempt: Attempt,
         spec: OperationSpec,
         key: OperationKey,
-        body: bytes,
+        body: Body,
         context: Any,
         is_last: bool,
     ) -> None:
         for runs in range(1, _RUNS_ON_STALE_READS + 1):
             try:
-                return self._run(attempt, spec, key, self._event(attempt, body), context, is_last)
+                return self._run(
+                    attempt, spec, key, self._event(attempt, spec, body), context, is_last
+                )
             except StaleReadError:
                 if runs == _RUNS_ON_STALE_READS:
                     raise
@@ -250,8 +260,9 @@ class Operations:
     def _open(self, store: Store) -> KeyStore:
         return store.open(self.inbox, self.app.secret)
 
-    def _event(self, attempt: Attempt, body: bytes) -> Event:
-        return Event(Envelope.parse(body), self.stripe, attempt.owners)
+    def _event(self, attempt: Attempt, spec: OperationSpec, body: Body) -> Event:
+        envelope = body.as_snapshot() if spec.facts else body.as_sent()
+        return Event(envelope, self.stripe, attempt.owners)
 
     def _messages(
         self, event: Row, key: OperationKey, outbox: list[tuple[str, bytes]], now: datetime
@@ -277,7 +288,7 @@ class Operations:
 
 def _is_for(spec: OperationSpec, row: Row) -> bool:
     is_asked_for = not row.only or spec.key_name in row.only or spec.name in row.only
-    return is_asked_for and matches(spec.types, row.type)
+    return is_asked_for and matches(spec.types, snapshot_twin(row.type) if spec.facts else row.type)
 
 
 def _committed(attempt: Attempt, name: str, key: OperationKey, commit: Commit) -> OperationRecord:

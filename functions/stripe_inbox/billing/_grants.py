@@ -138,7 +138,7 @@ class _Book:
             raise self._needs_a_person(paid_as)
 
         before, amount, currency = ledger.held, int(found["amount"]), found.get("currency")
-        state = Reversal(is_refund and is_undone, event.created, is_undone, amount, currency)
+        state = Reversal(is_refund and is_undone, event._as_of, is_undone, amount, currency)
         ledger.note(found["id"], state)
         claim_of(op).write_state(_STATE + paid_as, record.dump())
         reasons = ("refund", "refund_failed") if is_refund else ("dispute", "dispute_won")

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Self
 
 from stripe_inbox._app.event import Event, Owner
 from stripe_inbox._core.envelope import dig, id_of, integer, objects_in
-from stripe_inbox._inbox.row import FETCHED
 
 ENDED = ("canceled", "incomplete_expired")  # Stripe never leaves these
 _WORST_TO_BEST = ("incomplete", "paused", "unpaid", "past_due", "trialing", "active")
@@ -103,12 +102,14 @@ class Snapshot:
 
     @classmethod
     def of(cls, event: Event, subscription: dict[str, Any]) -> Self:
-        change, after = event.type.rpartition(".")[2], State.of(subscription)
+        # What was fetched may be long past whatever its event's type says.
+        change = "updated" if event._was_fetched else event.type.rpartition(".")[2]
+        after = State.of(subscription)
         if change == "deleted" and after.status not in ENDED:
             after = replace(after, status="canceled")
         before = _state_before(subscription, event.previous)
-        order, second = _TYPE_ORDER.get(change, _NOTICE), event.created
-        if after.status in ENDED and was_fetched(event):
+        order, second = _TYPE_ORDER.get(change, _NOTICE), event._as_of
+        if after.status in ENDED and event._was_fetched:
             # It has been so since it ended, and a row shows the subscription that ended last.
             second = integer(subscription.get("ended_at")) or second
         moment = EventOrder(after.status in ENDED, second, after.status != "incomplete", order)
@@ -226,11 +227,6 @@ class History:
         state = State.load(stored["state"])
         ownership = Ownership.load(stored["ownership"]) if stored.get("ownership") else None
         return cls(snapshots, tuple(stored["products"]), state, stored["guessed"], ownership)
-
-
-def was_fetched(event: Event) -> bool:
-    """Whether backfill or `fulfil` read this state from Stripe, at `event.created`."""
-    return event.id.startswith(FETCHED)
 
 
 def _is_metered(item: dict[str, Any]) -> bool:

@@ -15,7 +15,7 @@ from stripe_inbox._core.settings import TRACKER
 from stripe_inbox._core.tables import Table
 from stripe_inbox._keys import Store, Subscriptions
 from stripe_inbox._keys.dynamodb import DynamoDB
-from stripe_inbox.billing._history import ENDED, History, Ownership, Snapshot, State, was_fetched
+from stripe_inbox.billing._history import ENDED, History, Ownership, Snapshot, State
 from stripe_inbox.billing._holdings import Holding, Holdings
 from stripe_inbox.errors import NoApiKeyError, ObjectDeletedError, Skip
 
@@ -73,7 +73,7 @@ class _Tracker:
             kept.write_state(subscription, history.dump())
 
         # To read the same state again is no event in the subscription's life.
-        if not (was_fetched(event) and earlier and history.says_the_same_as(earlier)):
+        if not (event._was_fetched and earlier and history.says_the_same_as(earlier)):
             for holding in self._hold(kept, subscription, history, event.account):
                 self._show(op, kept, customer, holding)
         guess = {"guessed": _GUESS} if history.is_in_doubt else {}

@@ -98,7 +98,7 @@ def dispute_won() -> Trigger:
 
 def credit_note_issued() -> Trigger:
     """A credit note has been issued. Any refund that it makes is reported as a refund too."""
-    return _once_per_object(facts.CREDIT_NOTE_ISSUED)
+    return _once_per_object(facts.CREDIT_NOTE_ISSUED, lambda event: True)  # it may be void by now
 
 
 def _once_per_object(fact: facts.Fact, when: Condition | None = None) -> Trigger:

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from stripe_inbox._core.event_types import matches
 from stripe_inbox._inbox.row import CLOSED, Outcome, Row, State
 from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._keys import Commit
@@ -143,9 +142,7 @@ class Judge:
             done = row.operations.get(each)
             if done and done.outcome in (Outcome.COMMITTED, Outcome.DUPLICATE):
                 yield Effect(*duty, DONE, row.id, result=done.result)
-        if not matches(app.operations[name], row.type) or (
-            row.only and not {*row.only} & {*own_names}
-        ):
+        if not app.takes(name, row.type) or (row.only and not {*row.only} & {*own_names}):
             return
         record = next((row.operations[each] for each in own_names if each in row.operations), None)
         if record and record.outcome is Outcome.SKIPPED:
