@@ -1,31 +1,18 @@
 """`stripe-inbox doctor`"""
 
-import json
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
-from datetime import timedelta
-from enum import StrEnum
-from functools import cached_property
+from dataclasses import asdict
 
 import typer
 from botocore.exceptions import BotoCoreError, ClientError
 
-from stripe_inbox._clients import PATIENT
-from stripe_inbox._clients.endpoints import Endpoint, endpoints_at, lacks_secret, secret_name
-from stripe_inbox._clients.secrets import SigningSecrets
-from stripe_inbox._clients.stripe import Pages, known_event_types
-from stripe_inbox._core.event_types import PROBE_TYPE, enabled_events, is_thin, unknown_types
-from stripe_inbox._oncall.status import held_operations, read_health
-from stripe_inbox._reconciler.progress import Reconciliations, RunState, is_silent
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._doctor.aws import AwsChecks
-from stripe_inbox.cli._doctor.finding import STORE_KEY, Checks, Finding, Findings, Level
+from stripe_inbox.cli._doctor.finding import Finding, Findings, Level
 from stripe_inbox.cli._doctor.inbox import InboxChecks
 from stripe_inbox.cli._doctor.stripe import StripeChecks
 from stripe_inbox.cli._errors import describe
 from stripe_inbox.cli._output import print_json, say
-from stripe_inbox.cli._samples import new_id
-from stripe_inbox.cli._send import deliver
 from stripe_inbox.cli._target import Target, find_target
 from stripe_inbox.errors import StripeInboxError
 
