@@ -100,6 +100,7 @@ class Deployment:
     dead_letter_queue_url: str | None = None
     alarm_topic_arn: str | None = None
     forwarder: str | None = None  # what brings Stripe's events, where no endpoint does
+    event_source: str | None = None  # Stripe's partner source, where events come by EventBridge
     fulfil_function: str | None = None
     lambda_endpoint: str | None = None  # where that function is, if not on AWS
     log_hint: str | None = None  # where to read the log, where that is not CloudWatch
