@@ -180,6 +180,11 @@ def test_a_users_pin_replaces_an_indirect_one_only(project):
     assert {"stripe", "urllib3"} <= names
 
 
+def test_no_bundle_gets_the_package_that_only_a_sign_in_needs():
+    """botocore imports it wherever it is installed, which every cold start would pay for."""
+    assert [pin for pin in Requirements.read().pins if "crt" in pin] == []
+
+
 def test_lambda_gets_the_versions_that_the_tests_run_against():
     tested = (Path(__file__).parents[2] / "constraints.txt").read_text().splitlines()
     assert set(Requirements.read().pins) - set(tested) == set(), f"update {PINNED.name}"

@@ -5,6 +5,9 @@ from typing import Any
 import boto3
 from botocore.exceptions import BotoCoreError
 
+# These speak OAuth, and need not send the headers of the others. botocore checks their answers.
+_SIGN_IN_SERVICES = {"signin", "sso", "sso-oidc"}
+
 
 class NotAwsError(BotoCoreError):
     fmt = "The answer to {operation} (status {status}) is not from AWS."
@@ -16,6 +19,8 @@ def refuse_other_answers(session: boto3.Session) -> None:
 
 
 def _check(operation_model: Any, response_dict: dict[str, Any], **_: Any) -> None:
+    if operation_model.service_model.service_name in _SIGN_IN_SERVICES:
+        return
     headers, status = response_dict["headers"], response_dict["status_code"]
     if "x-amzn-requestid" in headers or "x-amz-json" in headers.get("content-type", ""):
         return

@@ -16,5 +16,9 @@ def require_extra(extra: str, module: str) -> None:
     packages = [
         name.strip() for name, _, marker in listed if extra in marker.replace('"', "'").split("'")
     ]
-    command = shlex.join([sys.executable, "-m", "pip", "install", *packages])
+    command = pip_install(*packages)
     raise ConfigurationError(f"This needs the `{extra}` extra. Install it with: {command}")
+
+
+def pip_install(*packages: str) -> str:
+    return shlex.join([sys.executable, "-m", "pip", "install", *packages])

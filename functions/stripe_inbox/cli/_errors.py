@@ -8,10 +8,12 @@ from typer.core import TyperGroup
 
 from stripe_inbox._clients import error_code
 from stripe_inbox._clients.answers import NotAwsError
+from stripe_inbox._core.extras import pip_install
 from stripe_inbox.cli._output import note
 from stripe_inbox.errors import StripeInboxError
 
-_SIGN_IN = "Sign in again (`aws sso login`), or set AWS_PROFILE."
+_SIGN_IN = "Sign in again (`aws login` or `aws sso login`), or set AWS_PROFILE."
+_SIGNED_OUT = f"Your AWS sign-in has expired or failed. {_SIGN_IN}"
 _CHECK_ADDRESS = "Check AWS_ENDPOINT_URL or --aws-endpoint, and any proxy in between."
 _EXPIRED = {"ExpiredToken", "ExpiredTokenException", "RequestExpired"}
 _UNRECOGNIZED = {
@@ -45,8 +47,20 @@ def describe(error: Exception) -> str:
                 "No AWS credentials. Set AWS_PROFILE, or export the variables that "
                 "`stripe-inbox dev` prints."
             )
-        case aws.SSOError() | aws.TokenRetrievalError() | aws.CredentialRetrievalError():
-            return f"Your AWS sign-in has expired or failed. {_SIGN_IN}"
+        case aws.LoginInsufficientPermissions():
+            return "AWS would not renew your sign-in. Your identity needs signin:CreateOAuth2Token."
+        case (
+            aws.LoginError()
+            | aws.SSOError()
+            | aws.TokenRetrievalError()
+            | aws.CredentialRetrievalError()
+        ):
+            return _SIGNED_OUT
+        case aws.MissingDependencyException():
+            return (
+                "Your AWS profile needs a package that is missing, as those of `aws login` do. "
+                f"Install it with: {pip_install('boto3[crt]')}"
+            )
         case aws.NoRegionError():
             return (
                 "No AWS region. Set AWS_REGION to the stack's, or export the variables that "
@@ -71,6 +85,8 @@ def _describe_refusal(error: aws.ClientError) -> str:
     message = error.response.get("Error", {}).get("Message", "").rstrip(".")
     if code.isdigit():  # a bare status, with none of AWS's codes
         return f"{error.operation_name} failed with status {code}. Try again. {_CHECK_ADDRESS}"
+    if error.operation_name == "CreateOAuth2Token":  # which renews an `aws login`
+        return _SIGNED_OUT
     if code in _EXPIRED:
         return f"Your AWS credentials have expired. {_SIGN_IN}"
     if code in _UNRECOGNIZED:
