@@ -1,10 +1,16 @@
+import json
 import logging
+import os
+import re
+import subprocess
+import sys
 import traceback
 
 import pytest
 from botocore.exceptions import ClientError
 
 from stripe_inbox import Reject, Skip
+from stripe_inbox._core.clock import from_millis, timestamp
 from stripe_inbox._runtime import InvocationFailedError, Runtime, entry_point
 from tests.support.shop import Shop, event
 
@@ -63,3 +69,43 @@ def test_new_events_are_matched_by_finished_ones_whatever_the_duplicates(on_moto
         for names in line["_aws"]["CloudWatchMetrics"][0]["Dimensions"]
     }
     assert dimensions == {("Inbox",), ("Inbox", "Operation")}
+
+
+_LOGGING = """
+from stripe_inbox._clients.log import Telemetry
+from stripe_inbox._core.monitoring import Metric
+telemetry = Telemetry("Shop/Inbox")
+telemetry.info("committed", {Metric.OPERATIONS_COMMITTED: 1}, operation="grant")
+telemetry.warning("dead")
+telemetry.error("not stored", OSError())
+"""
+
+
+def test_no_variable_of_powertools_changes_a_line():
+    theirs = {
+        "POWERTOOLS_DEV": "1",
+        "POWERTOOLS_DEBUG": "1",
+        "POWERTOOLS_LOG_LEVEL": "CRITICAL",
+        "POWERTOOLS_METRICS_DISABLED": "1",
+        "POWERTOOLS_METRICS_FUNCTION_NAME": "theirs",
+        "POWERTOOLS_METRICS_NAMESPACE": "Theirs",
+        "POWERTOOLS_SERVICE_NAME": "theirs",
+        "TZ": "Asia/Tokyo",
+    }
+    printed = subprocess.check_output(
+        [sys.executable, "-c", _LOGGING], env=os.environ | theirs, text=True
+    )
+
+    lines = [json.loads(line) for line in printed.splitlines() if "[DEBUG]" not in line]
+    assert [line["level"] for line in lines] == ["INFO", "WARNING", "ERROR"]
+    counted = lines[0]
+    assert counted["_aws"]["CloudWatchMetrics"] == [
+        {
+            "Namespace": "StripeInbox",
+            "Dimensions": [["Inbox"], ["Inbox", "Operation"]],
+            "Metrics": [{"Name": "OperationsCommitted", "Unit": "Count"}],
+        }
+    ]
+    assert counted["OperationsCommitted"] == [1]
+    assert counted["timestamp"] == timestamp(from_millis(counted["_aws"]["Timestamp"]))
+    assert all(re.fullmatch(r"[\d-]{10}T[\d:]{8}\.\d{3}Z", line["timestamp"]) for line in lines)

@@ -1,26 +1,31 @@
 """One JSON line per step, which is both the log entry and its metrics (CloudWatch EMF).
 
 Lines hold ids, states and error classes only: never a payload, a key or an error's message.
+
+They have the fields of Powertools' logger, but do not pass through it: a log level would silence
+the alarms' metrics, and so would POWERTOOLS_DEV, which spreads a line over many.
 """
 
+import json
 import logging
 import sys
-import time
 import traceback
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
-from aws_lambda_powertools.logging.formatter import LambdaPowertoolsFormatter
 from aws_lambda_powertools.metrics.provider.cloudwatch_emf.cloudwatch import (
     AmazonCloudWatchEMFProvider,
 )
 
+from stripe_inbox._core.clock import timestamp, to_millis
 from stripe_inbox._core.failure import location_of
 from stripe_inbox._core.monitoring import INBOX_DIMENSION, NAMESPACE, OPERATION_DIMENSION, Metric
 
 Metrics = Mapping[Metric, float]
 
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=str)
 _LIBRARIES = {"aws_lambda_powertools", "boto3", "botocore", "psycopg", "stripe", "urllib3"}
 
 
@@ -34,9 +39,6 @@ class Telemetry:
         withhold_library_logs()
         self._inbox = inbox
         self._write = write
-        # The formatter without a logger: no log level can then silence the alarms' metrics.
-        # CloudWatch stamps each line with the time, so the line itself does not.
-        self._formatter = LambdaPowertoolsFormatter()
 
     def info(self, message: str, metrics: Metrics | None = None, **fields: Any) -> None:
         self._emit("INFO", message, metrics, fields)
@@ -55,15 +57,18 @@ class Telemetry:
     def _emit(
         self, level: str, message: str, metrics: Metrics | None, fields: dict[str, Any]
     ) -> None:
-        line = {"level": level, "message": message}
+        now = datetime.now(UTC)
+        line = {"level": level, "message": message, "timestamp": timestamp(now)}
         line |= {name: value for name, value in fields.items() if value is not None}
         if metrics:
-            line |= self._embedded(metrics, fields.get("operation"))
-        self._write(self._formatter.serialize(line))
+            line |= self._embedded(metrics, fields.get("operation"), now)
+        self._write(_ENCODER.encode(line))
 
-    def _embedded(self, metrics: Metrics, operation: str | None) -> Mapping[str, Any]:
+    def _embedded(
+        self, metrics: Metrics, operation: str | None, now: datetime
+    ) -> Mapping[str, Any]:
         template = _template(self._inbox, operation, *metrics)
-        directive = template["_aws"] | {"Timestamp": int(time.time() * 1000)}
+        directive = template["_aws"] | {"Timestamp": to_millis(now)}
         values = {metric.value: [float(value)] for metric, value in metrics.items()}
         return {**template, "_aws": directive, **values}
 

@@ -1,14 +1,15 @@
 """Werkzeug's server, on loopback and quiet. Import it late: Werkzeug comes with an extra."""
 
-import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from socketserver import TCPServer
 from typing import Any
 
 from werkzeug import Request, Response
 from werkzeug.serving import ThreadedWSGIServer, WSGIRequestHandler
 
+from stripe_inbox._clients.log import Telemetry
 from stripe_inbox.errors import ConfigurationError
 
 
@@ -36,8 +37,7 @@ class Server(ThreadedWSGIServer):
     def handle_error(self, request: Any, client_address: Any) -> None:
         # A client that hangs up is no news. The default would print a traceback, message and all.
         if not isinstance(error := sys.exception(), OSError):
-            line = {"level": "ERROR", "message": "not served", "error_class": type(error).__name__}
-            print(json.dumps(line), file=sys.stderr)
+            Telemetry("", partial(print, file=sys.stderr)).error("not served", error)
 
 
 class _Handler(WSGIRequestHandler):

@@ -124,7 +124,15 @@ class Commands:
         return shlex.join(("stripe-inbox", *words, *stack, *inbox))
 
 
-_NOT_FOR_PEOPLE = {"level", "message", "_aws", INBOX_DIMENSION, OPERATION_DIMENSION, *Metric}
+_NOT_FOR_PEOPLE = {
+    "level",
+    "message",
+    "timestamp",
+    "_aws",
+    INBOX_DIMENSION,
+    OPERATION_DIMENSION,
+    *Metric,
+}
 
 
 def log_as_json(line: str) -> None:
