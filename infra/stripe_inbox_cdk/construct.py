@@ -171,6 +171,7 @@ class StripeInbox(Construct):
             audit_url=api.audit_url,
             dead_letter_queue_url=queues.dead_letters.queue_url,
             alarm_topic_arn=alarms.topic.topic_arn,
+            alarms=alarms.names,
             fulfil_function=self._fulfil.function_arn,
         )
         recorded_app = self._record(MANIFEST_PARAMETER, manifest.to_dict())

@@ -39,7 +39,7 @@ def levels(report):
 def test_a_healthy_inbox_passes_and_the_round_trip_runs_no_handler(inbox):
     assert levels(inbox.json("doctor")) == {
         **dict.fromkeys(("secret", "mode", "endpoint", "types", "round-trip"), "ok"),
-        **dict.fromkeys(("alarms", "reconciler"), "skipped"),
+        **dict.fromkeys(("alarms", "sweeper", "reconciler"), "skipped"),
     }
     assert list(inbox.stepper.rows().values()) == ["ignored"]
     assert (inbox.shop.runs, inbox.stepper.claims(), balances(inbox.stepper)) == ([], {}, {})

@@ -1,9 +1,11 @@
 import json
+import re
 
 import pytest
 from aws_cdk import aws_sns as sns
 
 from benchmarks import cost
+from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._core.monitoring import NAMESPACE, Metric
 from stripe_inbox.starter.handlers import app
 from tests.infra.stacks import new_stack, synthesize, text
@@ -93,3 +95,48 @@ def test_an_idle_inbox_costs_under_15_dollars_a_month(audited):
         + cost.LAMBDA_GB_SECOND * gigabytes * sweeps  # a second each
     )
     assert dollars < 14  # which leaves a dollar for the sweeps' reads and the queue's polling
+
+
+def test_a_heartbeat_waits_out_the_first_deploy_and_no_other_alarm_waits(starter):
+    alarms = starter.alarms()
+    waits = {
+        slug: a["WarmUpConfiguration"] for slug, a in alarms.items() if "WarmUpConfiguration" in a
+    }
+    assert waits == {
+        "silent-sweeper": {"WarmUpPeriodDurationInMinutes": 60},
+        "stalled-reconciler": {"WarmUpPeriodDurationInMinutes": 180},
+    }
+    assert waits.keys() == {
+        slug for slug, a in alarms.items() if a["TreatMissingData"] == "breaching"
+    }
+
+
+def test_each_alarm_says_when_it_clears_and_is_recorded_for_doctor(starter):
+    assert all(each["OKActions"] == each["AlarmActions"] for each in starter.alarms().values())
+    recorded = starter.parameters()["/stripe-inbox/StripeInbox/Inbox/deployment"]["alarms"]
+    assert recorded.keys() == starter.alarms().keys()
+    for slug, name in recorded.items():
+        assert starter[name.strip("<>")] == starter.alarms()[slug]
+
+
+def test_recent_failures_has_crashes_and_timeouts_in_both_of_lambdas_formats(starter):
+    """Lambda's lines are written here after its documentation."""
+    widgets = json.loads(text(starter["Overview"]["DashboardBody"]))["widgets"]
+    [query] = [each["properties"]["query"] for each in widgets if each["type"] == "log"]
+    [pattern] = re.findall(r"filter @message like /(.*)/\n", query)
+    report = "REPORT RequestId: 1\tDuration: 3.00 ms\tMemory Size: 512 MB"
+    failures = [
+        "[ERROR] InvocationFailedError: KeyError at handlers.py:3",
+        f"{report}\tStatus: timeout",
+        f"{report}\tStatus: error\tError Type: Runtime.OutOfMemory",
+        "2026-01-01T00:00:00.000Z 1 Task timed out after 30.03 seconds",
+        "RequestId: 1 Error: Runtime exited with error: signal: killed",
+        '{"log_level": "ERROR", "errorType": "InvocationFailedError"}',
+        '{"type":"platform.report","record":{"status":"timeout"}}',
+        '{"type":"platform.report","record":{"status":"error","errorType":"Runtime.ExitError"}}',
+    ]
+    others = [report, '{"type":"platform.report","record":{"status":"success"}}']
+    Telemetry("inbox", failures.append).warning("dead")
+    Telemetry("inbox", failures.append).error("not stored", OSError())
+    Telemetry("inbox", others.append).info("processed")
+    assert [line for line in failures + others if re.search(pattern, line)] == failures

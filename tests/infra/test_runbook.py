@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from stripe_inbox._core.clock import AWS_TIMING
-from stripe_inbox._core.monitoring import Alarm
+from stripe_inbox._core.monitoring import SWEEPS_UNTIL_SILENT, Alarm
 from stripe_inbox.cli import _status as problems
 
 pytestmark = pytest.mark.slow
@@ -31,7 +31,7 @@ def test_status_names_real_alarms_and_uses_their_limits(starter):
     assert found["old-open-rows"]["Threshold"] == problems.SWEEPS_UNTIL_OLD * sweep
     assert found["pause-left-on"]["Threshold"] == problems.SWEEPS_UNTIL_LEFT_ON * sweep
     silent = found["silent-sweeper"]
-    assert silent["Period"] * silent["EvaluationPeriods"] == problems.SWEEPS_UNTIL_SILENT * sweep
+    assert silent["Period"] * silent["EvaluationPeriods"] == SWEEPS_UNTIL_SILENT * sweep
 
 
 def test_the_log_groups_have_the_ids_by_which_they_are_looked_up(starter):

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+RUNBOOK = "docs/operating/runbook.md"
+
 NAMESPACE = "StripeInbox"
 INBOX_DIMENSION = "Inbox"
 # The `OPERATIONS_*` metrics are published twice: by inbox, and by inbox and operation.
@@ -83,7 +85,7 @@ class Alarm(StrEnum):
 
     @property
     def runbook(self) -> str:
-        return f"docs/operating/runbook.md#{self}"
+        return f"{RUNBOOK}#{self}"
 
 
 # The alarms' limits, in sweeps: minutes on AWS, and seconds under `dev`.

@@ -99,6 +99,7 @@ class Deployment:
     audit_url: str | None = None
     dead_letter_queue_url: str | None = None
     alarm_topic_arn: str | None = None
+    alarms: Mapping[str, str] | None = None  # the runbook's name -> CloudWatch's
     forwarder: str | None = None  # what brings Stripe's events, where no endpoint does
     event_source: str | None = None  # Stripe's partner source, where events come by EventBridge
     fulfil_function: str | None = None

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from stripe_inbox._core.clock import EPOCH
+from stripe_inbox._core.clock import EPOCH, Timing
+from stripe_inbox._core.monitoring import SWEEPS_UNTIL_SILENT
 from stripe_inbox._core.settings import Manifest
 from stripe_inbox._inbox.control import Control, Pauses
 from stripe_inbox._inbox.overview import (
@@ -79,6 +80,12 @@ def read_health(reader: InboxReader, control: Control, now: datetime) -> Health:
         last_reconciliation=Reconciliations(control).last_run(),
         payments=DailyCheck.read(control),
     )
+
+
+def is_sweeper_silent(
+    last_sweep: datetime | None, reader: InboxReader, timing: Timing, now: datetime
+) -> bool:
+    return now - (last_sweep or reader.created_at()) >= SWEEPS_UNTIL_SILENT * timing.sweep_every
 
 
 def held_operations(memory: Memory, app: Manifest, health: Health) -> list[str]:

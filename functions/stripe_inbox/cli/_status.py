@@ -13,13 +13,19 @@ from stripe_inbox._core.clock import EPOCH, from_millis, timestamp
 from stripe_inbox._core.monitoring import (
     SWEEPS_UNTIL_LEFT_ON,
     SWEEPS_UNTIL_OLD,
-    SWEEPS_UNTIL_SILENT,
     Alarm,
 )
 from stripe_inbox._inbox.overview import window_start
 from stripe_inbox._inbox.row import Kind
 from stripe_inbox._inbox.views import Json
-from stripe_inbox._oncall.status import MOST_GROUPED, Backlog, Health, held_operations, read_health
+from stripe_inbox._oncall.status import (
+    MOST_GROUPED,
+    Backlog,
+    Health,
+    held_operations,
+    is_sweeper_silent,
+    read_health,
+)
 from stripe_inbox._reconciler.payments.daily import DailyCheck
 from stripe_inbox._reconciler.payments.verify import remedies
 from stripe_inbox._reconciler.progress import Run, RunState, is_silent
@@ -51,14 +57,12 @@ def problems_of(
     target: Target, health: Health, dead_letters: int | None, command: Commands
 ) -> Iterator[Problem]:
     """Causes come before their symptoms: a pause or a silent sweeper makes rows old."""
-    sweep, now = target.runtime.settings.timing.sweep_every, health.at
+    timing, now = target.runtime.settings.timing, health.at
+    sweep = timing.sweep_every
     if health.paused_for >= SWEEPS_UNTIL_LEFT_ON * sweep:
         message = f"The inbox has been paused for {age(health.paused_for)}, so no handler runs."
         yield Problem(Alarm.PAUSE_LEFT_ON, message, [command("resume")])
-    if (
-        now - (health.last_sweep or target.runtime.reader.created_at())
-        >= SWEEPS_UNTIL_SILENT * sweep
-    ):
+    if is_sweeper_silent(health.last_sweep, target.runtime.reader, timing, now):
         message = f"The sweeper {_silence(health.last_sweep, now)}, so nothing is retried."
         yield Problem(Alarm.SILENT_SWEEPER, message, [_tail_log(target, "Sweeper")])
     if dead_letters:

@@ -26,6 +26,8 @@ _SWEEP = AWS_TIMING.sweep_every
 _SUSTAINED = (3, 12)
 # A gauge that goes quiet has not recovered. The silence has an alarm of its own.
 _KEEP_STATE = TreatMissingData.IGNORE
+# For a first deploy to end, and for someone to subscribe.
+_SETTLING_IN = timedelta(hours=1)
 
 
 class Alarms(Construct):
@@ -35,6 +37,7 @@ class Alarms(Construct):
         super().__init__(scope, id)
         self.topic = topic or self._create_topic()
         self.all: list[cloudwatch.Alarm] = []
+        self.names: dict[str, str] = {}  # the runbook's -> CloudWatch's
 
         self._add(
             Alarm.DEAD_ROWS,
@@ -126,13 +129,20 @@ class Alarms(Construct):
     ) -> None:
         """Keep the period short: where data is missing, CloudWatch looks a few periods further."""
         periods = round(silent_for.total_seconds() / metric.period.to_seconds())
-        self._add(
+        alarm = self._add(
             name,
             meaning,
             metric,
             comparison=ComparisonOperator.LESS_THAN_THRESHOLD,
             periods=(periods, periods),
             missing=TreatMissingData.BREACHING,
+        )
+        # A new alarm takes the time before the stack existed for silence. It would go off at once,
+        # to nobody, and a schedule that never started would then never change its state.
+        resource = alarm.node.default_child
+        assert isinstance(resource, cloudwatch.CfnAlarm)
+        resource.warm_up_configuration = cloudwatch.CfnAlarm.WarmUpConfigurationProperty(
+            warm_up_period_duration_in_minutes=max(silent_for, _SETTLING_IN) // timedelta(minutes=1)
         )
 
     def _add(
@@ -145,7 +155,7 @@ class Alarms(Construct):
         comparison: ComparisonOperator = ComparisonOperator.GREATER_THAN_OR_EQUAL_TO_THRESHOLD,
         periods: tuple[int, int] = (1, 1),  # so many out of so many
         missing: TreatMissingData = TreatMissingData.NOT_BREACHING,
-    ) -> None:
+    ) -> cloudwatch.Alarm:
         alarm = cloudwatch.Alarm(
             self,
             name.title().replace("-", ""),
@@ -158,7 +168,10 @@ class Alarms(Construct):
             treat_missing_data=missing,
         )
         alarm.add_alarm_action(SnsAction(self.topic))
+        alarm.add_ok_action(SnsAction(self.topic))  # a pager resolves its incident by this
         self.all.append(alarm)
+        self.names[name.value] = alarm.alarm_name
+        return alarm
 
     def _create_topic(self) -> sns.Topic:
         topic = sns.Topic(self, "Topic", enforce_ssl=True)

@@ -19,6 +19,16 @@ _OUTCOMES = {
     Metric.OPERATIONS_FAILED: "Failed",
 }
 
+# Code that crashes or times out logs nothing. Lambda does, as JSON or as text.
+_FAILURES = (
+    r'"(log_)?level": ?"(WARN|ERROR|CRITICAL)',  # ours, and an uncaught error in JSON
+    r'"status": ?"(timeout|error|failure)"',
+    r"\[ERROR\]",
+    r"Status: (timeout|error|failure)",
+    r"Task timed out",
+    r"Runtime exited",
+)
+
 _INTRODUCTION = """\
 ## Is everything that Stripe delivered done?
 Yes, when **Open** and **Dead** are 0 and no alarm is on. Those two are counted in the table; the \
@@ -187,8 +197,9 @@ def _recent_failures(signals: Signals) -> IWidget:
         title="Recent failures",
         log_group_names=[each.log_group.log_group_name for each in signals.functions.values()],
         query_lines=[
-            "fields @timestamp, message, id, type, state, operation, error_class, `where`",
-            'filter level in ["WARNING", "ERROR"]',
+            "fields @timestamp, coalesce(message, errorMessage, record.status, @message) as what, "
+            "id, type, state, operation, error_class, `where`, @log",
+            f"filter @message like /{'|'.join(_FAILURES)}/",
             "sort @timestamp desc",
             "limit 50",
         ],

@@ -26,6 +26,9 @@ def examine(target: Target) -> Iterator[tuple[str, Finding]]:
         "types": stripe.types,
         "operations": inbox.operations,
         "alarms": aws.alarms,
+        "alarm-topic": aws.topic,
+        "alarm-state": aws.alarm_states,
+        "sweeper": inbox.sweeper,
         "reconciler": inbox.reconciler,
         "round-trip": inbox.round_trip,
     }

@@ -4,7 +4,9 @@ import json
 from datetime import timedelta
 
 from stripe_inbox._core.event_types import PROBE_TYPE
-from stripe_inbox._oncall.status import held_operations, read_health
+from stripe_inbox._core.monitoring import Alarm
+from stripe_inbox._inbox.overview import ArrivalCounts
+from stripe_inbox._oncall.status import held_operations, is_sweeper_silent, read_health
 from stripe_inbox._reconciler.progress import Reconciliations, RunState, is_silent
 from stripe_inbox.cli._doctor.finding import STORE_KEY, Checks, Finding, Findings, Level
 from stripe_inbox.cli._samples import new_id
@@ -20,6 +22,16 @@ class InboxChecks(Checks):
         health = read_health(runtime.reader, runtime.control, runtime.clock.now())
         for conflict in held_operations(runtime.memory, self._target.manifest, health):
             yield Finding(Level.FAILED, conflict, "Its events wait until then.")
+
+    def sweeper(self) -> Findings:
+        runtime = self._runtime
+        last = ArrivalCounts(runtime.control, runtime.reader).last_sweep()
+        message = f"It last ran at {last:%F %R}Z." if last else "It has not run yet."
+        if is_sweeper_silent(last, runtime.reader, self._settings.timing, runtime.clock.now()):
+            remedy = f"Nothing is retried. See {Alarm.SILENT_SWEEPER.runbook}"
+            yield Finding(Level.FAILED, message, remedy)
+        else:
+            yield Finding(Level.OK if last else Level.SKIPPED, message)
 
     def reconciler(self) -> Findings:
         run = Reconciliations(self._runtime.control).last_run()
