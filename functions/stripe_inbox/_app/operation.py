@@ -66,6 +66,12 @@ class Operation:
             connection: Connection[Any] = self._claim.connection()
         return connection
 
+    @property
+    def session(self) -> Any:
+        """Your `Session` or `AsyncSession`, in the key's transaction. `commit()` is a savepoint."""
+        with self._running():
+            return self._claim.session()
+
     def put(self, table: Table, **arguments: Any) -> None:
         """Stage a write, with the arguments of boto3's `Table.put_item`."""
         with self._running():

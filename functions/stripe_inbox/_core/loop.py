@@ -21,9 +21,13 @@ _THREAD = "stripe-inbox-loop"
 _STARTING = Lock()
 
 
+def is_on_loop() -> bool:
+    return current_thread().name == _THREAD
+
+
 def wait_for(work: Awaitable[T]) -> T:
     """Run it to its end on the loop, with the caller's context variables."""
-    if current_thread().name == _THREAD:
+    if is_on_loop():
         getattr(work, "close", lambda: None)()
         raise ConfigurationError("An async function cannot wait for another without `await`.")
     outcome: Future[T] = Future()

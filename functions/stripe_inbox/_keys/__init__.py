@@ -19,6 +19,10 @@ from stripe_inbox._keys.staging import StagedItem
 
 KEY_FORMAT = 1
 DYNAMODB, POSTGRES = "dynamodb", "postgres"  # how a `KeyStore.identity` begins
+NO_SESSION = (
+    "op.session needs a SQLAlchemy store. Pass store=SQLAlchemy(sessions) to App or to this "
+    "operation."
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,9 @@ class Claim(Protocol):
 
     def connection(self) -> Any:
         """The SQL connection whose transaction holds the key."""
+
+    def session(self) -> Any:
+        """The SQLAlchemy session in the transaction that holds the key."""
 
     def read_state(self, name: str) -> str | None:
         """What was last committed under this name. The key commits only if that still stands."""

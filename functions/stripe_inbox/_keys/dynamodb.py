@@ -23,7 +23,7 @@ from stripe_inbox._core.clock import from_millis, to_millis
 from stripe_inbox._core.tables import KEYS, Table, require_known_format
 from stripe_inbox._inbox.row import Lease
 from stripe_inbox._inbox.writer import Inbox
-from stripe_inbox._keys import DYNAMODB, KEY_FORMAT, Commit, Imported, ReadSecret, Store
+from stripe_inbox._keys import DYNAMODB, KEY_FORMAT, NO_SESSION, Commit, Imported, ReadSecret, Store
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.staging import StagedItem, Staging, require_one_transaction
 from stripe_inbox._keys.subscription_tables import OWNERS, ROWS, STATES, DynamoSubscriptions
@@ -152,6 +152,9 @@ class DynamoClaim:
                 return earlier
             raise KeyBusyError("Another worker holds this key.") from None
         return None
+
+    def session(self) -> NoReturn:
+        raise StagingError(NO_SESSION)
 
     def connection(self) -> NoReturn:
         raise StagingError(

@@ -7,8 +7,14 @@ from hashlib import sha256
 from typing import Any, ClassVar, Protocol
 
 from stripe_inbox._core.clock import Clock
+from stripe_inbox._keys import NO_SESSION
 from stripe_inbox._keys.postgres.schema import GUARD, TABLE, TABLES
-from stripe_inbox.errors import ConfigurationError, LeaseLostError, PostgresUnavailableError
+from stripe_inbox.errors import (
+    ConfigurationError,
+    LeaseLostError,
+    PostgresUnavailableError,
+    StagingError,
+)
 
 Rows = Sequence[Sequence[Any]]
 
@@ -88,6 +94,10 @@ class Transaction(ABC):
     @abstractmethod
     def connection(self) -> Any:
         """What `op.sql` is."""
+
+    def session(self) -> Any:
+        """What `op.session` is."""
+        raise StagingError(NO_SESSION)
 
     def enter_handler(self) -> None:  # noqa: B027
         """The key is held, and the handler is about to run."""

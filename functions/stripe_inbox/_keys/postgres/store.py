@@ -181,6 +181,9 @@ class PostgresClaim:
     def connection(self) -> Any:
         return self._held().connection()
 
+    def session(self) -> Any:
+        return self._held().session()
+
     def read_state(self, name: str) -> str | None:
         transaction = self._held()
         transaction.run(WAIT_BRIEFLY)

@@ -1,0 +1,85 @@
+"""The `store=` that takes its connections from the user's engine."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import event
+
+from stripe_inbox._core.clock import Clock
+from stripe_inbox._keys import ReadSecret
+from stripe_inbox._keys.postgres import SqlStore
+from stripe_inbox._keys.postgres.driver import Driver, Transaction
+from stripe_inbox.contrib.sqlalchemy._link import Link, Source, mark_kept
+from stripe_inbox.contrib.sqlalchemy._transaction import SessionTransaction
+from stripe_inbox.errors import ConfigurationError, PostgresUnavailableError
+
+
+class SQLAlchemy(SqlStore):
+    """Keeps an operation's keys in your Postgres, where `op.session` is in the key's transaction.
+
+    Give it your `sessionmaker` or `async_sessionmaker`.
+    """
+
+    def __init__(self, sessions: Any) -> None:
+        if not (isinstance(getattr(sessions, "kw", None), dict) and callable(sessions)):
+            # Only its type is named, since it may well be a URL.
+            raise ConfigurationError(
+                f"SQLAlchemy(...) was given a {type(sessions).__name__}. Give it a sessionmaker "
+                "or an async_sessionmaker, as in SQLAlchemy(sessionmaker(engine))."
+            )
+        self._sessions = sessions
+        self._driver: _Driver | None = None
+        if self._is_bound:
+            self._current()
+
+    def __repr__(self) -> str:
+        return "SQLAlchemy(...)"
+
+    def driver(self, read_secret: ReadSecret) -> Driver:
+        return self._current()
+
+    def driver_module(self) -> str | None:
+        return self._current().source.driver if self._is_bound else None
+
+    def close(self) -> None:
+        if self._driver:
+            self._driver.close()
+
+    @property
+    def _is_bound(self) -> bool:
+        return bool(self._sessions.kw.get("bind") or self._sessions.kw.get("binds"))
+
+    def _current(self) -> "_Driver":
+        """`sessions.configure(bind=...)` may come at any time."""
+        if self._driver is None or self._driver.source.bind is not self._sessions.kw.get("bind"):
+            self._driver = _Driver(Source.of(self._sessions))
+        return self._driver
+
+
+class _Driver:
+    def __init__(self, source: Source) -> None:
+        self.source, self.errors = source, source.errors
+        self._parameters: Mapping[str, Any] | None = None
+        if not event.contains(source.engine, "checkin", mark_kept):
+            event.listen(source.engine, "checkin", mark_kept)
+
+    def parameters(self) -> Mapping[str, Any]:
+        """From a connection, since a `do_connect` hook may supply what the URL leaves out."""
+        if self._parameters is None:
+            with closing(Link(self.source)) as link:
+                self._parameters = link.parameters
+        return self._parameters
+
+    def transaction(self, clock: Clock, until: datetime) -> Transaction:
+        link = Link(self.source)
+        before, self._parameters = self._parameters, link.parameters
+        if before not in (None, link.parameters):  # it was the old one that was checked for keys
+            link.close()
+            raise PostgresUnavailableError("The address of Postgres changed. It will be retried.")
+        return SessionTransaction(link, self.source.sessions, clock, until)
+
+    def close(self) -> None:
+        if self._parameters is not None:
+            self.source.run(self.source.engine.dispose)
