@@ -11,6 +11,7 @@ from stripe_inbox._keys import Commit, Imported
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox.errors import KeyBusyError, StaleReadError
 from tests.keys.shop import KEY, Shop, paid, raising
+from tests.support.alchemy import NAMES, AlchemyShop, drivers, store_on
 from tests.support.stepper import Killed, together
 
 
@@ -24,8 +25,20 @@ def postgres_shop(on_ministack, postgres, database):
     return Shop(on_ministack, postgres, database)
 
 
+def alchemy_shop(driver):
+    @pytest.fixture(name=f"{driver}_shop")
+    def shop(on_ministack, database):
+        with store_on(database, driver) as store:
+            yield AlchemyShop(on_ministack, store, database)
+
+    return shop
+
+
+psycopg_shop, psycopg2_shop, asyncpg_shop, psycopg_async_shop = map(alchemy_shop, NAMES)
+
+
 # A store joins with a fixture `<name>_shop`: a `Shop` whose `credit` writes in that store's way.
-@pytest.fixture(params=["dynamodb", "postgres"])
+@pytest.fixture(params=["dynamodb", "postgres", *drivers("asyncpg")])
 def shop(request):
     return request.getfixturevalue(f"{request.param}_shop")
 

@@ -17,7 +17,7 @@ from tests.proof.workers import current_worker
 from tests.support.postgres import Database
 
 _IN_POSTGRES = ("grant#", "ship#", "resize#")
-_IDLE_TIMEOUT = re.compile(r"idle_in_transaction_session_timeout = (\d+)")
+IDLE_TIMEOUT = re.compile(r"idle_in_transaction_session_timeout = (\d+)")
 
 _connect = psycopg.Connection.connect.__func__
 _execute = psycopg.Cursor.execute
@@ -129,14 +129,14 @@ class Link:
             connection = connection or result
             link = connection.pgconn  # which outlives the object that each run is given
             self._last_used[link] = worker, self._world.clock.true_time
-            if timeout := _IDLE_TIMEOUT.search(text):
+            if timeout := IDLE_TIMEOUT.search(text):
                 self._idle_timeouts[link] = timedelta(milliseconds=int(timeout[1]))
             elif text in ("COMMIT", "ROLLBACK"):
                 self._idle_timeouts.pop(link, None)
             return result
 
         try:
-            return self._world.attempt(Call(worker.role, f"Postgres {_summary(text)}"), land)
+            return self._world.attempt(Call(worker.role, f"Postgres {summary(text)}"), land)
         except TimeoutError:
             if connection:
                 _drop(connection.pgconn)
@@ -156,5 +156,5 @@ def _drop(link):
         link.finish()
 
 
-def _summary(text):
+def summary(text):
     return " ".join(re.sub(r'"\w+"\.', "", text).split()[:3])

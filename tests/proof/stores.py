@@ -1,7 +1,9 @@
 """The SQL stores whose crash points are tried."""
 
+from tests.proof.alchemy import ALCHEMY_BUSINESSES
 from tests.proof.postgres import PostgresBusiness
 
 SQL_BUSINESSES = [
     PostgresBusiness,
+    *ALCHEMY_BUSINESSES,
 ]

@@ -1,0 +1,191 @@
+"""The user's engine as it comes, and the mistakes in setting it up."""
+
+import logging
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from psycopg.conninfo import make_conninfo
+from sqlalchemy import create_engine, event, make_url
+from sqlalchemy.orm import sessionmaker
+
+from stripe_inbox import Postgres
+from stripe_inbox.contrib.sqlalchemy import SQLAlchemy
+from stripe_inbox.errors import ConfigurationError
+from tests.keys.shop import KEY, Shop, paid
+from tests.keys.test_postgres_settings import NOTE_THE_SETTING
+from tests.support.alchemy import AlchemyShop, drivers, sessions_at, store_on, url_of
+from tests.support.postgres import PASSWORD
+
+URL = "postgresql+psycopg://me:hunter2@127.0.0.1/shop"
+
+
+@pytest.fixture(params=drivers("psycopg2"))
+def driver(request):
+    return request.param
+
+
+@pytest.mark.parametrize(
+    ("given", "remedy"),
+    [
+        (lambda: URL, "Give it a sessionmaker"),
+        (lambda: create_engine(URL), "Give it a sessionmaker"),
+        (lambda: sessionmaker(create_engine("sqlite://")), r"runs on Postgres.* sqlite\+pysqlite"),
+        (lambda: sessionmaker(binds={object: create_engine(URL)}), "one engine"),
+    ],
+)
+def test_a_wrong_argument_fails_at_import(given, remedy):
+    with pytest.raises(ConfigurationError, match=remedy) as caught:
+        SQLAlchemy(given())
+    assert "hunter2" not in str(caught.value)
+
+
+def error_of(shop):
+    shop.stepper.deliver(paid())
+    assert (shop.stepper.rows(), shop.keys()) == ({"evt_1": "retrying"}, {})
+    return shop.stepper.row("evt_1").error.message
+
+
+def test_sessions_may_be_bound_later(on_ministack, database):
+    sessions = sessionmaker()
+    with closing(SQLAlchemy(sessions)) as store:
+        shop = AlchemyShop(on_ministack, store, database)
+        assert "one engine" in error_of(shop)
+
+        sessions.configure(bind=create_engine(url_of(database.dsn, "psycopg")))
+        shop.stepper.wait(minutes=2)
+        shop.assert_granted_once()
+
+
+def test_op_session_on_another_store_names_the_right_one(on_ministack, postgres, database):
+    assert "store=SQLAlchemy(" in error_of(AlchemyShop(on_ministack, postgres, database))
+    assert "store=SQLAlchemy(" in error_of(AlchemyShop(on_ministack))
+
+
+def test_a_refused_login_is_explained_but_never_shown(on_ministack, database, driver):
+    database.run(f"ALTER USER {database.user} PASSWORD 'another'")
+    with store_on(database, driver) as store:
+        message = error_of(AlchemyShop(on_ministack, store, database))
+    assert message == "Cannot connect to Postgres: it refused the user or the password. Check them."
+
+
+def test_a_missing_guard_names_the_remedy(on_ministack, database, driver):
+    database.run("ALTER TABLE stripe_inbox_keys DROP CONSTRAINT stripe_inbox_commits_op_sql_itself")
+    with store_on(database, driver) as store:
+        assert "add_tables" in error_of(AlchemyShop(on_ministack, store, database))
+
+
+@pytest.mark.parametrize("level", ["AUTOCOMMIT", "SERIALIZABLE"])
+def test_any_isolation_level_keeps_one_durable_transaction(on_ministack, database, driver, level):
+    database.run(f"ALTER USER {database.user} SET synchronous_commit = off; {NOTE_THE_SETTING}")
+    with store_on(database, driver, isolation_level=level) as store:
+        shop = AlchemyShop(on_ministack, store, database)
+        shop.then = [lambda op: 1 / 0]
+        shop.stepper.deliver(paid())
+        shop.assert_untouched()
+        shop.stepper.wait(minutes=2)
+    shop.assert_granted_once()
+    assert database.run("TABLE seen") == [("on",)]
+
+
+def test_our_statements_stay_out_of_the_engines_log(on_ministack, database, driver, caplog):
+    for name in ("sqlalchemy", "psycopg", "asyncpg"):
+        caplog.set_level(logging.DEBUG, name)
+    with store_on(database, driver) as store:
+        shop = AlchemyShop(on_ministack, store, database)
+        shop.stepper.deliver(paid())
+    shop.assert_granted_once()
+    assert "INSERT INTO grants" in caplog.text
+    assert not [each for each in ("in_1", "receipt", PASSWORD) if each in caplog.text]
+
+
+def test_an_app_moves_between_the_stores_without_being_held(on_ministack, database, driver):
+    with closing(Postgres(dsn=database.dsn)) as before, store_on(database, driver) as after:
+        shop = Shop(on_ministack, before, database)
+        shop.stepper.deliver(paid())
+        opened = [each.open(shop.stepper.runtime.inbox, None) for each in (before, after)]
+        assert len({(each.identity(), each.place()) for each in opened}) == 1
+
+        shop.__class__ = AlchemyShop
+        shop.deploy(store=after)
+        shop.stepper.deliver(paid("evt_twin"), paid("evt_2", "in_2"))
+
+    assert (shop.keys(), shop.balance()) == ({KEY: "evt_1", "grant#in_2": "evt_2"}, 1000)
+    assert shop.stepper.app.manifest().postgres == {"grant": None}
+
+
+@pytest.fixture
+def lazy_shop(on_ministack, database, driver):
+    """Its engine knows nothing of the database until it connects."""
+    sessions = sessions_at(make_url(f"postgresql+{driver}://"))
+    engine = sessions.kw["bind"]
+
+    @event.listens_for(getattr(engine, "sync_engine", engine), "do_connect")
+    def log_in(dialect, record, arguments, parameters):
+        dsn = shop.stepper.app.secret("database", fresh=True)
+        parameters.update(dialect.create_connect_args(url_of(dsn, driver))[1])
+
+    with closing(SQLAlchemy(sessions)) as store:
+        shop = AlchemyShop(on_ministack, store, database, secrets={"database": database.dsn})
+        shop.stepper.deliver(paid())
+        yield shop
+
+
+def reconnect_to(shop, dsn):
+    secret = shop.stepper.settings.secrets["database"]
+    shop.stepper.secretsmanager.put_secret_value(SecretId=secret, SecretString=dsn)
+    shop.database.drop_connections()
+
+
+def test_a_password_from_app_secret_may_be_rotated(lazy_shop, database):
+    database.run(f"ALTER USER {database.user} PASSWORD 'rotated'")
+    reconnect_to(lazy_shop, make_conninfo(database.dsn, password="rotated"))
+    lazy_shop.stepper.deliver(paid("evt_2", "in_2"))
+    assert (lazy_shop.stepper.rows()["evt_2"], lazy_shop.balance()) == ("processed", 1000)
+
+
+def test_a_secret_that_now_names_an_empty_database_grants_nothing_again(lazy_shop, database):
+    with closing(type(database)()) as empty:
+        empty.run("CREATE TABLE grants (customer text, credits int)")
+        reconnect_to(lazy_shop, empty.dsn)
+        lazy_shop.stepper.deliver(paid("evt_twin"))
+        lazy_shop.stepper.wait(minutes=5)
+        assert (empty.keys(), empty.run("TABLE grants")) == ({}, [])
+    assert lazy_shop.stepper.row("evt_twin").state.is_open
+
+
+def test_the_commands_take_a_url_as_sqlalchemy_writes_it(on_ministack, database):
+    url = url_of(database.dsn, "asyncpg").render_as_string(hide_password=False)
+    with closing(Postgres(dsn=url)) as store:
+        shop = Shop(on_ministack, store, database)
+        shop.stepper.deliver(paid())
+    shop.assert_granted_once()
+
+
+WITHOUT_PSYCOPG = """
+import sys
+sys.modules["psycopg"] = None
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
+from stripe_inbox import App, billing, testing
+from stripe_inbox.contrib.sqlalchemy import SQLAlchemy
+
+app = App(store=SQLAlchemy(async_sessionmaker(create_async_engine(sys.argv[1]))))
+
+@app.operation("grant", on=billing.invoice_paid())
+async def grant(event, op):
+    await op.session.execute(text("INSERT INTO grants VALUES ('cus_1', 500)"))
+
+with testing.Harness(app) as harness:
+    harness.deliver(testing.event("invoice.paid", testing.invoice()))
+"""
+
+
+@pytest.mark.slow
+def test_another_driver_needs_no_psycopg(database):
+    url = url_of(database.dsn, "asyncpg").render_as_string(hide_password=False)
+    subprocess.run(
+        [sys.executable, "-Werror::ResourceWarning", "-c", WITHOUT_PSYCOPG, url], check=True
+    )
+    assert ([*database.keys()], database.run("TABLE grants")) == ([KEY], [("cus_1", 500)])
