@@ -19,6 +19,7 @@ PUBLIC = {
         Change by_price credit_note_issued dispute_won grants invoice_failed payment_succeeded
         reference
     """,
+    "stripe_inbox.contrib.sqlalchemy": "SQLAlchemy Tables add_tables",
     "stripe_inbox.senders": "DeliveryError eventbridge http",
     "stripe_inbox.testing": """
         FakeStripe Harness SimulatedClock charge check_exactly_once checkout_session dispute event

@@ -10,6 +10,7 @@ from stripe_inbox import App, Postgres, billing
 from stripe_inbox._core.settings import parameter_path
 from stripe_inbox._keys.deployed import DSN_VARIABLE
 from stripe_inbox._keys.dynamodb import DynamoKeys
+from tests.support.alchemy import store_on, url_of
 from tests.support.postgres import PASSWORD, Database
 from tests.support.shop import Shop, balances, event
 from tests.support.stepper import Killed
@@ -193,6 +194,18 @@ def test_without_a_secret_the_dsn_comes_from_a_variable(on_postgres, database, l
     assert load("in_1\n", "--yes").exit_code == 0
     database.run(f"REVOKE INSERT ON stripe_inbox_keys FROM {database.user}")
     assert "Grant the user SELECT and INSERT" in load("in_2\n", "--yes").stderr
+    assert database.keys() == {"grant#in_1": None}
+
+
+def test_keys_go_to_a_sqlalchemy_stores_database(on_postgres, database, load, monkeypatch):
+    with store_on(database, "asyncpg") as store:
+        stepper = on_postgres(store)
+        url = url_of(database.dsn, "asyncpg").render_as_string(hide_password=False)
+        monkeypatch.setenv(DSN_VARIABLE, url)
+        assert load("in_1\n", "--yes").exit_code == 0
+        stepper.deliver(event("evt_1", id="in_1"))
+
+    assert (stepper.outcomes("evt_1"), stepper.claims()) == ({"grant": "duplicate"}, {})
     assert database.keys() == {"grant#in_1": None}
 
 

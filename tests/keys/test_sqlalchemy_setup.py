@@ -115,6 +115,10 @@ def test_an_app_moves_between_the_stores_without_being_held(on_ministack, databa
     assert shop.stepper.app.manifest().postgres == {"grant": None}
 
 
+def as_url(dsn):
+    return url_of(dsn, "").set(drivername="postgresql").render_as_string(hide_password=False)
+
+
 @pytest.fixture
 def lazy_shop(on_ministack, database, driver):
     """Its engine knows nothing of the database until it connects."""
@@ -123,18 +127,19 @@ def lazy_shop(on_ministack, database, driver):
 
     @event.listens_for(getattr(engine, "sync_engine", engine), "do_connect")
     def log_in(dialect, record, arguments, parameters):
-        dsn = shop.stepper.app.secret("database", fresh=True)
-        parameters.update(dialect.create_connect_args(url_of(dsn, driver))[1])
+        arguments[:] = [shop.stepper.app.secret("database", fresh=True)]
 
     with closing(SQLAlchemy(sessions)) as store:
-        shop = AlchemyShop(on_ministack, store, database, secrets={"database": database.dsn})
+        shop = AlchemyShop(
+            on_ministack, store, database, secrets={"database": as_url(database.dsn)}
+        )
         shop.stepper.deliver(paid())
         yield shop
 
 
 def reconnect_to(shop, dsn):
     secret = shop.stepper.settings.secrets["database"]
-    shop.stepper.secretsmanager.put_secret_value(SecretId=secret, SecretString=dsn)
+    shop.stepper.secretsmanager.put_secret_value(SecretId=secret, SecretString=as_url(dsn))
     shop.database.drop_connections()
 
 
@@ -153,14 +158,6 @@ def test_a_secret_that_now_names_an_empty_database_grants_nothing_again(lazy_sho
         lazy_shop.stepper.wait(minutes=5)
         assert (empty.keys(), empty.run("TABLE grants")) == ({}, [])
     assert lazy_shop.stepper.row("evt_twin").state.is_open
-
-
-def test_the_commands_take_a_url_as_sqlalchemy_writes_it(on_ministack, database):
-    url = url_of(database.dsn, "asyncpg").render_as_string(hide_password=False)
-    with closing(Postgres(dsn=url)) as store:
-        shop = Shop(on_ministack, store, database)
-        shop.stepper.deliver(paid())
-    shop.assert_granted_once()
 
 
 WITHOUT_PSYCOPG = """

@@ -82,4 +82,5 @@ class _Driver:
 
     def close(self) -> None:
         if self._parameters is not None:
+            self._parameters = None  # the next test may have another database
             self.source.run(self.source.engine.dispose)
