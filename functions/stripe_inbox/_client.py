@@ -71,12 +71,16 @@ class Client:
 
     def _invoke(self, stack: str, request: dict[str, Any]) -> dict[str, Any]:
         where = (stack, self._inbox, os.environ.get("AWS_ENDPOINT_URL"), _region())
-        with _LOCK:
+        if not _LOCK.acquire(timeout=_SPARE_SECONDS):  # or in an outage each would wait its turn
+            raise aws.ConnectionError(error="Parameter Store has yet to say where it is")
+        try:
             client, function = _connect(*where, round(request["timeout"]))
+        finally:
+            _LOCK.release()
         try:
             reply = client.invoke(FunctionName=function, Payload=json.dumps(request))
-        except aws.ConnectionError:
-            _connect.cache_clear()  # `dev` may be back on another port
+        except (aws.ConnectionError, client.exceptions.ResourceNotFoundException):
+            _connect.cache_clear()  # `dev` may be back on another port, or the stack made anew
             raise
         if reply.get("FunctionError"):
             return {
@@ -114,4 +118,4 @@ def _will_pass(error: Exception) -> bool:
     if not isinstance(error, aws.ClientError):
         return isinstance(error, _MAY_PASS)
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-    return status == 429 or status >= 500 or "Throttl" in error_code(error)
+    return status in (409, 429) or status >= 500 or "Throttl" in error_code(error)

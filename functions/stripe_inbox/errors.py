@@ -119,6 +119,7 @@ class StripeRequestError(StripeInboxError):
     """Stripe refused the key or the request, or the event gives nothing safe to ask for."""
 
     is_about_the_key = False
+    status: int | None = None  # where Stripe refused the request itself
 
 
 class ObjectDeletedError(StripeInboxError, Reject):

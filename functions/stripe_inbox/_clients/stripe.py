@@ -223,7 +223,9 @@ def _translated(error: "stripe.StripeError", path: str) -> Exception:
     if isinstance(error, stripe.RateLimitError) or status in (409, 429):
         return StripeUnavailableError(f"Stripe is limiting requests for {path} ({status}).")
     if 400 <= status < 500:
-        return StripeRequestError(f"Stripe refused {path} ({status}): {error.user_message}")
+        refusal = StripeRequestError(f"Stripe refused {path} ({status}): {error.user_message}")
+        refusal.status = status
+        return refusal
     return StripeUnavailableError(f"Stripe failed to answer for {path} ({status}).")
 
 

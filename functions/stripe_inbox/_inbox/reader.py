@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -79,6 +79,11 @@ class InboxReader:
             except StripeInboxError as error:
                 (report or self.report_unreadable)(item["id"], error)
         return rows
+
+    def bodies(self, row_ids: Iterable[str]) -> dict[str, bytes]:
+        """Still compressed, of those rows that have one."""
+        found = self.dynamo.get_many(self.table, row_ids, ("id", "body"))
+        return {row_id: bytes(item["body"]) for row_id, item in found.items() if "body" in item}
 
     def indexed(self, index: StateIndex) -> Iterator[IndexEntry]:
         for shard in items.shards(index, items.STATE_SHARDS):

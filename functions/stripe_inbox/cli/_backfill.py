@@ -11,7 +11,7 @@ from stripe_inbox._reconciler.payments.backfill import Backfill, Decision
 from stripe_inbox._reconciler.payments.listing import REACH, Span
 from stripe_inbox._reconciler.payments.verify import Totals
 from stripe_inbox.cli import _options as options
-from stripe_inbox.cli._output import Commands, counted, paragraph, print_json, say
+from stripe_inbox.cli._output import Commands, counted, note, paragraph, print_json, say
 from stripe_inbox.cli._target import Target, find_target
 from stripe_inbox.cli._verify import print_totals, reading_bar
 
@@ -79,10 +79,13 @@ def backfill(
             run(totals := Totals(), dry_run=False)
         is_complete = True
     finally:  # also after Ctrl-C, or an error from AWS or Stripe
-        if as_json:
-            print_json({"dry_run": dry_run, "complete": is_complete, "totals": totals.view()})
-        else:
-            _print(target, job, totals, Commands(target.stack, inbox), dry_run, is_complete)
+        if is_complete or totals.count():
+            if as_json:
+                print_json({"dry_run": dry_run, "complete": is_complete, "totals": totals.view()})
+            else:
+                _print(target, job, totals, Commands(target.stack, inbox), dry_run, is_complete)
+    for why in dict.fromkeys(job.judge.unread_keys.values()):
+        note(f"The keys could not be read, so some of these may be done, and will not run. {why}")
     if totals.count(Decision.TOO_LARGE):
         raise typer.Exit(1)
 

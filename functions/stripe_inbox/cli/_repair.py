@@ -164,6 +164,7 @@ def _list(lines: list[str]) -> None:
 
 _OUT_OF_REACH = (
     "Refunds, disputes and whatever else carries no customer. Erase each by its own id.",
+    "The reason for closing a payment that has no row. Erase it by the payment's id.",
     "Backups: point-in-time recovery holds old rows for up to 35 days.",
     "The table's stream, which holds them for 24 hours.",
     "Ids, operation keys and results. They stay, so that nothing is granted again.",

@@ -41,8 +41,8 @@ _COLUMNS = (
     *("id", "object", "customer", "owner", "amount", "currency", "at", "state", "reason"),
     *("operations", "decimal_amount", "commands"),
 )
-# What a spreadsheet would run as a formula, or change by taking it for a number.
-_NOT_LEFT_ALONE = re.compile(r"\s*[=+\-@].*|0\d+|\d{12,}|\d+[eE]\d+", re.DOTALL)
+# What a spreadsheet would run as a formula, or change by taking it for a number or a date.
+_NOT_LEFT_ALONE = re.compile(r"\s*[=+\-@].*|0\d+|\d{12,}|\d+([eE.,/:-]\d+)+", re.DOTALL)
 
 
 def verify(

@@ -1,6 +1,6 @@
 import pytest
 
-from stripe_inbox import NoApiKeyError, Reject, RetryLater, billing
+from stripe_inbox import NoApiKeyError, Reject, RetryLater, StripeRequestError, billing
 from tests.support.credits import credits_app, days_ago, operation, plain_app
 from tests.support.payments import bought
 
@@ -117,3 +117,37 @@ def test_an_outage_at_stripe_is_pending_and_a_missing_key_is_loud(business):
     assert shop.fulfil(shop.pay.checkout().id).state == "pending"
     with pytest.raises(NoApiKeyError):
         business(api_key=None).fulfil("cs_1")
+
+
+def test_nor_does_one_that_stripe_will_not_look_up_fail_the_page(shop):
+    shop.stripe.fail(400)
+    assert shop.fulfil("cs_" + "a" * 200).state == "missing"
+
+    shop.stripe.fail(403)
+    with pytest.raises(StripeRequestError, match="Checkout Sessions"):
+        shop.fulfil("cs_1")
+
+
+@pytest.mark.parametrize("first_by", ["webhook", "fulfil"])
+def test_an_old_link_does_not_grant_again_what_a_retired_operation_did(business, first_by):
+    shop = business(operation(plain_app(), "grant", billing.checkout_paid()))
+    old = shop.pay.checkout()
+    shop.hear_of(old) if first_by == "webhook" else shop.fulfil(old.id)
+    successor = operation(plain_app(), "credit", billing.checkout_paid())
+    successor.retire("grant")
+    shop.redeploy(successor)
+
+    result = shop.fulfil(old.id)
+
+    assert (result.state, shop.balances()) == ("unexplained", {"cus_1": 500})
+    assert result.reason.startswith("grant handled it, and is gone.")
+    assert shop.fulfil(shop.pay.checkout().id).done
+
+
+def test_past_the_retention_nothing_shows_that_so_it_is_left_to_backfill(business):
+    shop = business(cut_over=days_ago(200))
+
+    result = shop.fulfil(shop.pay.checkout(at=days_ago(91)).id)
+
+    assert (result.state, shop.rows()) == ("missing", [])
+    assert "past the retention" in result.reason

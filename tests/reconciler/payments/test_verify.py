@@ -317,3 +317,33 @@ def test_with_nothing_to_go_by_it_refuses(business, options, message):
 
     with pytest.raises(ConfigurationError, match=message):
         shop.verify(**options)
+
+
+@pytest.mark.parametrize(("heard_as", "state"), [("unpaid", "unexplained"), ("paid", "skipped")])
+def test_a_skip_of_an_unpaid_session_is_no_reason_once_it_is_paid(business, heard_as, state):
+    app = plain_app()
+
+    @app.operation("ship", on="checkout.session.completed", key=lambda e: e.object_id, fulfils=True)
+    def ship(event, op):
+        raise Skip("not yet")
+
+    shop = business(app)
+    debit = shop.pay.checkout(payment_status=heard_as)
+    shop.hear_of(debit)
+    shop.stripe.add(debit.session | {"payment_status": "paid"})
+
+    assert shop.states() == {debit.id: state}
+
+
+def test_nor_does_an_invoice_s_key_hide_that_its_session_is_dead(business):
+    app = operation(plain_app(), "grant", billing.invoice_paid(), fulfils=True)
+
+    @app.operation("ship", on=billing.checkout_paid(), fulfils=True)
+    def ship(event, op):
+        raise Reject("no address")
+
+    shop = business(app)
+    purchase = shop.pay.checkout(invoice=True)
+    shop.hear_of(purchase)
+
+    assert shop.states() == {purchase.id: "failed"}

@@ -37,3 +37,7 @@ class Books:
 
     def now(self) -> datetime:
         return self.pages.clock.now()
+
+    def is_past_retention(self, at: datetime) -> bool:
+        """The rows of that time may have expired."""
+        return at < self.now() - self.inbox.settings.retention

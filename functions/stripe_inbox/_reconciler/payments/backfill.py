@@ -58,6 +58,10 @@ class Backfill:
             f"`stripe-inbox replay --operation {self.operation}`."
         )
 
+    @cached_property
+    def judge(self) -> Judge:
+        return Judge(self.books, self.scope)
+
     def run(
         self,
         totals: Totals,
@@ -137,7 +141,7 @@ class Backfill:
                 wanted.append(payment)
             else:
                 yield payment, "", Decision.BEFORE_CUT_OVER
-        findings = Judge(books, scope).judge(wanted)
+        findings = self.judge.judge(wanted)
         ids = [fetched.row_id_of(books, each, scope[each.fact]) for each in wanted]
         rows = {row.id: row for row in books.reader.summaries(ids)}
         for finding, row_id in zip(findings, ids, strict=True):

@@ -15,9 +15,9 @@ class ClosedPayments:
     control: Control
 
     def close(self, ids: Iterable[str], entry: HistoryEntry) -> None:
+        ids, at = list(ids), to_millis(entry.at)
         for each in ids:
-            at = to_millis(entry.at)
-            self.control.write(_PREFIX + each, at=at, reason=entry.detail, by=entry.by)
+            self.control.write(_PREFIX + each, at=at, ids=ids, reason=entry.detail, by=entry.by)
 
     def reasons(self, ids: Iterable[str]) -> dict[str, str | None]:
         """For those of the objects that are closed."""
@@ -26,5 +26,7 @@ class ClosedPayments:
 
     def erase(self, ids: Iterable[str]) -> None:
         """A reason is free text. The payment stays closed without it."""
-        for name, item in self.control.read_many(_PREFIX + each for each in ids).items():
-            self.control.write(name, at=item["at"], by=item.get("by"))
+        for item in self.control.read_many(_PREFIX + each for each in ids).values():
+            kept = {name: item.get(name) for name in ("at", "ids", "by")}
+            for each in item["ids"]:
+                self.control.write(_PREFIX + each, **kept)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
+from http import HTTPStatus
 
 from stripe_inbox._clients import purchases
 from stripe_inbox._core.envelope import id_of
@@ -14,7 +15,7 @@ from stripe_inbox._reconciler.payments.judge import Judge
 from stripe_inbox._reconciler.payments.listing import INVOICE, objects_of, parts_of, payment_of
 from stripe_inbox._reconciler.payments.payment import Effect, Finding, Payment, PaymentState
 from stripe_inbox._reconciler.payments.scope import Scope, to_judge, to_run
-from stripe_inbox.errors import ObjectDeletedError, StripeUnavailableError
+from stripe_inbox.errors import ObjectDeletedError, StripeRequestError, StripeUnavailableError
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.05, 0.4  # seconds between two looks
 _OF_A_ROW = {
@@ -42,6 +43,10 @@ def fulfil(books: Books, object_id: str, timeout: timedelta) -> Json:
         subscription = _subscription(books, objects) if SUBSCRIPTION in runnable else None
     except ObjectDeletedError:
         return _answer(PaymentState.MISSING, "Stripe has no such object, for this inbox's key.")
+    except StripeRequestError as error:
+        if error.status != HTTPStatus.BAD_REQUEST:  # as for an id that is too long
+            raise
+        return _answer(PaymentState.MISSING, str(error))
     except StripeUnavailableError as error:
         return _answer(PaymentState.PENDING, str(error))
     parts, judge = [part for part in parts if part.fact in judged], Judge(books, judged)
@@ -51,14 +56,18 @@ def fulfil(books: Books, object_id: str, timeout: timedelta) -> Json:
 
 
 def _owed(judge: Judge, parts: Sequence[Payment], runnable: Scope) -> Iterator[Payment]:
-    """An old link grants nothing, and nor does one to a payment that a person has closed."""
-    if not parts or parts[0].at < judge.books.cut_over or judge.judge(parts[:1])[0].is_closed:
+    """A customer can open an old link at any time, so nothing runs that may have been settled."""
+    books = judge.books
+    if not parts or parts[0].at < books.cut_over or books.is_past_retention(parts[0].at):
+        return
+    [finding] = judge.judge(parts[:1])
+    if finding.is_closed or any(effect.is_anothers for effect in finding.effects):
         return
     taken = set[str]()
     for part in parts:
         if names := {*runnable.get(part.fact, ())} - taken:  # one object is enough for a `grants`
             taken |= names
-            alone = Judge(judge.books, {part.fact: judge.scope[part.fact]})
+            alone = Judge(books, {part.fact: judge.scope[part.fact]})
             if alone.judge([part])[0].state is not PaymentState.DONE:
                 yield part
 
@@ -105,6 +114,8 @@ def _not_ours_to_run(books: Books, finding: Finding) -> Finding:
     if finding.payment.at < books.cut_over:
         reason = "It was paid before the cut-over, so it is left to the earlier system."
         return replace(finding, state=PaymentState.SKIPPED, reason=reason)
+    if books.is_past_retention(finding.payment.at):
+        return finding
     reason = "Its operation has a key of its own, so it waits for the webhook."
     return replace(finding, state=PaymentState.PENDING, reason=reason)
 

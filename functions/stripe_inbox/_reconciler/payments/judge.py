@@ -7,8 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
+from stripe_inbox._core.envelope import Envelope
+from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.row import CLOSED, Outcome, Row, State
 from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._keys import Commit
@@ -25,6 +28,7 @@ DONE, SKIPPED, PENDING, FAILED, UNEXPLAINED, MISSING = PaymentState
 # before finished, and a `Skip` is no reason for an operation that never saw its event.
 _AMONG_ROWS = (DONE, PENDING, FAILED, SKIPPED, UNEXPLAINED)
 _AMONG_OPERATIONS = (FAILED, PENDING, DONE, MISSING, SKIPPED, UNEXPLAINED)
+_COMMITTED = (Outcome.COMMITTED, Outcome.DUPLICATE)
 
 
 class _Duty(NamedTuple):
@@ -37,20 +41,24 @@ class Judge:
     books: Books
     scope: Scope
     unread_keys: dict[str, str] = field(default_factory=dict)  # operation -> why
+    _skipped_early: set[str] = field(default_factory=set)  # among the rows in hand
 
     def judge(self, payments: Sequence[Payment], own_rows: Sequence[str] = ()) -> list[Finding]:
         """`own_rows` were written a moment ago, and the index may not have them yet."""
         duties = [self._duties(payment) for payment in payments]
         commits = self._commits(payments, duties)
-        # A key names the event that won it, so only a payment with no key costs a query.
+        # A key names the event that won it, so only an object with no key costs a query.
         row_ids = [[c.event_id for c in found.values() if c.event_id] for found in commits]
-        unkeyed = [place for place, found in enumerate(commits) if own_rows or not found]
+        unkeyed = [
+            p for p, found in enumerate(commits) if own_rows or _has_unkeyed(duties[p], found)
+        ]
         for place, ids in zip(
             unkeyed, self._ids_about([payments[p] for p in unkeyed]), strict=True
         ):
             row_ids[place] = [*own_rows, *ids, *row_ids[place]]
         wanted = [row_id for ids in row_ids for row_id in ids]
         rows = {row.id: row for row in self.books.reader.summaries(wanted)}
+        self._skipped_early = self._early_skips(rows.values())
         findings = [
             self._finding(payment, owed, found, [rows[each] for each in ids if each in rows])
             for payment, owed, found, ids in zip(payments, duties, commits, row_ids, strict=True)
@@ -110,6 +118,20 @@ class Judge:
         with ThreadPoolExecutor(self.books.threads) as pool:
             return list(pool.map(row_ids, payments))
 
+    def _early_skips(self, rows: Iterable[Row]) -> set[str]:
+        """A `Skip` of a session that was still unpaid is no reason, now that it has been paid."""
+        facts = {
+            row.id: fact
+            for row in rows
+            for name, record in row.operations.items()
+            if record.outcome is Outcome.SKIPPED and name not in self.books.app.facts  # no trigger
+            for fact in self.scope
+            if fact.lag and row.type in fact.types
+        }
+        bodies = self.books.reader.bodies(facts).items()
+        objects = ((i, Envelope.parse(payload.decompress(body)).object) for i, body in bodies)
+        return {row_id for row_id, found in objects if found and not facts[row_id].holds(found)}
+
     def _finding(
         self, payment: Payment, duties: list[_Duty], commits: dict[str, Commit], rows: list[Row]
     ) -> Finding:
@@ -131,7 +153,8 @@ class Judge:
         seen = [effect for row in rows for effect in self._seen_on(row, duty)]
         if not seen:
             return Effect(*duty, MISSING, reason=self._why_missing(payment, duty))
-        best = min(seen, key=lambda effect: (_AMONG_ROWS.index(effect.state), not effect.result))
+        seen.sort(key=lambda effect: not (effect.result or effect.is_anothers))  # these say more
+        best = min(seen, key=lambda effect: _AMONG_ROWS.index(effect.state))
         closed = (effect for effect in seen if effect.is_closed)
         return best if best.state is DONE else next(closed, best)
 
@@ -140,12 +163,20 @@ class Judge:
         own_names = (name, app.key_name(name))
         for each in dict.fromkeys([name, *key_names(app, name)]):
             done = row.operations.get(each)
-            if done and done.outcome in (Outcome.COMMITTED, Outcome.DUPLICATE):
+            if done and done.outcome in _COMMITTED:
                 yield Effect(*duty, DONE, row.id, result=done.result)
-        if not app.takes(name, row.type) or (row.only and not {*row.only} & {*own_names}):
+        if not app.takes(name, row.type):
             return
         record = next((row.operations[each] for each in own_names if each in row.operations), None)
-        if record and record.outcome is Outcome.SKIPPED:
+        if gone := None if record else self._done_by_one_that_is_gone(row):
+            reason = f"{gone} handled it, and is gone. Run {name} only if that is owed as well."
+            yield Effect(*duty, UNEXPLAINED, row.id, reason, is_anothers=True)
+        if row.only and not {*row.only} & {*own_names}:
+            return
+        if record and record.outcome is Outcome.SKIPPED and row.id in self._skipped_early:
+            reason = f"{name} skipped it before the money had moved, and has not seen it since."
+            yield Effect(*duty, UNEXPLAINED, row.id, reason)
+        elif record and record.outcome is Outcome.SKIPPED:
             yield Effect(*duty, SKIPPED, row.id, record.reason or "Its handler skipped it.")
         elif row.state.is_open:
             yield Effect(*duty, PENDING, row.id, f"Its event is {row.state}.")
@@ -161,15 +192,29 @@ class Judge:
             reason = f"The app saw it, and {name} did not apply. Check its on= and when=."
             yield Effect(*duty, UNEXPLAINED, row.id, reason)
 
+    def _done_by_one_that_is_gone(self, row: Row) -> str | None:
+        done = (name for name, record in row.operations.items() if record.outcome in _COMMITTED)
+        return next((name for name in done if name not in self._known_names), None)
+
+    @cached_property
+    def _known_names(self) -> set[str]:
+        app = self.books.app
+        return {each for name in app.operations for each in (name, *key_names(app, name))}
+
     def _why_missing(self, payment: Payment, duty: _Duty) -> str:
         books, unread = self.books, duty.operation in self.unread_keys
         reason = f"No event reached {duty.operation}, and "
         reason += "its keys could not be read." if unread else "it has no key."
         if payment.at < books.cut_over:
             return f"{reason} It is from before the cut-over: an earlier system may have done it."
-        if payment.at < books.now() - books.inbox.settings.retention:
+        if books.is_past_retention(payment.at):
             return f"{reason} It is past the retention, so a Skip may have expired."
         return reason
+
+
+def _has_unkeyed(duties: Sequence[_Duty], commits: Mapping[str, Commit]) -> bool:
+    keyed = {duty.object_id for duty in duties if duty.operation in commits}
+    return any(duty.object_id not in keyed for duty in duties)
 
 
 def _unless_closed(finding: Finding, closed: Mapping[str, str | None]) -> Finding:

@@ -170,7 +170,12 @@ def objects_of(stripe: StripeGateway, object_id: str, facts: Collection[Fact]) -
     kind, wanted = kind_of(object_id), {fact.object for fact in facts}
     if kind is None:
         raise ObjectDeletedError(f"{object_id[:100]!r} is not the id of a payment at Stripe.")
-    objects = {kind: purchases.fetch(stripe, kind, object_id)}
+    try:
+        objects = {kind: purchases.fetch(stripe, kind, object_id)}
+    except ObjectDeletedError:  # its own advice is for a handler
+        raise ObjectDeletedError(
+            f"Stripe has no {object_id}. Check the id, and that the API key is of its account."
+        ) from None
     if kind not in (INVOICE, SESSION, INTENT):
         return objects
 

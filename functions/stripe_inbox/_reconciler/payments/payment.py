@@ -70,6 +70,7 @@ class Effect:
     reason: str | None = field(default=None, repr=False)
     result: str | None = field(default=None, repr=False)  # JSON
     is_closed: bool = False
+    is_anothers: bool = False  # an operation that the app no longer has committed for it
 
     def view(self) -> Json:
         return {
