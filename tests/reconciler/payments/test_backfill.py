@@ -1,10 +1,14 @@
+from random import Random
+
 import pytest
 
-from stripe_inbox import ConfigurationError, Reject, State, StripeInboxError, billing
+from stripe_inbox import ConfigurationError, Reject, Skip, State, StripeInboxError, billing
 from stripe_inbox._inbox.overview import read_overview
 from stripe_inbox._inbox.row import CLOSED, HistoryEntry
+from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox._reconciler.payments.closed import ClosedPayments
 from tests.support.credits import credits_app, days_ago, operation, outcomes, plain_app
+from tests.support.payments import bought
 
 
 def test_it_grants_what_no_webhook_brought_and_the_late_webhook_adds_nothing(shop):
@@ -214,3 +218,45 @@ def test_it_seeds_the_subscriptions_table_whatever_their_age(business):
     assert seeded("past_due") == ({"run": 1}, "past_due", "ann")
     assert seeded("active") == ({"run": 1}, "active", "ann")
     assert shop.balances() == {}
+
+
+@pytest.mark.parametrize("mend", ["erase", "close"])
+def test_its_own_row_stays_shut_once_a_person_has_erased_or_closed_it(business, mend):
+    def worth(event):
+        raise Skip("free") if mend == "erase" else Reject("unknown")
+
+    shop = business(credits_app(worth=worth))
+    purchase = shop.pay.checkout()
+    shop.backfill("credits")
+    repairer = Repairer(shop.runtime.inbox, shop.runtime.dispatcher, shop.clock, "ann")
+    [row] = shop.rows()
+    repairer.erase(row) if mend == "erase" else repairer.close(row, "a gift")
+    shop.redeploy(credits_app())
+
+    assert outcomes(shop.backfill("credits")) == {f"{mend}d": 1}
+    assert (shop.fulfil(purchase.id).done, shop.balances()) == (False, {})
+
+
+def test_an_object_that_is_too_large_is_counted_and_the_rest_go_on(shop):
+    shop.pay.checkout(owner="ann")
+    shop.pay.checkout(owner="bob", metadata={"noise": Random(0).randbytes(400_000).hex()})
+
+    assert outcomes(shop.backfill("credits")) == {"too_large": 1, "run": 1}
+    assert shop.balances() == {"ann": 500}
+
+
+def test_a_session_that_only_saved_a_card_is_no_purchase(shop):
+    shop.pay.checkout(bought(amount=0), mode="setup")
+
+    assert (shop.backfill("credits"), shop.verify(all=True)["payments"]) == ([], [])
+
+
+def test_a_dispute_that_is_lost_for_the_second_time_is_news(shop):
+    purchase = shop.pay.checkout(owner="ann")
+    dispute = shop.pay.dispute(purchase).object
+    for turns, (status, balance) in enumerate([("lost", 0), ("won", 500), ("lost", 0)], 1):
+        shop.stripe.add(dispute | {"status": status, "balance_transactions": [{}] * turns})
+        shop.advance(60)
+        shop.backfill("credits")
+        assert shop.balances().get("ann", 0) == balance
+    assert outcomes(shop.backfill("credits")) == {"already_done": 2}

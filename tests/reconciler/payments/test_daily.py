@@ -169,3 +169,21 @@ def test_for_keys_in_postgres_it_needs_only_the_rows(business, postgres):
     shop.hear_of(heard)
 
     assert check(shop).findings.keys() == {unheard.id}
+
+
+def test_a_new_operation_is_checked_at_once(business):
+    shop = business(granting())
+    lost = shop.pay.checkout()
+    assert check(shop).findings == {}
+
+    shop.redeploy(operation(granting(), "ship", billing.checkout_paid(), fulfils=True))
+
+    assert check(shop).findings.keys() == {lost.id}
+
+
+def test_it_does_not_reach_to_where_a_skip_may_have_expired(business):
+    shop = business(cut_over=days_ago(200))
+    purchase = shop.pay.checkout(at=days_ago(150))
+    shop.pay.dispute(purchase, status="lost", at=days_ago(100))
+
+    assert check(shop).findings == {}

@@ -1,6 +1,7 @@
 import pytest
 
 from stripe_inbox import NoApiKeyError, Reject, RetryLater, StripeRequestError, billing
+from stripe_inbox._inbox.search import InboxSearch
 from tests.support.credits import credits_app, days_ago, operation, plain_app
 from tests.support.payments import bought
 
@@ -151,3 +152,17 @@ def test_past_the_retention_nothing_shows_that_so_it_is_left_to_backfill(busines
 
     assert (result.state, shop.rows()) == ("missing", [])
     assert "past the retention" in result.reason
+
+
+def test_a_session_is_pending_while_its_invoice_is_open(shop):
+    purchase = shop.pay.checkout(invoice=True)
+    shop.stripe.add(purchase.invoice | {"status": "open"})
+
+    assert (shop.fulfil(purchase.session["id"]).state, shop.rows()) == ("pending", [])
+
+
+def test_it_does_not_wait_for_the_index_to_show_its_own_row(business, monkeypatch):
+    monkeypatch.setattr(InboxSearch, "ids_about", lambda *_: iter(()))
+    shop = business()
+
+    assert shop.fulfil(shop.pay.checkout(bought("price_new", amount=1)).id).state == "failed"
