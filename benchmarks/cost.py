@@ -44,7 +44,7 @@ ROW_MONTHS = DEFAULT_RETENTION_DAYS / 30
 # Ours are kept for ever, and are priced as they stand after a year. The stock ones last an hour.
 KEY_MONTHS = {"ours": 12, "baseline": 0}
 # Metrics are billed by the hours in which they have data.
-IDLE_METRICS = 9  # the sweeper's gauges and the reconciler's
+IDLE_METRICS = 13  # the sweeper's gauges and the reconciler's
 BASELINE_METRICS = 4
 
 HOURS, MINUTES = 730, 730 * 60

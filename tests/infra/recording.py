@@ -14,7 +14,18 @@ import boto3
 from stripe_inbox import App, Reject, RetryLater, Skip, billing
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._inbox.payload import MAX_BODY_BYTES
-from stripe_inbox.lambdas import audit, consumer, ingest, preflight, reconciler, relay, sweeper
+from stripe_inbox._reconciler.payments.daily import DailyCheck
+from stripe_inbox.lambdas import (
+    audit,
+    consumer,
+    fulfil,
+    ingest,
+    preflight,
+    reconciler,
+    relay,
+    sweeper,
+)
+from stripe_inbox.testing import checkout_session
 from tests.support.shop import event
 from tests.support.stepper import Killed, Stepper
 
@@ -46,6 +57,11 @@ def grant(event, op):
     op.send("receipt", {})
 
 
+# What the Lambdas that read payments are told of. No consumer has it, so its rows commit nothing.
+shipping = App()
+shipping.operation("ship", on=billing.checkout_paid(), fulfils=True)(lambda event, op: None)
+
+
 @app.sender("receipt")
 def send_receipt(message):
     app.secret("mailer")
@@ -71,6 +87,7 @@ class LambdaRecording:
         self._refuse()
         self._fail()
         self._reconcile()
+        self._fulfil()
         self._upgrade()
         self._audit()
         self._bury()
@@ -131,15 +148,26 @@ class LambdaRecording:
     def _reconcile(self):
         stepper, ssm = self.stepper, self.stepper.runtime.session.client("ssm")
         for name, value in self.template.parameters().items():
+            if name.endswith("/app"):
+                value["operations"] |= shipping.manifest().operations
+                value = shipping.manifest().to_dict() | {"operations": value["operations"]}
             ssm.put_parameter(Name=name, Value=json.dumps(value), Type="String")
         listed = {"created": int(stepper.clock.now().timestamp()), "pending_webhooks": 0}
         self.stripe.add(event("evt_missed") | listed)
         self.stripe.add(event("evt_in_rejected", id="in_rejected") | listed)
-        stepper.clock.sleep(3600)
+        self.stripe.add(checkout_session("cs_1", created=listed["created"] + 1))
+        stepper.clock.sleep(3602)
         context = stepper.context()
         context.get_remaining_time_in_millis = lambda: 600_000
         self._lambda("Reconciler", reconciler.build)({}, context)
         assert stepper.row("evt_missed").recovered
+        assert DailyCheck.read(stepper.runtime.control).findings.keys() == {"cs_1"}
+
+    def _fulfil(self):
+        handler = self._lambda("Fulfil", fulfil.build)
+        for _ in range(2):  # the second time, it reopens its row
+            assert handler({"id": "cs_1", "timeout": 0}, None)["state"] == "pending"
+            self.stepper.drain()
 
     def _upgrade(self):
         """Either Lambda may be the first to meet a stack with many rows and no memory."""

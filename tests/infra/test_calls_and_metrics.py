@@ -14,7 +14,7 @@ from tests.infra.stacks import new_stack, short, synthesize, text
 
 pytestmark = pytest.mark.slow
 
-LAMBDAS = ["Ingest", "Relay", "Consumer", "Sweeper", "Reconciler", "Audit", "Preflight"]
+LAMBDAS = ["Ingest", "Relay", "Consumer", "Sweeper", "Reconciler", "Fulfil", "Audit", "Preflight"]
 PARAMETERS = "arn:<AWS::Partition>:ssm:<AWS::Region>:<AWS::AccountId>:parameter"
 IN_A_TRANSACTION = {
     "Put": "PutItem",

@@ -39,10 +39,12 @@ def test_each_alarm_names_its_runbook_section_and_watches_its_metric(starter):
         "pause-left-on": "PausedFor",
         "stalled-reconciler": "ReconcilerHealthy",
         "reconciliation-gap": "ReconcilerGap",
+        "unaccounted-payments": "PaymentsUnaccounted",
+        "stalled-payment-check": "PaymentCheckStalled",
     }
     inbox = [{"Name": "Inbox", "Value": starter.settings("Sweeper")["name"]}]
     ours = [each for each in starter.alarms().values() if each["Namespace"] == NAMESPACE]
-    assert [each["Dimensions"] for each in ours] == [inbox] * 9
+    assert [each["Dimensions"] for each in ours] == [inbox] * 11
 
 
 def test_silence_is_an_alarm_and_clears_no_other(starter):

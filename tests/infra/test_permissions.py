@@ -3,6 +3,7 @@
 import pytest
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_ec2 as ec2
+from aws_cdk import aws_iam as iam
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_secretsmanager as secretsmanager
 from aws_cdk import aws_sns as sns
@@ -14,6 +15,8 @@ pytestmark = pytest.mark.slow
 
 LOGS = {"logs:CreateLogStream", "logs:PutLogEvents"}
 READ_SECRET = {"secretsmanager:GetSecretValue"}
+PARAMETERS = "arn:<AWS::Partition>:ssm:<AWS::Region>:<AWS::AccountId>:parameter"
+PARAMETERS += "/stripe-inbox/StripeInbox"
 
 
 def table(*actions):
@@ -67,6 +70,36 @@ def test_sweeper(starter):
     }
 
 
+def test_fulfil(starter):
+    assert starter.grants("Fulfil") == {
+        "<FunctionsFulfilLogs>": LOGS,
+        "<TablesInbox>": table("DescribeTable", "BatchGetItem", "PutItem", "UpdateItem"),
+        "<TablesInbox>/index/by-object": table("Query"),
+        "<TablesKeys>": table("BatchGetItem"),
+        "<TablesControl>": table("BatchGetItem"),
+        "<QueuesWork>": {"sqs:SendMessage"},
+        "<SecretsApiKey>": READ_SECRET,
+        f"{PARAMETERS}/Inbox/app": {"ssm:GetParameter"},
+    }
+
+
+def test_a_web_app_can_find_and_invoke_one_lambda_and_touch_no_table_or_secret():
+    stack = new_stack()
+    inbox = add_inbox(stack, encryption_key=kms.Key(stack, "Key"))
+    inbox.grant_fulfil(iam.Role(stack, "Web", assumed_by=iam.AccountRootPrincipal()))
+
+    template = Template(stack)
+    statements = template["WebDefaultPolicy"]["PolicyDocument"]["Statement"]
+    assert {(each["Action"], text(each["Resource"])) for each in statements} == {
+        ("lambda:InvokeFunction", "<FunctionsFulfil>"),
+        ("ssm:GetParametersByPath", PARAMETERS),
+    }
+    assert set(template["Web"]) == {"AssumeRolePolicyDocument"}
+    assert str(template.json).count("'Ref': 'Web") == 1  # no resource's own policy names it
+    deployment = template.parameters()["/stripe-inbox/StripeInbox/Inbox/deployment"]
+    assert deployment["fulfil_function"] == "<FunctionsFulfil>"
+
+
 def test_audit(audited):
     indexes = ("lane", "time", "type", "customer", "object")
     assert audited.grants("Audit") == {
@@ -80,8 +113,8 @@ def test_audit(audited):
 
 def test_no_role_has_another_policy(audited):
     roles = audited.all("IAM::Role")
-    assert [set(role) for role in roles] == [{"AssumeRolePolicyDocument"}] * 7
-    assert len(audited.all("IAM::Policy")) == 7
+    assert [set(role) for role in roles] == [{"AssumeRolePolicyDocument"}] * 8
+    assert len(audited.all("IAM::Policy")) == 8
 
 
 def test_the_users_tables_secrets_and_variables_reach_only_the_consumer():
@@ -113,7 +146,7 @@ def test_the_users_key_encrypts_all_that_is_stored_and_each_role_can_use_it():
     assert set(map(text, keys)) == {"<Key>"}
     for reader in ("Ingest", "Consumer"):
         assert template.grants(reader)["<Key>"] == {"kms:Decrypt"}
-    for sender in ("Relay", "Sweeper"):
+    for sender in ("Relay", "Sweeper", "Fulfil"):
         assert template.grants(sender)["<Key>"] == {"kms:Decrypt", "kms:GenerateDataKey"}
 
 

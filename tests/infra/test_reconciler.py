@@ -26,7 +26,9 @@ def test_its_role(starter):
         "<FunctionsReconcilerLogs>": LOGS,
         "<TablesInbox>": table("DescribeTable", "BatchGetItem", "PutItem", "UpdateItem"),
         "<TablesInbox>/index/by-lane": table("Query"),
-        "<TablesControl>": table("GetItem", "PutItem"),
+        "<TablesInbox>/index/by-object": table("Query"),
+        "<TablesKeys>": table("BatchGetItem"),
+        "<TablesControl>": table("GetItem", "BatchGetItem", "PutItem"),
         "<SecretsApiKey>": READ_SECRET,
         **{arn + name: {"ssm:GetParameter"} for name in starter.parameters()},
     }

@@ -95,8 +95,11 @@ def _payments(signals: Signals) -> list[IWidget]:
         signals.hourly_gauge(Metric.PAYMENTS_UNACCOUNTED, "Need a person"),
     ]
     title = "Payments in the last daily check (no figure: it is off)"
+    stalled = signals.hourly_gauge(Metric.PAYMENT_CHECK_STALLED, "Stalled (1 is yes)")
     return [
-        cloudwatch.SingleValueWidget(title=title, metrics=gauges, width=_HALF, height=6),
+        cloudwatch.SingleValueWidget(
+            title=title, metrics=[*gauges, stalled], width=_HALF, height=6
+        ),
         _graph("Paid at Stripe against taken effect", *gauges, width=_HALF),
     ]
 
