@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import tests.conftest  # noqa: F401  (it keeps real credentials out of reach)
-from tests.proof import crash_points
+from tests.proof import crash_points, payments
 from tests.proof.business import Business
 from tests.proof.postgres import PostgresBusiness
 from tests.proof.sabotages import MOST_SEEDS, SABOTAGES
@@ -67,6 +67,7 @@ def section(title, prove, *arguments):
 
 def prove_crash_points(pool, has_postgres):
     paths = [(path, Business) for path in crash_points.PATHS]
+    paths += [(path, payments.Credits) for path in payments.PATHS]
     if has_postgres:
         paths += [(path, each) for each in SQL_BUSINESSES for path in crash_points.POSTGRES_PATHS]
     failures, total = [], 0

@@ -95,8 +95,8 @@ def discover(path, business=Business):
     assert not world.breaches, f"{path.__name__} fails with no fault: {world.breaches}"
     points = []
     for place, call in enumerate(calls):
-        if business is not Business and call.role != "consumer":
-            continue  # only the consumer knows of another store
+        if business is not Business and call.role not in business.roles:
+            continue
         for fault in call.faults:
             for lasts in (False, True) if fault in _MAY_LAST and call.is_retried else (False,):
                 points.append(CrashPoint(path, business, place, str(call), fault, lasts))

@@ -1,0 +1,159 @@
+"""Crash points of `grants`, backfill and `fulfil`, each racing with the webhook."""
+
+from dataclasses import replace
+from datetime import timedelta
+from unittest.mock import patch
+
+from stripe_inbox import billing
+from stripe_inbox._clients.stripe import StripeGateway
+from stripe_inbox._reconciler.payments import fetched
+from stripe_inbox._reconciler.payments.backfill import Backfill
+from stripe_inbox._reconciler.payments.fulfil import fulfil
+from stripe_inbox._reconciler.payments.verify import Totals
+from stripe_inbox.errors import StripeUnavailableError
+from stripe_inbox.testing import FakeStripe
+from stripe_inbox.testing._fake_stripe import Request
+from tests.proof.business import Business
+from tests.proof.faults import Breach, Call
+from tests.proof.workers import SkewedClock, current_worker
+from tests.support.payments import Payments
+
+_YESTERDAY = SkewedClock().true_time - timedelta(days=1)
+_MOST_TRIES = 5
+
+with FakeStripe() as _STRIPE:  # it is asked in this process, so its server is not needed
+    _pay = Payments(_STRIPE, start=_YESTERDAY)
+    PACK = _pay.checkout(invoice=True)
+    REFUND = _pay.refund(PACK, 300)
+    UNHEARD = _pay.checkout()  # its webhook never comes
+*_, INVOICE_PAID, _, SESSION_COMPLETED = PACK.events
+
+
+class Credits(Business):
+    """A payment of 1,000 is worth 500. Each path says what the customer is `owed` in the end."""
+
+    name = "DynamoDB, with a grants"
+    roles = ("consumer", "backfill", "fulfil")
+
+    def __init__(self, world):
+        super().__init__(world)
+        self.owed, admit = None, fetched.admit
+
+        def noting(inbox, event, *rest):
+            world.events[event.id] = event.document
+            return admit(inbox, event, *rest)
+
+        for each in (
+            patch.object(fetched, "admit", noting),
+            patch.multiple(StripeGateway, _request=self.ask_stripe, has_key=True),
+        ):
+            world.cleanup.enter_context(each)
+
+    def register(self, app, *_):
+        self.ledger, self.balances, self.points = (
+            app.table(name, partition_key="id") for name in self.tables
+        )
+        billing.grants(app, "grant", worth=lambda event: 500)(self.move)
+
+    def move(self, change, op):
+        if change.reason == "purchase":
+            self.book(op, f"grant#{change.payment}")
+        self.credit(op, change.owner, change.amount)
+
+    def ask_stripe(self, method, path, parameters):
+        request = Request("GET", path, parameters, {"authorization": f"Bearer {_STRIPE.api_key}"})
+        call = Call(current_worker().role, f"Stripe {path}")
+        try:
+            return self.world.attempt(call, lambda _: _STRIPE._route(request))
+        except TimeoutError:
+            raise StripeUnavailableError("Stripe did not answer.") from None
+
+    def books(self):
+        runtime = self.world.runtime
+        settings = replace(runtime.settings, reconcile_since=_YESTERDAY.isoformat())
+        return replace(runtime, settings=settings).books(self.app.manifest())
+
+    def keys_due(self, event):
+        found = event["data"]["object"]
+        is_refund = found["object"] == "refund"
+        return [] if is_refund else [f"grant#{found.get('invoice') or found['id']}"]
+
+    def end_due(self, event):
+        return "processed"
+
+    def totals_due(self, events):
+        return {("balances", "cus_1"): self.owed}
+
+    def committed_keys(self):
+        return {key for key in super().committed_keys() if key.startswith("grant#")}
+
+
+def race(*workers):
+    """Each makes one call in turn, until it ends or stalls."""
+    while running := [each for each in workers if not (each.dead or each.stalled)]:
+        for worker in running:
+            worker.step()
+
+
+def consumers(world):
+    if world.stream:
+        world.relay(world.stream[:10]).finish()
+    return [world.consume(message) for message in world.queue.available()]
+
+
+def until_it_succeeds(world, role, work, rivals):
+    """As a person or a page does. A try that has stalled goes on later, among the others."""
+    succeeded = []
+    for _ in range(_MOST_TRIES):
+        race(world.start(role, lambda _: succeeded.append(work())), *rivals)
+        if any(succeeded):
+            return
+        world.settle()
+    world.breach(Breach.DROPPED, f"{role} never succeeded")
+
+
+def a_purchase_races_its_refund(world):
+    world.business.owed = 350
+    for event in (SESSION_COMPLETED, *REFUND.events, INVOICE_PAID):
+        world.deliver(event)
+    race(*consumers(world))
+
+
+def a_backfill_races_the_webhook(world):
+    def backfill():
+        Backfill(world.business.books(), "grant").run(Totals(), dry_run=False)
+        return True
+
+    world.business.owed = 350 + 500
+    world.deliver(SESSION_COMPLETED)
+    # The refund and the second purchase come by backfill alone.
+    until_it_succeeds(world, "backfill", backfill, consumers(world))
+    race(*consumers(world))
+
+
+def success_page(world):
+    is_done = fulfil(world.business.books(), PACK.session["id"], timedelta())["state"] == "done"
+    if is_done and not world.business.entries():
+        world.breach(Breach.TORN, "it was called done before its commit")
+    return is_done
+
+
+def a_success_page_races_the_webhook(world):
+    world.business.owed = 500
+    world.deliver(SESSION_COMPLETED)
+    until_it_succeeds(world, "fulfil", lambda: success_page(world), consumers(world))
+
+
+def two_success_pages_race_before_the_webhook(world):
+    world.business.owed = 500
+    other = world.start("fulfil", lambda _: success_page(world))
+    until_it_succeeds(world, "fulfil", lambda: success_page(world), [other])
+    world.deliver(SESSION_COMPLETED)
+
+
+PATHS = (
+    a_purchase_races_its_refund,
+    a_backfill_races_the_webhook,
+    a_success_page_races_the_webhook,
+    two_success_pages_race_before_the_webhook,
+)

@@ -1,0 +1,29 @@
+"""A slice of the crash points of payments. `make prove` runs them all."""
+
+import pytest
+
+from stripe_inbox._keys.dynamodb import DynamoClaim
+from stripe_inbox._reconciler.payments import fulfil
+from stripe_inbox._reconciler.payments.payment import PaymentState
+from tests.proof import crash_points, payments
+from tests.proof.faults import Breach
+
+
+@pytest.mark.parametrize("path", payments.PATHS, ids=lambda path: path.__name__)
+def test_a_sample_of_each_path(path):
+    for point in crash_points.discover(path, payments.Credits)[7::60]:
+        world = crash_points.crash(point)
+        assert not world.breaches, f"{point}\n{world.verdict()}\n{world.timeline()}"
+
+
+def test_a_page_that_is_done_too_soon_is_caught(monkeypatch):
+    monkeypatch.setattr(fulfil, "_together", lambda *_: fulfil._answer(PaymentState.DONE, None))
+    world = crash_points.run(payments.two_success_pages_race_before_the_webhook, payments.Credits)
+    assert Breach.TORN in world.breaches
+
+
+def test_a_grants_that_forgets_a_payment_s_record_is_caught(monkeypatch):
+    monkeypatch.setattr(DynamoClaim, "read_state", lambda *_: None)
+    monkeypatch.setattr(DynamoClaim, "write_state", lambda *_: None)
+    world = crash_points.run(payments.a_purchase_races_its_refund, payments.Credits)
+    assert Breach.LOST_UPDATE in world.breaches
