@@ -14,7 +14,7 @@ from statistics import mean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks import acknowledging, background, bundles, cost, growth, load, usage
+from benchmarks import acknowledging, background, bundles, cost, growth, load, payments, usage
 from benchmarks.emulator import Emulator
 from benchmarks.events import LARGEST, SMALLEST, Event, Events
 from benchmarks.stacks import Stacks
@@ -33,6 +33,8 @@ _TARGETS = {
     "growth_ratio": 1.2,
     "ingest_peak_mb": 100,
     "slowest_ack_seconds": 5,
+    "verify_peak_mb": 150,
+    "verify_time_ratio": 1.2,
 }
 
 
@@ -93,6 +95,9 @@ def parts(options: Namespace) -> dict[str, Callable[[Stacks, Events], Figures]]:
         "hot": partial(load.hot_customer, count=scaled(1000)),
         "backlog": partial(background.backlog, rows=scaled(5000)),
         "recovery": partial(background.recovery, count=scaled(500)),
+        "verify": lambda stacks, _: payments.verifying(
+            stacks.emulator.url, scaled(payments.PAYMENTS)
+        ),
     }
 
 
