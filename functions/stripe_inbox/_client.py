@@ -72,7 +72,7 @@ class Client:
     def _invoke(self, stack: str, request: dict[str, Any]) -> dict[str, Any]:
         where = (stack, self._inbox, os.environ.get("AWS_ENDPOINT_URL"), _region())
         if not _LOCK.acquire(timeout=_SPARE_SECONDS):  # or in an outage each would wait its turn
-            raise aws.ConnectionError(error="Parameter Store has yet to say where it is")
+            raise aws.ConnectionError(error=TimeoutError("Parameter Store has yet to answer"))
         try:
             client, function = _connect(*where, round(request["timeout"]))
         finally:

@@ -260,3 +260,26 @@ def test_a_dispute_that_is_lost_for_the_second_time_is_news(shop):
         shop.backfill("credits")
         assert shop.balances().get("ann", 0) == balance
     assert outcomes(shop.backfill("credits")) == {"already_done": 2}
+
+
+def test_nor_does_it_reopen_a_subscription_s_row_that_a_person_has_closed(business):
+    def when(event):
+        raise Reject("not ours")
+
+    app = plain_app()
+    billing.track_subscriptions(app, when=when)
+    shop = business(app)
+    shop.pay.subscribe()
+    shop.backfill("track-subscriptions")
+    repairer = Repairer(shop.runtime.inbox, shop.runtime.dispatcher, shop.clock, "ann")
+    repairer.close(*shop.rows(), "another product's")
+
+    assert outcomes(shop.backfill("track-subscriptions")) == {"closed": 1}
+
+
+def test_a_row_for_one_operation_says_nothing_of_another(business):
+    shop = business(operation(credits_app(), "thanks", billing.checkout_paid()))
+    purchase = shop.pay.checkout()
+    shop.backfill("thanks")
+
+    assert shop.states() == {purchase.id: "missing"}

@@ -62,7 +62,7 @@ def test_a_trial_is_done_once_its_row_is_there(business):
 
 def test_it_runs_no_operation_whose_key_might_be_new(business):
     app = operation(plain_app(), "grant", billing.checkout_paid())
-    operation(app, "log", "checkout.session.completed", credits=1, key=lambda event: event.id)
+    operation(app, "log", billing.checkout_paid(), credits=1, key=lambda event: event.id)
     shop = business(app)
 
     assert shop.fulfil(shop.pay.checkout().id).done
