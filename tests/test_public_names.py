@@ -20,6 +20,7 @@ PUBLIC = {
         reference
     """,
     "stripe_inbox.contrib.sqlalchemy": "SQLAlchemy Tables add_tables",
+    "stripe_inbox.contrib.django": "Django",
     "stripe_inbox.senders": "DeliveryError eventbridge http",
     "stripe_inbox.testing": """
         FakeStripe Harness SimulatedClock charge check_exactly_once checkout_session dispute event

@@ -37,8 +37,24 @@ def alchemy_shop(driver):
 psycopg_shop, psycopg2_shop, asyncpg_shop, psycopg_async_shop = map(alchemy_shop, NAMES)
 
 
+@pytest.fixture
+def django_shop(on_ministack, database):
+    from stripe_inbox.contrib.django import Django
+    from tests.support.django import DjangoShop, pointed_at
+
+    with pointed_at(database.dsn):
+        yield DjangoShop(on_ministack, Django(), database)
+
+
 # A store joins with a fixture `<name>_shop`: a `Shop` whose `credit` writes in that store's way.
-@pytest.fixture(params=["dynamodb", "postgres", *drivers("asyncpg")])
+@pytest.fixture(
+    params=[
+        "dynamodb",
+        "postgres",
+        *drivers("asyncpg"),
+        pytest.param("django", marks=pytest.mark.slow),
+    ]
+)
 def shop(request):
     return request.getfixturevalue(f"{request.param}_shop")
 

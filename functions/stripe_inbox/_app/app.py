@@ -123,7 +123,7 @@ class App:
                 types,
                 conditions,
                 key,
-                handler,
+                keys_in.adopt(f"The handler of {name!r}", handler),
                 retry_for,
                 keys_in,
                 formerly or name,
@@ -184,6 +184,9 @@ class App:
     def bind_secrets(self, read: ReadSecret) -> None:
         """For the pipeline: say where `secret` reads from."""
         self._read_secret = read
+
+    def stores(self) -> set[Store]:
+        return {self.store, *(each.store for each in self.operations.values())}
 
     def manifest(self) -> Manifest:
         return Manifest(

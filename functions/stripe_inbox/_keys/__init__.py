@@ -4,7 +4,7 @@ Every store keeps this contract, and nothing outside this package asks which sto
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -62,6 +62,9 @@ class Subscriptions(Protocol):
 
 class Claim(Protocol):
     """One run's hold on one key."""
+
+    callbacks: Sequence[Callable[[], object]]
+    """What the handler asked to have run after the commit. Empty until that has happened."""
 
     def acquire(self) -> Commit | None:
         """Take the key, or return its earlier commit. Raises `KeyBusyError` if it is held."""
@@ -141,6 +144,13 @@ class Store(ABC):
     def subscription_tables(self, *, by_owner: bool) -> Sequence[Table]:
         """What the stack must create for `Claim.subscriptions`: the rows' table first, if any."""
         return ()
+
+    def adopt(self, what: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The user's function as it will run in a key's transaction. Raises if it never could."""
+        return function
+
+    def wake(self, read_secret: ReadSecret) -> None:  # noqa: B027
+        """Before each row's code runs: ready a connection that `when=` or a sender may share."""
 
     def close(self) -> None:  # noqa: B027
         """Close any connections that are kept between events. A later event opens a new one."""

@@ -1,6 +1,6 @@
 """Operation keys in DynamoDB: claimed with a lease, committed in one transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -119,6 +119,8 @@ class DynamoKeys:
 
 
 class DynamoClaim:
+    callbacks: Sequence[Callable[[], object]] = ()
+
     def __init__(self, inbox: Inbox, key: OperationKey, lease: Lease) -> None:
         self._inbox = inbox
         self._dynamo = inbox.dynamo

@@ -64,6 +64,8 @@ class Consumer:
         body = payload.decompress(lease.row.body)
         around = Around(self.app.hooks, partial(self.telemetry.error, "around failed", id=row_id))
         try:
+            for store in self.app.stores():
+                store.wake(self.app.secret)
             if is_event:
                 self.operations.run(attempt, body, context, around)
             else:

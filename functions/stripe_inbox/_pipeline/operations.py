@@ -19,7 +19,7 @@ from stripe_inbox._core.event_types import PROBE_TYPE, is_thin, matches, snapsho
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, Row, Verdict
 from stripe_inbox._inbox.writer import Inbox
-from stripe_inbox._keys import Commit, KeyStore, Store
+from stripe_inbox._keys import Claim, Commit, KeyStore, Store
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.memory import Memory, Remembered
 from stripe_inbox._keys.powertools import run_once
@@ -108,8 +108,7 @@ class Operations:
         spec, until = self.app.operations.get(name), attempt.lease.until
         former = (key_name for key_name, old in known.items() if name in old.names)
         key_name = spec.key_name if spec else next(former, name)
-        stores = {self.app.store, *(each.store for each in self.app.operations.values())}
-        apart = [self._open(store) for store in stores if not store.commits_with_row]
+        apart = [self._open(store) for store in self.app.stores() if not store.commits_with_row]
         for store in apart:
             keys = store.unsent(key_name, attempt.row.id, until)
             keys += [OperationKey(key_name, text)] if (text := attempt.key_of(name)) else []
@@ -233,12 +232,22 @@ class Operations:
                     OperationRecord(spec.name, Outcome.DUPLICATE, now, key.text, winner=winner)
                 )
             return
+        self._call_back(attempt, spec.name, claim)
         if not spec.store.commits_with_row:
             self._hand_over(attempt, store, key, done)
             self.inbox.write_fenced(self.inbox.commit_update(attempt.lease, record, verdict))
         attempt.record(record)
         attempt.messages_staged += len(done.outbox)
         attempt.settled = verdict
+
+    def _call_back(self, attempt: Attempt, name: str, claim: Claim) -> None:
+        """The commit stands whatever these do, so a failure is reported and never retried."""
+        for callback in claim.callbacks:
+            try:
+                call(callback)
+            except Exception as error:
+                self.telemetry.error("on_commit failed", error, id=attempt.row.id, operation=name)
+                attempt.exceptions.setdefault(name, error)  # for `app.around`
 
     def _hand_over(
         self, attempt: Attempt, store: KeyStore, key: OperationKey, commit: Commit

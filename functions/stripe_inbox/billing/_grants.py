@@ -73,7 +73,9 @@ def grants(
 
     def register(move: Move) -> Move:
         require_function(f"The function of {name!r}", move, "change", "op")
-        book = _Book(name, worth, move, replaced, connected, app.owner is not None)
+        keys_in = store if isinstance(store, Store) else app.store
+        adopted = keys_in.adopt(f"The function of {name!r}", move)
+        book = _Book(name, worth, adopted, replaced, connected, app.owner is not None)
         purchase, reversal, revision = grants_family(name)
         options: dict[str, Any] = {"store": store, "retry_for": retry_for}
         app.operation(purchase, on=_purchases(), fulfils=True, **options)(book.purchase)

@@ -28,6 +28,7 @@ from stripe_inbox._dev.resources import provision
 from stripe_inbox._inbox.items import row_in_stream
 from stripe_inbox._inbox.row import Row
 from stripe_inbox._keys import KeyStore
+from stripe_inbox._keys.emptying import empty_for_a_test
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.backfill import Backfill
 from stripe_inbox._reconciler.payments.fulfil import fulfil
@@ -267,6 +268,15 @@ class Harness:
             settings = replace(settings, secrets={**settings.secrets, name: secret_id})
             self.runtime = replace(self.runtime, settings=settings)
             self._wiring.restart_consumer(self.runtime)  # its cache runs on the wall clock
+
+    def _empty_keys(self) -> Self:
+        def read_secret(name: str, *, fresh: bool = False) -> str:
+            return self.runtime.secrets.get(self.runtime.settings.secrets.get(name, name))
+
+        with self._running():
+            for store in self.app.stores():
+                empty_for_a_test(store, read_secret, self.clock)
+        return self
 
     def _books(self) -> Books:
         def keys_of(name: str) -> KeyStore:

@@ -21,3 +21,13 @@ def stripe_harness() -> "Iterator[Callable[..., testing.Harness]]":
             return harnesses.enter_context(testing.Harness(app, **options))
 
         yield make
+
+
+@pytest.fixture
+def stripe_empty_keys() -> "Callable[[testing.Harness], testing.Harness]":
+    """`stripe_empty_keys(harness)` empties our tables in each SQL store of its app, and returns it.
+
+    A key left by an earlier test would make an event `processed` with no effect. It refuses a
+    database that is not named as a test's.
+    """
+    return testing.Harness._empty_keys

@@ -10,7 +10,7 @@ from stripe_inbox_cdk.bundling.files import Files
 
 NOT_FOR_LAMBDA = ("cli", "_dev", "testing")  # of stripe_inbox
 # Without its binary package psycopg looks for the system's libpq, and Lambda has none.
-_DRIVERS: dict[str | None, tuple[set[str], str]] = {
+_DRIVERS: dict[str, tuple[set[str], str]] = {
     "psycopg": ({"psycopg", "psycopg_binary"}, "psycopg[binary], with that extra,"),
     "psycopg2": ({"psycopg2"}, "psycopg2-binary"),
     "asyncpg": ({"asyncpg"}, "asyncpg"),
@@ -53,8 +53,9 @@ def check_imports(module: str, source: Files, installed: Collection[str]) -> Non
 def check_postgres_driver(drivers: Mapping[str, str | None], installed: Collection[str]) -> None:
     """A driver is imported by name, or when a key is claimed: `check_imports` does not see it."""
     for operation, driver in sorted(drivers.items()):
-        modules, requirement = _DRIVERS.get(driver, (set(), ""))
-        if not modules <= set(installed):
+        choices = [_DRIVERS[each] for each in (driver or "").split(" or ") if each in _DRIVERS]
+        if choices and not any(modules <= set(installed) for modules, _ in choices):
+            requirement = " or ".join(requirement for _, requirement in choices)
             raise ConfigurationError(
                 f"The operation {operation!r} keeps its keys in Postgres, and the consumer would "
                 f"have no driver. List {requirement} in the file given as requirements=."

@@ -22,7 +22,10 @@ class SqlStore(Store):
     def driver(self, read_secret: ReadSecret) -> "Driver": ...
 
     def driver_module(self) -> str | None:
-        """What the consumer must be able to import: psycopg, psycopg2 or asyncpg, if known."""
+        """What the consumer must be able to import: psycopg, psycopg2 or asyncpg, if known.
+
+        Where either of two will do, they are joined by " or ".
+        """
         return None
 
     def open(self, inbox: Inbox, read_secret: ReadSecret) -> KeyStore:
@@ -44,10 +47,8 @@ class Postgres(SqlStore):
                 "Postgres needs one of dsn= and secret=, as a string that is not empty, such as "
                 'Postgres(secret="database").'
             )
-        if secret and any(mark in secret for mark in ("://", "password=", "host=", "{")):
-            raise ConfigurationError(
-                "secret= takes the name of a secret, but this looks like its value. Use dsn=."
-            )
+        if secret:
+            require_secret_name(secret, "Use dsn=")
         self.secret = secret
         self._dsn = dsn or ""
         self._pool: Pool | None = None
@@ -71,6 +72,15 @@ class Postgres(SqlStore):
     def close(self) -> None:
         if self._pool:
             self._pool.close()
+
+
+def require_secret_name(secret: object, remedy: str) -> None:
+    if not isinstance(secret, str) or not secret.strip():
+        raise ConfigurationError('secret= takes the name of a secret, such as "database".')
+    if any(mark in secret for mark in ("://", "password=", "host=", "{")):
+        raise ConfigurationError(
+            f"secret= takes the name of a secret, but this looks like its value. {remedy}."
+        )
 
 
 def _require_psycopg() -> None:

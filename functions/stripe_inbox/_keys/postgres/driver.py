@@ -1,7 +1,7 @@
 """What psycopg, SQLAlchemy and Django each supply, so that the store's SQL is written once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Any, ClassVar, Protocol
@@ -56,6 +56,7 @@ class Transaction(ABC):
     how_to_migrate: ClassVar[str] = "Run the SQL that `stripe-inbox schema` prints"
     savepoint: ClassVar[str]
     handle: ClassVar[str]
+    callbacks: Sequence[Callable[[], object]] = ()  # `Claim.callbacks`, set by `commit`
 
     def __init__(self, clock: Clock, until: datetime, memo: dict[str, Any]) -> None:
         """`memo` lasts as long as the link to the server does, and is empty for a new one."""

@@ -3,9 +3,7 @@
 psycopg's own pool reconnects from background threads, which a frozen Lambda does not run.
 """
 
-import json
 import logging
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,21 +15,18 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
 from stripe_inbox._core.clock import Clock
+from stripe_inbox._keys.postgres.address import TIMEOUTS, parameters_in
 from stripe_inbox._keys.postgres.connection import ENDED_BY_HANDLER, KeyConnection
 from stripe_inbox._keys.postgres.driver import Rows, Transaction, cannot_connect
-from stripe_inbox.errors import ConfigurationError, PostgresUnavailableError, StagingError
+from stripe_inbox.errors import PostgresUnavailableError, StagingError
 
 Address = Callable[[bool], str]  # the DSN or RDS's JSON; given True, it reads past any cache
 
 _DEFAULTS = {
     "client_encoding": "UTF8",  # or a database in SQL_ASCII would give bytes for text
-    "connect_timeout": 5,
-    "tcp_user_timeout": 5000,  # a link that died while the Lambda was frozen sends no reset
-    "keepalives_idle": 5,
+    **TIMEOUTS,
     "fallback_application_name": "stripe-inbox",
 }
-_RDS_FIELDS = {"username": "user", **{n: n for n in ("password", "host", "port", "dbname")}}
-_DRIVER_IN_URL = re.compile(r"^postgresql\+\w+:")  # as SQLAlchemy writes it
 
 
 class Pool:
@@ -80,7 +75,7 @@ class Psycopg:
     errors = (psycopg.Error,)
 
     def parameters(self) -> dict[str, Any]:
-        return _parameters(self.address(False).strip())
+        return _parameters(self.address(False))
 
     def transaction(self, clock: Clock, until: datetime) -> Transaction:
         return _Transaction(self.pool, self.pool.take(self.address), clock, until)
@@ -134,7 +129,7 @@ class _Transaction(Transaction):
 
 
 def _connect(address: str) -> KeyConnection:
-    parameters: dict[str, Any] = _DEFAULTS | _parameters(address.strip())
+    parameters: dict[str, Any] = _DEFAULTS | _parameters(address)
     try:
         # Prepared statements would not survive a pooler that shares its server connections.
         connection = KeyConnection.connect(prepare_threshold=None, **parameters)
@@ -147,16 +142,4 @@ def _connect(address: str) -> KeyConnection:
 
 
 def _parameters(address: str) -> dict[str, Any]:
-    with suppress(psycopg.Error, ValueError):
-        if address.startswith("{"):
-            fields = json.loads(address)
-            if fields.get("host") and fields.get("username"):
-                named = {ours: fields[its] for its, ours in _RDS_FIELDS.items() if fields.get(its)}
-                return {"dbname": "postgres"} | named
-        elif address:
-            return conninfo_to_dict(_DRIVER_IN_URL.sub("postgresql:", address))
-    raise ConfigurationError(
-        "The address of Postgres cannot be read. Give a DSN such as "
-        "postgresql://user:password@host/database, with special characters percent-encoded, or "
-        "JSON with host, username, password, and optionally port and dbname."
-    )
+    return parameters_in(address, conninfo_to_dict, psycopg.Error)

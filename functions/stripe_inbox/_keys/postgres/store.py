@@ -159,6 +159,8 @@ class PostgresKeys:
 
 
 class PostgresClaim:
+    callbacks: Sequence[Callable[[], object]] = ()
+
     def __init__(self, store: PostgresKeys, key: OperationKey, until: datetime) -> None:
         self._store = store
         self._key = key
@@ -236,6 +238,7 @@ class PostgresClaim:
             found = self._store.look_up(self._key, self._until)
             if found is None or found.event_id != commit.event_id:
                 raise PostgresUnavailableError(_DROPPED) from None
+        self.callbacks = transaction.callbacks
 
     def release(self, *, interrupted: bool) -> None:
         transaction, self._transaction = self._transaction, None

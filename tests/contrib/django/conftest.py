@@ -1,0 +1,16 @@
+import pytest
+
+from stripe_inbox.contrib.django import Django
+from tests.support.django import DjangoShop, pointed_at
+
+
+@pytest.fixture
+def django_settings(database):
+    """`DATABASES["default"]`, for this test's database."""
+    with pointed_at(database.dsn) as settings:
+        yield settings
+
+
+@pytest.fixture
+def shop(on_ministack, database, django_settings):
+    return DjangoShop(on_ministack, Django(), database)
