@@ -103,6 +103,7 @@ class Functions(Construct):
         may.table(self._tables.inbox, "PutItem", "UpdateItem")
         may.table(self._tables.keys, "UpdateItem", "DeleteItem")
         may.table(self._tables.keys, "BatchGetItem", "PutItem", "ConditionCheckItem")  # `grants`
+        may.table(self._tables.control, "UpdateItem")  # for the links between a payment's objects
         self._allow_memory(may)
         for table in self._tables.of_app.values():
             may.table(table, "GetItem", "PutItem", "UpdateItem", "DeleteItem", "ConditionCheckItem")
@@ -195,7 +196,7 @@ class Functions(Construct):
         function, may = self._add("Audit", Duration.seconds(25))  # the API waits for 30
         may.query(self._tables.inbox, *INBOX.indexes)
         may.table(self._tables.inbox, "GetItem", "BatchGetItem")
-        may.table(self._tables.control, "GetItem")
+        may.table(self._tables.control, "GetItem", "BatchGetItem")
         may.read_secret(password)
         return function
 

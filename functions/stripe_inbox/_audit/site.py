@@ -17,12 +17,13 @@ from markupsafe import Markup
 from stripe_inbox._audit.chart import chart_of
 from stripe_inbox._core.clock import from_millis, timestamp
 from stripe_inbox._core.money import money
+from stripe_inbox._inbox import links as payment_links
 from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.overview import by_kind, read_overview
 from stripe_inbox._inbox.row import Kind, Row, State
 from stripe_inbox._inbox.search import InboxSearch, InvalidQueryError, Query, could_be_id
 from stripe_inbox._inbox.views import redacted
-from stripe_inbox._oncall.selection import NO_CUSTOMER, query_about
+from stripe_inbox._oncall.subjects import Subjects
 from stripe_inbox._oncall.timeline import Timeline
 from stripe_inbox._reconciler.payments.daily import DailyCheck
 
@@ -120,7 +121,6 @@ class Site:
             payments=None if given else DailyCheck.read(self.control),
             paused=self.control.pauses().since is not None,
             states=list(State),
-            no_customer=NO_CUSTOMER,
         )
 
     def detail(self, row: Row) -> str:
@@ -136,9 +136,7 @@ class Site:
     def _filter_for(self, subject: str) -> str:
         if not could_be_id(subject):
             raise InvalidQueryError("That cannot be an id or a type. Search for one at a time.")
-        if query := query_about(self.search, subject):
-            return "customer" if query.customer else "object"
-        return "type"
+        return Subjects(self.search, payment_links.Links(self.control)).kind_of(subject) or "type"
 
     def _render(self, template: str, **values: Any) -> str:
         settings = self.control.settings

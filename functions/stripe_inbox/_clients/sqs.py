@@ -47,6 +47,9 @@ class Queue:
         taken = {entry["Id"] for entry in reply.get("Successful", [])}
         return [hint for place, hint in enumerate(hints) if str(place) not in taken]
 
+    def delete(self, receipt_handle: str) -> None:
+        self.client.delete_message(QueueUrl=self.url, ReceiptHandle=receipt_handle)
+
 
 def _valid(text: str) -> str:
     return text if _VALID_ID.fullmatch(text) else sha256(text.encode()).hexdigest()

@@ -8,6 +8,11 @@ from typing import Any, Self
 from stripe_inbox.errors import NotAnEventError
 
 _LONGEST_ID = 255  # Stripe's own limit
+PAYMENT_OBJECTS = (
+    *("checkout.session", "invoice", "payment_intent", "charge"),
+    *("refund", "dispute", "credit_note"),
+)
+_PAYMENT_FIELDS = ("invoice", "payment_intent", "charge", "latest_charge")
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,12 @@ class Envelope:
         if "customer" in (self.object.get("object"), self.related_object.get("type")):
             return self.object_id
         return id_of(self.object.get("customer"))
+
+    @property
+    def related(self) -> tuple[str, ...]:
+        """The other objects of the same payment that its object names."""
+        names = _PAYMENT_FIELDS if self.object.get("object") in PAYMENT_OBJECTS else ()
+        return tuple(filter(None, (id_of(self.object.get(name)) for name in names)))
 
 
 def id_of(reference: Any) -> str | None:

@@ -46,13 +46,14 @@ BY_TIME = Index("by-time", "time_shard", "received_at")
 BY_TYPE = Index("by-type", "type_shard", "received_at")
 BY_CUSTOMER = Index("by-customer", "customer", "received_at")
 BY_OBJECT = Index("by-object", "object_id", "received_at")
+BY_OWNER = Index("by-owner", "owner", "received_at")  # empty, and so free, with no `owner=`
 
 INBOX = Table(
     "inbox",
     "id",
-    indexes=(BY_STATE, BY_TIME, BY_TYPE, BY_CUSTOMER, BY_OBJECT),
+    indexes=(BY_STATE, BY_TIME, BY_TYPE, BY_CUSTOMER, BY_OBJECT, BY_OWNER),
     ttl_attribute="expires_at",
     streamed=True,
 )
 KEYS = Table("keys", "id")
-CONTROL = Table("control", "id")
+CONTROL = Table("control", "id", ttl_attribute="expires_at")

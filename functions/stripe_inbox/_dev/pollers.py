@@ -74,6 +74,7 @@ class QueuePoller:
         reply = self._sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=1, WaitTimeSeconds=1)
         for message in reply.get("Messages", []):
             record = {"messageId": message["MessageId"], "body": message["Body"]}
+            record["receiptHandle"] = message["ReceiptHandle"]
             if not self._invoke({"Records": [record]})["batchItemFailures"]:
                 self._sqs.delete_message(QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
 

@@ -1,7 +1,6 @@
 """An inbox's tables, queue and secrets on an emulator. What is already there is kept."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import boto3
@@ -28,8 +27,10 @@ def provision(
 
     def table(spec: Table, prefix: str = "") -> str:
         physical_name = f"{name}-{prefix}{spec.name}".replace(":", "..")
-        with suppress(dynamodb.exceptions.ResourceInUseException):
+        try:
             dynamodb.create_table(TableName=physical_name, **table_definition(spec))
+        except dynamodb.exceptions.ResourceInUseException:
+            _add_indexes(dynamodb, physical_name, spec)
         return physical_name
 
     secretsmanager = session.client("secretsmanager")
@@ -61,6 +62,20 @@ def provision(
         secrets={key: secret(f"app/{key}", value) for key, value in (secrets or {}).items()},
         **{"livemode": False, **settings},
     )
+
+
+def _add_indexes(dynamodb: Any, name: str, spec: Table) -> None:
+    """As a deploy would, to a table that an earlier release made."""
+    definition = table_definition(spec)
+    if wanted := definition.get("GlobalSecondaryIndexes"):
+        described = dynamodb.describe_table(TableName=name)["Table"]
+        present = {index["IndexName"] for index in described["GlobalSecondaryIndexes"]}
+        for index in (each for each in wanted if each["IndexName"] not in present):
+            dynamodb.update_table(
+                TableName=name,
+                AttributeDefinitions=definition["AttributeDefinitions"],
+                GlobalSecondaryIndexUpdates=[{"Create": index}],
+            )
 
 
 def table_definition(table: Table) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Rows as DynamoDB items. Times are Unix milliseconds, except the TTL, which is in seconds."""
 
+import re
 import zlib
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
@@ -24,6 +25,7 @@ from stripe_inbox._inbox.row import (
 from stripe_inbox.errors import UnreadableRowError
 
 ROW_FORMAT = 1
+_RESULT_OF_GRANTS = re.compile(r'\{"payment":"[^"]+",(?:"worth":-?\d+,)?"change":(-?\d+)\}')
 
 # An index partition takes about 1,000 writes a second. A row writes the state index twice and
 # the others once. These counts may grow, but never shrink: rows would drop out of sight.
@@ -37,7 +39,7 @@ SUMMARY = (
     *("deliveries", "attempts", "unreported", "dispatches", "unanswered", "due", "not_before"),
     *("retry_for", "redelivered_at", "replayed_at", "finished_at", "expires_at", "error"),
     *("commits", "notes", "history", "recovered", "stripe_delivery"),
-    *("fetched_by", "only", "owner"),
+    *("fetched_by", "only", "owner", "related", "filed"),
 )
 
 
@@ -71,6 +73,7 @@ def new_item(row: Row, due: datetime, writer: str) -> Item:
         body=row.body,
         customer=row.customer,
         object_id=row.object_id,
+        related=list(row.related) or None,
         secret=row.secret,
         recovered=row.recovered or None,
         fetched_by=row.fetched_by and row.fetched_by.value,
@@ -119,6 +122,8 @@ def _row(item: Mapping[str, Any]) -> Row:
         fetched_by=FetchedBy(item["fetched_by"]) if "fetched_by" in item else None,
         only=tuple(item.get("only", ())),
         owner=item.get("owner"),
+        related=tuple(item.get("related", ())),
+        is_filed=item.get("filed", False),
         stripe_delivery=StripeDelivery(item["stripe_delivery"])
         if "stripe_delivery" in item
         else None,
@@ -179,7 +184,13 @@ def _record(name: str, item: Mapping[str, Any]) -> OperationRecord:
         error=_failure(item.get("error")),
         failures=int(item.get("failures", 0)),
         retry_at=time_or_none(item.get("retry_at")),
+        change=_change_in(item.get("result")),
     )
+
+
+def _change_in(result: str | None) -> int | None:
+    found = _RESULT_OF_GRANTS.fullmatch(result or "")
+    return int(found[1]) if found else None
 
 
 def failure_item(failure: Failure | None) -> Item | None:

@@ -11,12 +11,17 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from stripe_inbox._core.failure import Failure
+from stripe_inbox._core.failure import Failure, message_of
 
 HISTORY_LENGTH = 20
 FETCHED = "fetched"  # how the id of a row with `fetched_by` begins
 # What a `HistoryEntry` can be, besides the state in which an attempt left the row.
 REPLAYED, CLOSED, ERASED = "replayed", "closed", "erased"
+
+
+def as_filed(owner: object) -> str:
+    """An owner as a row holds it. Were it too long for the index, the commit would fail."""
+    return message_of(owner)[:255]
 
 
 class Kind(StrEnum):
@@ -81,6 +86,7 @@ class OperationRecord:
     error: Failure | None = None
     failures: int = 0
     retry_at: datetime | None = None  # None on a failure means that it was rejected
+    change: int | None = None  # in credits, where it is a `grants`
 
 
 @dataclass(frozen=True)
@@ -103,6 +109,8 @@ class Row:
     customer: str | None = None
     owner: str | None = field(default=None, repr=False)  # from `App(owner=)`, once it was asked
     object_id: str | None = None  # for a message: the event that sent it
+    related: tuple[str, ...] = ()  # other objects of the same payment
+    is_filed: bool = False  # a look-up of its customer, owner and payment has succeeded
     secret: str | None = None  # the name of the signing secret that matched
     recovered: bool = False  # stored by the reconciler, from Stripe's event list
     fetched_by: FetchedBy | None = None

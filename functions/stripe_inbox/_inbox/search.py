@@ -4,7 +4,7 @@ import base64
 import heapq
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from itertools import chain, groupby, islice
@@ -13,7 +13,15 @@ from typing import NamedTuple, Self, TypeVar
 from stripe_inbox._clients.dynamodb import expressions
 from stripe_inbox._core.clock import to_millis
 from stripe_inbox._core.event_types import matches
-from stripe_inbox._core.tables import BY_CUSTOMER, BY_OBJECT, BY_STATE, BY_TIME, BY_TYPE, Index
+from stripe_inbox._core.tables import (
+    BY_CUSTOMER,
+    BY_OBJECT,
+    BY_OWNER,
+    BY_STATE,
+    BY_TIME,
+    BY_TYPE,
+    Index,
+)
 from stripe_inbox._inbox import items
 from stripe_inbox._inbox.items import STATE_SHARDS, TIME_SHARDS, StateIndex
 from stripe_inbox._inbox.reader import InboxReader
@@ -22,7 +30,7 @@ from stripe_inbox.errors import StripeInboxError
 
 DEFAULT_LIMIT = 50
 MAX_LIMIT = 200
-PARAMETERS = ("state", "type", "object", "customer", "since", "kind", "limit", "cursor")
+PARAMETERS = ("state", "type", "object", "customer", "owner", "since", "kind", "limit", "cursor")
 
 _LONGEST_ID = 255
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -62,6 +70,7 @@ class Query:
     type: str | None = None  # a type or a pattern; for messages, the sender
     object_id: str | None = None
     customer: str | None = None
+    owner: str | None = field(default=None, repr=False)  # with no `owner=`, that is the customer
     since: datetime | None = None
     limit: int = DEFAULT_LIMIT
     after: Position | None = None
@@ -72,7 +81,7 @@ class Query:
         if not texts.keys() <= set(PARAMETERS):
             raise InvalidQueryError(f"Unknown parameter. Use any of {', '.join(PARAMETERS)}.")
         given = {name: text.strip() for name, text in texts.items() if text and text.strip()}
-        for name in ("type", "object", "customer"):
+        for name in ("type", "object", "customer", "owner"):
             if name in given and not could_be_id(given[name]):
                 raise InvalidQueryError(f"{name} takes up to {_LONGEST_ID} printable characters.")
         return cls(
@@ -81,6 +90,7 @@ class Query:
             type=given.get("type"),
             object_id=given.get("object"),
             customer=given.get("customer"),
+            owner=given.get("owner"),
             since=parse_time(given["since"], now) if "since" in given else None,
             limit=_limit(given["limit"]) if "limit" in given else DEFAULT_LIMIT,
             after=Position.from_cursor(given["cursor"]) if "cursor" in given else None,
@@ -92,6 +102,7 @@ class Query:
             and self.state in (None, row.state)
             and self.object_id in (None, row.object_id)
             and self.customer in (None, row.customer)
+            and self.owner in (None, row.owner, row.customer)
             and (self.type is None or matches([self.type], row.type))
             and (self.since is None or to_millis(row.received_at) >= to_millis(self.since))
         )
@@ -200,12 +211,13 @@ class InboxSearch:
         newest = query.after.millis if query.after else _END_OF_TIME
         if oldest > newest:
             return iter(())
-        if query.state and query.state.is_open and not (query.object_id or query.customer):
+        is_about_one = query.object_id or query.customer or query.owner
+        if query.state and query.state.is_open and not is_about_one:
             return self._open_positions(query.kind, oldest)
-        index, partitions = _narrowest(query)
+        partitions = _narrowest(query)
         page_size = max(_SMALLEST_READ, 2 * query.limit // len(partitions))
-        streams = [self._partition(index, each, oldest, newest, page_size) for each in partitions]
-        return heapq.merge(*streams, reverse=True)
+        streams = [self._partition(*each, oldest, newest, page_size) for each in partitions]
+        return (position for position, _ in groupby(heapq.merge(*streams, reverse=True)))
 
     def _open_positions(self, kind: Kind, oldest: int) -> Iterator[Position]:
         # Open rows are in order of due time, so all are read.
@@ -237,17 +249,22 @@ class InboxSearch:
             yield from sorted(same_time, reverse=True)
 
 
-def _narrowest(query: Query) -> tuple[Index, list[str]]:
+def _narrowest(query: Query) -> list[tuple[Index, str]]:
+    def shards(index: Index, prefix: str, count: int) -> list[tuple[Index, str]]:
+        return [(index, shard) for shard in items.shards(prefix, count)]
+
     if query.object_id:
-        return BY_OBJECT, [query.object_id]
+        return [(BY_OBJECT, query.object_id)]
     if query.customer:
-        return BY_CUSTOMER, [query.customer]
+        return [(BY_CUSTOMER, query.customer)]
+    if query.owner:
+        return [(BY_OWNER, query.owner), (BY_CUSTOMER, query.owner)]
     # A dead or ignored row's `due` is its time of receipt, so their shards are in listing order.
     if query.state is State.DEAD:
-        return BY_STATE, items.shards(StateIndex.DEAD, STATE_SHARDS)
+        return shards(BY_STATE, StateIndex.DEAD, STATE_SHARDS)
     if query.type and "*" not in query.type and query.kind is Kind.EVENT:
-        return BY_TYPE, items.shards(query.type, TIME_SHARDS)
+        return shards(BY_TYPE, query.type, TIME_SHARDS)
     if query.state is State.IGNORED:
-        return BY_STATE, items.shards(StateIndex.IGNORED, STATE_SHARDS)
-    fetched = [items.FETCHED_SHARD] if query.kind is Kind.EVENT else []
-    return BY_TIME, [*items.shards(query.kind, TIME_SHARDS), *fetched]
+        return shards(BY_STATE, StateIndex.IGNORED, STATE_SHARDS)
+    fetched = [(BY_TIME, items.FETCHED_SHARD)] if query.kind is Kind.EVENT else []
+    return [*shards(BY_TIME, query.kind, TIME_SHARDS), *fetched]

@@ -53,6 +53,7 @@ def row_view(row: Row) -> Json:
         "type": row.type,
         "object_id": row.object_id,
         "customer": row.customer,
+        "owner": row.owner,
         "state": row.state.value,
         "attempts": row.attempts,
         "deliveries": row.deliveries,
@@ -82,7 +83,7 @@ def _record_view(record: OperationRecord) -> Json:
         "error": _failure_view(record.error),
         "reason": record.reason,
         "result": json.loads(record.result) if record.result else None,
-    }
+    } | ({} if record.change is None else {"change": record.change})
 
 
 def _failure_view(failure: Failure | None) -> Json | None:

@@ -1,6 +1,6 @@
 """The state machine. Each transition is one conditional write, and is safe to send twice."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -79,6 +79,22 @@ class Inbox:
         changes = {"stripe_delivery": delivery.value}
         with suppress(Refused):
             self.dynamo.update(self._change(row_id, changes, "attribute_exists(#id)"))
+
+    def file(
+        self,
+        row_id: str,
+        customer: str | None,
+        owner: str | None,
+        related: Sequence[str],
+        *,
+        is_complete: bool,
+    ) -> None:
+        """Note whose event it is. A row that was erased meanwhile does not get its owner back."""
+        changes = present(
+            customer=customer, owner=owner, related=list(related) or None, filed=is_complete or None
+        )
+        with suppress(Refused):
+            self.dynamo.update(self._change(row_id, changes, "attribute_exists(#body)"))
 
     def claim(self, row_id: str, now: datetime, until: datetime) -> Lease | None:
         """Take the row until `until`. None if it is closed, backing off, or in other hands."""

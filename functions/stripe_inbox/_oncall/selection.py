@@ -1,48 +1,17 @@
-"""Which rows a person means, by an id of any kind or by filters."""
+"""Which rows a person means, by filters."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import chain
 
 from stripe_inbox._core.clock import to_millis
 from stripe_inbox._core.settings import Manifest
 from stripe_inbox._inbox.row import Kind, Outcome, Row, State
-from stripe_inbox._inbox.search import MAX_LIMIT, InboxSearch, Position, Query, could_be_id
-
-NO_CUSTOMER = "Refunds and disputes carry no customer, so they are found by their own id."
+from stripe_inbox._inbox.search import MAX_LIMIT, InboxSearch, Position, Query
 
 
 def is_sent(row: Row) -> bool:
     return row.kind is Kind.MESSAGE and row.state is State.PROCESSED
-
-
-def query_about(search: InboxSearch, subject: str) -> Query | None:
-    """The query for a customer's events, or else an object's. None if neither has any."""
-    if could_be_id(subject):
-        for query in (Query(customer=subject), Query(object_id=subject)):
-            if next(search.rows(replace(query, limit=1)), None):
-                return query
-    return None
-
-
-def rows_about(search: InboxSearch, subject: str) -> list[Row]:
-    """Every row of a customer, an object or an event, with the messages that those events sent."""
-    if not could_be_id(subject):
-        return []
-    everything = Query(limit=MAX_LIMIT)
-    # Asked for apart from the events, since a message can outlive the event that sent it.
-    messages = search.messages_of(subject)
-    if row := search.find(subject):
-        return [row, *messages]
-    if own := [
-        row
-        for kind in Kind
-        for row in search.rows(replace(everything, kind=kind, customer=subject))
-    ]:
-        return own
-    events = list(search.rows(replace(everything, object_id=subject)))
-    return [*events, *messages, *chain.from_iterable(search.messages_of(e.id) for e in events)]
 
 
 @dataclass(frozen=True)

@@ -109,6 +109,8 @@ def _of_record(record: OperationRecord) -> TimelineEntry:
         details.append(f"won by: {record.winner or 'an imported key'}")
     elif record.outcome is Outcome.WAITING:
         what = f"{record.name} is waiting to run"
+    if record.change is not None:
+        details.append(f"credits: {record.change:+,}")
     if record.result:
         whose = "its result" if record.outcome is Outcome.DUPLICATE else "result"
         details.append(f"{whose}: {record.result}")

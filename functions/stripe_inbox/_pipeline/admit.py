@@ -50,6 +50,7 @@ def admit(
         body=compressed,
         customer=event.customer or id_of(event.previous.get("customer")),  # as on a detached card
         object_id=event.object_id,
+        related=event.related,
         secret=source.secret,
         recovered=source.recovered,
         stripe_delivery=source.stripe_delivery,

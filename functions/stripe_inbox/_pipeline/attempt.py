@@ -10,7 +10,16 @@ from stripe_inbox._app.event import Event, Owners
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR, Clock, Timing
 from stripe_inbox._core.failure import Failure, message_of
 from stripe_inbox._inbox.control import Pauses
-from stripe_inbox._inbox.row import Kind, Lease, OperationRecord, Outcome, Row, State, Verdict
+from stripe_inbox._inbox.row import (
+    Kind,
+    Lease,
+    OperationRecord,
+    Outcome,
+    Row,
+    State,
+    Verdict,
+    as_filed,
+)
 from stripe_inbox.errors import (
     DeadlineExceededError,
     HandlerMissingError,
@@ -204,7 +213,7 @@ class Attempt:
         records = self.records | {record.name: record for record in with_records}
         owner = self.owners.for_row(self.row.id)
         verdict = decide(records, self._deadlines, self._clock.now())
-        return verdict if owner is None else replace(verdict, owner=message_of(owner))
+        return verdict if owner is None else replace(verdict, owner=as_filed(owner))
 
     def _is_due(self, name: str, now: datetime) -> bool:
         record = self.records.get(name)

@@ -1,6 +1,7 @@
 """Claim a row, run what it needs, and record how that went."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -13,13 +14,17 @@ from stripe_inbox._app.operation import Message
 from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._core.clock import Clock
+from stripe_inbox._core.envelope import Envelope
+from stripe_inbox._core.event_types import PROBE_TYPE
 from stripe_inbox._core.monitoring import Metric
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, State, Verdict
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._pipeline.attempt import Attempt
+from stripe_inbox._pipeline.filing import Filer
 from stripe_inbox._pipeline.operations import Operations
+from stripe_inbox._pipeline.thin import Body
 from stripe_inbox.errors import DeadlineExceededError, LeaseLostError
 
 _OUTCOME_METRICS = {
@@ -39,13 +44,14 @@ _FINISH_METRICS = {
 class Consumer:
     app: App
     operations: Operations
+    filer: Filer
     inbox: Inbox
     control: Control
     clock: Clock
     random: Random
     telemetry: Telemetry
 
-    def consume(self, row_id: str, context: Any) -> None:
+    def consume(self, row_id: str, context: Any, let_go: Callable[[], None]) -> None:
         """Raises only when nothing could be recorded. A handler's failure goes on the row."""
         pauses = self.control.recent_pauses()
         if pauses.active:
@@ -61,15 +67,16 @@ class Consumer:
         retry_for = {spec.name: spec.retry_for for spec in specs}
         attempt = Attempt(lease, pauses, retry_for, timing, self.clock, self.random, self.app.owner)
         assert lease.row.body is not None, "only finished rows are erased"
-        body = payload.decompress(lease.row.body)
+        body = Body(payload.decompress(lease.row.body), self.operations.stripe, self.clock)
+        is_for_the_app = is_event and self._is_for_the_app(body.as_sent())
         around = Around(self.app.hooks, partial(self.telemetry.error, "around failed", id=row_id))
         try:
             for store in self.app.stores():
                 store.wake(self.app.secret)
-            if is_event:
+            if is_for_the_app:
                 self.operations.run(attempt, body, context, around)
-            else:
-                self._send(attempt, body, around)
+            elif not is_event:
+                self._send(attempt, body.stored, around)
             if attempt.settled is None:
                 verdict = attempt.verdict()
                 self.inbox.settle(lease, verdict)
@@ -80,6 +87,13 @@ class Consumer:
             self._report(attempt)
         for name, error in _failures(attempt).items():
             around.show(attempt.run_of(name), error)
+        if is_for_the_app and attempt.settled:
+            self.filer.file(attempt, body, let_go)
+
+    def _is_for_the_app(self, event: Envelope) -> bool:
+        """A connected account's test event must move no real money. `doctor`'s probe is ours."""
+        is_a_test = self.inbox.settings.livemode and event.livemode is False
+        return not is_a_test and event.type != PROBE_TYPE
 
     def _send(self, attempt: Attempt, body: bytes, around: Around) -> None:
         row, name = attempt.row, attempt.row.type

@@ -15,7 +15,7 @@ from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import StripeGateway
 from stripe_inbox._core.clock import Clock
-from stripe_inbox._core.event_types import PROBE_TYPE, is_thin, matches, snapshot_twin
+from stripe_inbox._core.event_types import is_thin, matches, snapshot_twin
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, Row, Verdict
 from stripe_inbox._inbox.writer import Inbox
@@ -43,14 +43,8 @@ class Operations:
     stripe: StripeGateway
     telemetry: Telemetry
 
-    def run(self, attempt: Attempt, stored: bytes, context: Any, around: Around) -> None:
+    def run(self, attempt: Attempt, body: Body, context: Any, around: Around) -> None:
         """One operation at a time, `when=` and all, so that one which hangs starves no other."""
-        body = Body(stored, self.stripe, self.clock)
-        if self.inbox.settings.livemode and body.as_sent().livemode is False:
-            return  # a connected account's test event, which must move no real money
-        if attempt.row.type == PROBE_TYPE:
-            return  # sent by `doctor`, and not for `on="*"` to see
-
         known = self.memory.read() if attempt.row.attempts > 1 else {}
         names = attempt.runnable(self._unfinished(attempt, known))
         for name in names:

@@ -98,7 +98,8 @@ def dispute_won() -> Trigger:
 
 def credit_note_issued() -> Trigger:
     """A credit note has been issued. Any refund that it makes is reported as a refund too."""
-    return _once_per_object(facts.CREDIT_NOTE_ISSUED, lambda event: True)  # it may be void by now
+    fact = facts.CREDIT_NOTE_ISSUED  # one that was fetched may be void by now, and was still issued
+    return _once_per_object(fact, lambda event: event._was_fetched or fact.holds(event.object))
 
 
 def _once_per_object(fact: facts.Fact, when: Condition | None = None) -> Trigger:

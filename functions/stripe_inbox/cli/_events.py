@@ -28,6 +28,9 @@ def list_events(
         str | None, typer.Option("--object", metavar="ID", help="The object that it is about.")
     ] = None,
     customer: Annotated[str | None, typer.Option(metavar="ID", help="Its customer.")] = None,
+    owner: Annotated[
+        str | None, typer.Option(metavar="ID", help="Your own id for the user.")
+    ] = None,
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="An age such as 2h, or a date or time (UTC).")
     ] = None,
@@ -45,6 +48,7 @@ def list_events(
         type=event_type,
         object=object_id,
         customer=customer,
+        owner=owner,
         since=since,
         kind=kind,
         limit=str(limit),
@@ -116,6 +120,7 @@ def _print_detail(row: Row, messages: list[Row]) -> None:
             "Type" if is_event else "Sender": row.type,
             "Object" if is_event else "Event": row.object_id,
             "Customer": row.customer,
+            "Owner": row.owner,
             "State": status(row.state),
             "Received": row.received_at,
             "Signed with": row.secret,

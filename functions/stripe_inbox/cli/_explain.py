@@ -1,16 +1,19 @@
 """`stripe-inbox explain`"""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from typing import Annotated
 
 import typer
 
+from stripe_inbox._clients.purchases import fetch, invoice_paid_by, session_with
 from stripe_inbox._core.clock import timestamp
+from stripe_inbox._core.envelope import id_of
 from stripe_inbox._inbox import views
 from stripe_inbox._inbox.row import Kind, Row, State
 from stripe_inbox._inbox.search import MAX_LIMIT, Page, Position
 from stripe_inbox._keys.dynamodb import DynamoKeys
-from stripe_inbox._oncall.selection import NO_CUSTOMER, query_about
 from stripe_inbox._oncall.timeline import Timeline, TimelineReader
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import Commands, counted, paragraph, print_json, say, status
@@ -23,7 +26,10 @@ _LONGEST_DETAIL = 2000  # a result can be 64 KB
 
 def explain(
     subject: Annotated[
-        str, typer.Argument(metavar="ID", help="A customer, an object, an event or a message.")
+        str,
+        typer.Argument(
+            metavar="ID", help="A customer, an owner, an object, an event or a message."
+        ),
     ],
     limit: Annotated[int, typer.Option(min=1, max=MAX_LIMIT, help="How many events.")] = 20,
     cursor: Annotated[str | None, typer.Option(help="Go on to older events.")] = None,
@@ -31,16 +37,17 @@ def explain(
     inbox: options.InboxName = None,
     as_json: options.Json = False,
 ) -> None:
-    """Tell what happened to a customer, an object or an event.
+    """Tell what happened to a customer, an owner, an object or an event.
 
-    Refunds and disputes carry no customer, so they are found by their own id.
+    Any part of a payment shows the purchase and all that followed, with each change in credits.
     """
     subject, after = subject.strip(), Position.from_cursor(cursor) if cursor else None
     target = find_target(stack, inbox)
     found_as, page = _find(target, subject, limit, after)
     reader = TimelineReader(target.search, DynamoKeys(target.runtime.inbox), target.manifest)
     timelines = [reader.timeline_of(row) for row in reversed(page.rows)]
-    notes = [NO_CUSTOMER] if found_as == "customer" else []
+    changes = [r.change for row in page.rows for r in row.operations.values() if r.change]
+    notes = [f"These events changed the credits by {sum(changes):+,} in all."] if changes else []
     if as_json:
         about = {"id": subject, "found_as": found_as, "notes": notes}
         print_json(about | {"events": list(map(_view, timelines)), "next": page.cursor})
@@ -50,7 +57,7 @@ def explain(
     for timeline in timelines:
         _print(timeline, command)
         say()
-    if found_as in ("customer", "object"):
+    if found_as in ("customer", "owner", "object"):
         unfinished = sum(
             not row.state.is_finished for s in timelines for row in (s.row, *s.messages)
         )
@@ -71,13 +78,24 @@ def _find(target: Target, subject: str, limit: int, after: Position | None) -> t
     if row := search.find(subject):
         sender = search.find(row.object_id or "") if row.kind is Kind.MESSAGE else None
         return row.kind.value, Page([sender or row], None)
-    if query := query_about(search, subject):
-        page = search.page(replace(query, limit=limit, after=after))
-        return "customer" if query.customer else "object", page
+    for each in chain([subject], _other_ids(target, subject)):
+        if kind := target.subjects.kind_of(each):
+            return kind, target.subjects.page(each, kind, limit, after)
     raise StripeInboxError(
         f"There is nothing about {subject} in {target.label}. No event for it arrived, or all have "
-        f"expired. {NO_CUSTOMER}"
+        "expired."
     )
+
+
+def _other_ids(target: Target, subject: str) -> Iterator[str]:
+    """No event need have named a purchase's charge or payment intent. Stripe knows them."""
+    stripe = target.runtime.stripe
+    with suppress(StripeInboxError):
+        if subject.startswith(("ch_", "py_")):
+            yield (subject := id_of(fetch(stripe, "charge", subject).get("payment_intent")) or "")
+        if subject.startswith("pi_"):
+            yield invoice_paid_by(stripe, subject) or ""
+            yield id_of(session_with(stripe, payment_intent=subject)) or ""
 
 
 def _view(timeline: Timeline) -> views.Json:
@@ -91,7 +109,7 @@ def _view(timeline: Timeline) -> views.Json:
 def _print(timeline: Timeline, command: Commands) -> None:
     row, day = timeline.row, None
     paragraph(f"{row.id}  {row.type}  {row.state}", style=f"bold {status(row.state).style}")
-    if about := [each for each in dict.fromkeys((row.object_id, row.customer)) if each]:
+    if about := [each for each in dict.fromkeys((row.object_id, row.customer, row.owner)) if each]:
         paragraph(", of ".join(about), "  about ")
     for entry in timeline.entries:
         if entry.at.date() != day:

@@ -13,7 +13,6 @@ from rich.progress import MofNCompleteColumn, Progress
 from stripe_inbox._clients import PATIENT
 from stripe_inbox._inbox.row import Kind, Row
 from stripe_inbox._oncall.repair import Repairer, require_erasable
-from stripe_inbox._oncall.selection import NO_CUSTOMER, rows_about
 from stripe_inbox._reconciler.payments.closed import ClosedPayments
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import counted, paragraph, print_json, say
@@ -163,11 +162,12 @@ def _list(lines: list[str]) -> None:
 
 
 _OUT_OF_REACH = (
-    "Refunds, disputes and whatever else carries no customer. Erase each by its own id.",
     "The reason for closing a payment that has no row. Erase it by the payment's id.",
+    "Events that are not filed under this id, such as a customer's own when you name an owner.",
     "Backups: point-in-time recovery holds old rows for up to 35 days.",
     "The table's stream, which holds them for 24 hours.",
-    "Ids, operation keys and results. They stay, so that nothing is granted again.",
+    "Ids, operation keys, results, and the owner in the books of `grants`. They stay, so that "
+    "nothing is granted again.",
     "Your own tables, and whatever a sender has passed on.",
     "Expired rows that DynamoDB has yet to delete, and events that arrive later.",
 )
@@ -175,7 +175,10 @@ _OUT_OF_REACH = (
 
 def erase(
     subject: Annotated[
-        str, typer.Argument(metavar="ID", help="A customer, an object, an event or a message.")
+        str,
+        typer.Argument(
+            metavar="ID", help="A customer, an owner, an object, an event or a message."
+        ),
     ],
     stack: options.Stack = None,
     inbox: options.InboxName = None,
@@ -183,17 +186,17 @@ def erase(
     dry_run: options.DryRun = False,
     yes: options.Yes = False,
 ) -> None:
-    """Remove the payloads and error messages of a customer or an event.
+    """Remove the payloads, owners and error messages of a person or an event.
 
     This covers their outbox messages too. Rows and keys stay, so nothing is granted again. Rows
     that are still open or dead are named and left as they are, and the exit status is then 1.
     """
     target, job = find_target(stack, inbox), Job("erase", "erased", dry_run)
-    rows = rows_about(target.search, subject.strip())
+    rows = target.subjects.everything(subject.strip())
     closed = ClosedPayments(target.runtime.control)
     objects = [subject.strip()[:255], *(row.object_id for row in rows if row.object_id)]
     if not rows and not closed.reasons(objects):
-        raise StripeInboxError(f"There is nothing about {subject} in {target.label}. {NO_CUSTOMER}")
+        raise StripeInboxError(f"There is nothing about {subject} in {target.label}.")
     job.left_out = {row.id: "Erased already." for row in rows if row.is_erased}
     job.plan((row for row in rows if not row.is_erased), require_erasable)
     job.confirm(target, "It cannot be undone, and they can never be replayed.", yes=yes)

@@ -14,8 +14,10 @@ from stripe_inbox._core.settings import (
     Deployment,
     Manifest,
 )
+from stripe_inbox._inbox.links import Links
 from stripe_inbox._inbox.row import Row
 from stripe_inbox._inbox.search import InboxSearch
+from stripe_inbox._oncall.subjects import Subjects
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._runtime import Runtime
 from stripe_inbox.cli._output import log_problems
@@ -41,6 +43,10 @@ class Target:
     @property
     def search(self) -> InboxSearch:
         return InboxSearch(self.runtime.reader)
+
+    @property
+    def subjects(self) -> Subjects:
+        return Subjects(self.search, Links(self.runtime.control))
 
     @cached_property
     def books(self) -> Books:

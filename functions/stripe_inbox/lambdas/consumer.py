@@ -1,13 +1,17 @@
 """The queue: runs the user's handlers."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from stripe_inbox._app.app import App
 from stripe_inbox._app.loading import load_app
 from stripe_inbox._clients.sqs import row_id_in
+from stripe_inbox._inbox.links import Links
 from stripe_inbox._keys.powertools import require_idempotency_enabled
 from stripe_inbox._pipeline.consume import Consumer
+from stripe_inbox._pipeline.filing import Filer
 from stripe_inbox._pipeline.operations import Operations
 from stripe_inbox._runtime import Handler, Runtime, entry_point
 from stripe_inbox.errors import SecretUnavailableError
@@ -26,6 +30,7 @@ def build(
     consumer = Consumer(
         app,
         Operations(app, inbox, runtime.memory, runtime.clock, runtime.stripe, runtime.telemetry),
+        Filer(inbox, Links(runtime.control), runtime.stripe, runtime.telemetry),
         inbox,
         runtime.control,
         runtime.clock,
@@ -41,12 +46,17 @@ def build(
                 raise
             raise SecretUnavailableError(f"{error}. {secret_remedy(name)}") from None
 
+    def let_go(record: Any) -> None:
+        """Lambda would delete the message only on our return, and until then it holds its group."""
+        with suppress(Exception):
+            runtime.dispatcher.queue.delete(record["receiptHandle"])
+
     def consume(batch: Any, context: Any) -> dict[str, Any]:
         app.bind_secrets(read_secret)
         failures = []
         for record in batch["Records"]:
             try:
-                consumer.consume(row_id_in(record["body"]), context)
+                consumer.consume(row_id_in(record["body"]), context, partial(let_go, record))
             except Exception as error:
                 runtime.telemetry.error("not recorded", error, queue_message=record["messageId"])
                 failures.append({"itemIdentifier": record["messageId"]})

@@ -49,7 +49,6 @@ def test_a_customer_or_an_object_shows_who_won_each_key(stepper, run, cli):
     assert run("explain", "re_1")["found_as"] == "object"
 
     newest = cli("explain", "cus_1", "--limit", 1).stdout
-    assert "found by their own id" in newest
     older = run(*shlex.split(newest.splitlines()[-1])[1:])
     assert [each["id"] for each in older["events"]] == ["evt_1"]
     assert "found by their own id" in refusal(cli("explain", "cus_unknown"))

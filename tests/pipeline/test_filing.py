@@ -1,0 +1,161 @@
+"""From any of a payment's ids, or its customer's or its owner's, to all that happened to it."""
+
+import json
+
+import pytest
+
+from stripe_inbox import billing, testing
+from stripe_inbox._inbox.links import Links
+from stripe_inbox._inbox.search import InboxSearch, Query
+from stripe_inbox._oncall.repair import Repairer
+from stripe_inbox._oncall.subjects import Subjects
+from tests.support.credits import Business, operation, plain_app
+
+
+@pytest.fixture
+def business():
+    made = []
+    yield lambda app=None, **options: made.append(Business(app, **options)) or made[-1]
+    for each in made:
+        each.close()
+
+
+def subjects(shop):
+    return Subjects(InboxSearch(shop.runtime.reader), Links(shop.runtime.control))
+
+
+def story(shop, subject):
+    found = subjects(shop)
+    return [row.id for row in reversed(found.page(subject, found.kind_of(subject), 50).rows)]
+
+
+def hear(shop, *events):
+    for event in events:
+        shop.advance(1)
+        shop.deliver(event)
+    return [event["id"] for event in events]
+
+
+def thin(snapshot):
+    return testing.thin_event(f"v1.{snapshot['type']}", snapshot["data"]["object"])
+
+
+def only(purchase, *types):
+    return [event for event in purchase.events if event["type"] in types]
+
+
+@pytest.mark.parametrize("as_sent", [lambda event: event, thin], ids=["snapshot", "thin"])
+def test_any_id_leads_to_the_purchase_and_all_that_followed(business, as_sent):
+    shop = business()
+    purchase = shop.pay.subscribe(owner="ann")
+    refund, dispute = shop.pay.refund(purchase, 300), shop.pay.dispute(purchase, 200, status="lost")
+    events = only(purchase, "invoice.paid", "checkout.session.completed")
+    heard = hear(shop, *map(as_sent, [*events, *refund.events, *dispute.events]))
+    shop.hear_of(shop.pay.checkout(owner="bob", customer="cus_2"))
+
+    parts = (purchase.session, purchase.invoice, purchase.intent, purchase.charge, refund.object)
+    for subject in ("ann", "cus_1", *(each["id"] for each in parts)):
+        assert story(shop, subject) == heard, subject
+    rows = [shop.row(each) for each in heard]
+    assert {(row.customer, row.owner) for row in rows} == {("cus_1", "ann")}
+    changes = [record.change for row in rows for record in row.operations.values()]
+    assert sum(filter(None, changes)) == shop.balances()["ann"] == 250
+    assert "ann" not in json.dumps(shop.logs)
+
+
+def test_a_purchase_is_found_by_its_charge_before_any_refund(business):
+    shop = business()
+    purchase = shop.pay.invoice()
+    heard = hear(shop, *only(purchase, "invoice.paid"))
+
+    assert story(shop, purchase.charge["id"]) == story(shop, purchase.intent["id"]) == heard
+
+
+def test_a_refund_that_no_operation_takes_is_filed_too(business):
+    app = plain_app()
+    app.owner = lambda event: billing.reference(event, "user_id")
+    shop = business(app)
+
+    [heard] = hear(shop, *shop.pay.refund(shop.pay.checkout(owner="ann")).events)
+
+    assert (shop.row(heard).customer, shop.row(heard).owner) == ("cus_1", "ann")
+
+
+def test_with_no_api_key_the_events_themselves_make_the_story(business):
+    shop = business(plain_app(), api_key=None)
+    purchase = shop.pay.checkout()
+    heard = hear(shop, purchase.events[-1], *shop.pay.refund(purchase).events)
+
+    assert story(shop, "cus_1") == story(shop, purchase.charge["id"]) == heard
+
+
+def test_a_failed_look_up_fails_no_handler_and_a_replay_files_the_event(business):
+    app = plain_app()
+    app.operation("note", on=billing.refund_succeeded())(lambda event, op: None)
+    shop = business(app)
+    refund = shop.pay.refund(shop.pay.invoice())
+
+    with shop.stripe.outage():
+        row = shop.deliver(refund.events[0])
+
+    assert (row.state, row.attempts, row.customer) == ("processed", 1, None)
+    assert [line["message"] for line in shop.logs[-2:]] == ["processed", "not filed"]
+    Repairer(shop.runtime.inbox, shop.runtime.dispatcher, shop.clock, "ann").replay(row)
+    shop.advance(0)
+    assert shop.row(row).customer == "cus_1"
+
+
+def test_the_queue_goes_on_before_anything_is_looked_up(on_moto):
+    app, steps = plain_app(), []
+    app.owner = lambda event: steps.append("look-up")
+    stepper = on_moto(app)
+    stepper.post(testing.event("invoice.paid", testing.invoice(), id="evt_1"))
+    queue = stepper.runtime.dispatcher.queue.client
+    queue.meta.events.register("before-call.sqs.DeleteMessage", lambda **_: steps.append("delete"))
+
+    record = {"messageId": "1", "receiptHandle": "handle", "body": '{"id": "evt_1"}'}
+    answer = stepper.consumer({"Records": [record]}, stepper.context())
+
+    assert (steps, answer) == (["delete", "look-up"], {"batchItemFailures": []})
+
+
+def test_an_app_with_no_owner_asks_and_writes_nothing_more_for_an_invoice(business):
+    shop = business(operation(plain_app(), "grant", billing.invoice_paid()))
+    shop.hear_of(shop.pay.invoice())  # the first also writes the memory of operations
+    calls, event = [], shop.pay.invoice().events[1]
+    events = shop.runtime.dynamo.client.meta.events
+    events.register("before-call", lambda model, **_: calls.append(model.name))
+
+    row = shop.deliver(event)
+
+    assert calls.count("UpdateItem") == 2  # the claims of the row and of the key
+    assert (row.owner, shop.reads()) == (None, [])
+    assert row in [
+        shop.row(each) for each in InboxSearch(shop.runtime.reader).rows(Query(owner="cus_1"))
+    ]
+
+
+def test_an_owner_too_long_for_the_index_does_not_fail_the_commit(business):
+    app = plain_app()
+    app.owner = lambda event: "é" * 2000
+    app.operation("grant", on=billing.invoice_paid())(lambda event, op: len(event.owner))
+    shop = business(app)
+
+    row = shop.deliver(shop.pay.invoice().events[1])
+
+    assert (row.state, len(row.owner)) == ("processed", 255)
+
+
+def test_erasing_an_owner_takes_it_from_every_row_for_good(business):
+    shop = business()
+    purchase = shop.pay.checkout(owner="ann", customer=None)
+    heard = hear(shop, purchase.events[-1], *shop.pay.refund(purchase).events)
+    [other] = hear(shop, shop.pay.checkout(owner="bob").events[-1])
+    repairer = Repairer(shop.runtime.inbox, shop.runtime.dispatcher, shop.clock, "support")
+
+    erased = [repairer.erase(row).id for row in subjects(shop).everything("ann")]
+    shop.runtime.inbox.file(heard[0], None, "ann", [], is_complete=True)  # a slow worker
+
+    assert sorted(erased) == sorted(heard)
+    assert {row.id: row.owner for row in shop.rows()} == {**dict.fromkeys(heard), other: "bob"}
+    assert subjects(shop).kind_of("ann") is None
