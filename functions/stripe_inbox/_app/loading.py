@@ -13,7 +13,7 @@ _OUR_CODE = Path(__file__).parents[1]
 
 
 def load_app(reference: str, folder: Path | None = None) -> App:
-    """Import the app, looking in `folder` first."""
+    """Import the app, looking first in `folder`, and in its `src` if it has that layout."""
     module_name, _, attribute = reference.partition(":")
     names = [*module_name.split("."), attribute]
     if not all(name.isidentifier() for name in names) or module_name.endswith(".py"):
@@ -21,9 +21,10 @@ def load_app(reference: str, folder: Path | None = None) -> App:
             f"{reference!r} does not name an app. Write MODULE:ATTRIBUTE, such as handlers:app "
             "for `app = App()` in handlers.py."
         )
-    if folder is not None and str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
-        invalidate_caches()
+    for root in reversed(import_roots(folder, module_name) if folder else []):
+        if str(root) not in sys.path:
+            sys.path.insert(0, str(root))
+            invalidate_caches()
     try:
         module = import_module(module_name)
     except (Exception, SystemExit) as error:
@@ -36,8 +37,22 @@ def load_app(reference: str, folder: Path | None = None) -> App:
     return app
 
 
+def import_roots(folder: Path, module_name: str) -> list[Path]:
+    """A `src` that is itself imported, or that is no Python project's, is an ordinary folder."""
+    src, top = folder / "src", module_name.partition(".")[0]
+    marks = (src / top, src / f"{top}.py", folder / "pyproject.toml", folder / "setup.py")
+    is_package = top == "src" or (src / "__init__.py").exists()
+    is_root = src.is_dir() and not is_package and any(mark.exists() for mark in marks)
+    return [folder, src] if is_root else [folder]
+
+
+def is_absent(module_name: str, error: BaseException) -> bool:
+    """Whether the module itself was not found, rather than something that it imports."""
+    return isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}.")
+
+
 def _why_not(module_name: str, folder: Path | None, error: BaseException) -> str:
-    if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+    if is_absent(module_name, error):
         place = f" in {folder}" if folder else ""
         return f"There is no module {module_name!r}{place}. Check the name and the folder."
     frames = [

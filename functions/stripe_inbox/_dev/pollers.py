@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from datetime import timedelta
-from threading import Thread
+from threading import Event, Thread
 from typing import Any
 
 from stripe_inbox._clients import PATIENT
@@ -61,8 +61,13 @@ class QueuePoller:
     """One Lambda instance: one message at a time, and a fresh start after a timeout."""
 
     def __init__(
-        self, runtime: Runtime, build: Callable[[], Handler], timeout: timedelta = TIMEOUT
+        self,
+        runtime: Runtime,
+        build: Callable[[], Handler],
+        timeout: timedelta = TIMEOUT,
+        stopping: Event | None = None,
     ) -> None:
+        self._stopping = stopping or Event()
         self._runtime = runtime
         self._build = build
         self._timeout = timeout
@@ -75,8 +80,11 @@ class QueuePoller:
         for message in reply.get("Messages", []):
             record = {"messageId": message["MessageId"], "body": message["Body"]}
             record["receiptHandle"] = message["ReceiptHandle"]
-            if not self._invoke({"Records": [record]})["batchItemFailures"]:
-                self._sqs.delete_message(QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
+            receipt: Any = {"QueueUrl": url, "ReceiptHandle": message["ReceiptHandle"]}
+            if self._stopping.is_set():  # it is for the code that replaces this
+                self._sqs.change_message_visibility(**receipt, VisibilityTimeout=0)
+            elif not self._invoke({"Records": [record]})["batchItemFailures"]:
+                self._sqs.delete_message(**receipt)
 
     def _invoke(self, batch: dict[str, Any]) -> Any:
         consume, context = self._consume, Context(self._runtime.clock, self._timeout)

@@ -1,20 +1,24 @@
 """An inbox's tables, queue and secrets on an emulator. What is already there is kept."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import boto3
 
-from stripe_inbox._app.app import App
 from stripe_inbox._core.settings import Settings
 from stripe_inbox._core.tables import CONTROL, INBOX, KEYS, Table
 
 UNSET = "unset"  # stands for the generated placeholder in a new stack's secrets
 
 
+class HasTables(Protocol):
+    @property
+    def tables(self) -> Mapping[str, Table]: ...
+
+
 def provision(
     session: boto3.Session,
-    app: App,
+    app: HasTables,
     *,
     name: str,
     handlers: str,

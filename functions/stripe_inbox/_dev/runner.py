@@ -1,16 +1,19 @@
-"""One whole inbox in this process: the real Lambda handlers, on an emulator."""
+"""One whole inbox: the real Lambda handlers, on an emulator.
+
+As on AWS, only the consumers hold the user's code, so they can have a process of their own.
+"""
 
 import json
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 from random import SystemRandom
 from threading import Event, Thread
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from stripe_inbox._app.app import App
 from stripe_inbox._clients.answers import refuse_other_answers
@@ -23,8 +26,11 @@ from stripe_inbox._core.settings import (
     MANIFEST_PARAMETER,
     STACK_VARIABLE,
     Deployment,
+    Manifest,
+    Settings,
     parameter_path,
 )
+from stripe_inbox._core.tables import Table
 from stripe_inbox._dev.emulator import emulator_environment, emulator_session
 from stripe_inbox._dev.pollers import (
     TIMEOUT,
@@ -54,13 +60,17 @@ if TYPE_CHECKING:
 STARTER_APP = "stripe_inbox.starter.handlers:app"
 SECRET_PREFIX = "STRIPE_INBOX_SECRET_"
 DEV_STACK = "stripe-inbox-dev"  # apart from any stack that is deployed to the same emulator
+SECONDS_TO_FINISH = 2
 
 _INBOX = "Inbox"
+_ADDRESS = f"{DEV_STACK}/{_INBOX}"
 _FULFIL = "fulfil"
 _CONSUMERS = 4
 _SECONDS_AFTER_ERROR = 1
-_SECONDS_TO_FINISH = 2
 _SECONDS_BETWEEN_RECONCILIATIONS = 300
+
+Log = Callable[[str], None]
+_Job = tuple[str, Callable[[], object], float]  # a name, a step, and the seconds between steps
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -83,26 +93,59 @@ class LocalInbox:
     environment: dict[str, str]  # points boto3 and the commands at this inbox
 
 
+@dataclass(frozen=True)
+class Outline:
+    """What a deploy needs to know of an app."""
+
+    manifest: Manifest
+    tables: Mapping[str, Table]
+
+    @classmethod
+    def of(cls, app: App) -> Self:
+        return cls(app.manifest(), app.tables)
+
+
 @contextmanager
 def local_inbox(
-    app: App,
-    *,
-    handlers: str,
-    endpoint: str,
-    log: Callable[[str], None],
-    port: int = 0,
-    seeds: Seeds | None = None,
+    app: App, *, handlers: str, endpoint: str, log: Log, port: int = 0, seeds: Seeds | None = None
 ) -> Iterator[LocalInbox]:
-    """Run until the block ends, taking up whatever an earlier run left on this emulator."""
+    """Run in this process until the block ends."""
+    with local_stack(handlers, endpoint, log, port, seeds or Seeds()) as stack:
+        inbox = stack.deploy(Outline.of(app))
+        with consuming(inbox.runtime, app):
+            yield inbox
+
+
+@contextmanager
+def local_stack(
+    handlers: str, endpoint: str, log: Log, port: int, seeds: Seeds
+) -> Iterator["LocalStack"]:
+    """All but the consumers, taking up whatever an earlier run left on this emulator."""
     require_extra("local", "werkzeug")
     from stripe_inbox._dev.gateway import Gateway
 
-    seeds, session = seeds or Seeds(), emulator_session(endpoint)
-    refuse_other_answers(session)
-    with Gateway(port) as gateway:
-        settings = provision(
+    with Gateway(port) as gateway, ExitStack() as running:
+        yield LocalStack(handlers, endpoint, log, seeds, gateway, running)
+
+
+class LocalStack:
+    """It stores events from the start, whether or not an app has been deployed."""
+
+    def __init__(
+        self,
+        handlers: str,
+        endpoint: str,
+        log: Log,
+        seeds: Seeds,
+        gateway: "Gateway",
+        running: ExitStack,
+    ) -> None:
+        self._gateway, self._running = gateway, running
+        session = emulator_session(endpoint)
+        refuse_other_answers(session)
+        self._provision = partial(
+            provision,
             session,
-            app,
             name=DEV_STACK,
             handlers=handlers,
             visibility_seconds=VISIBILITY_SECONDS,
@@ -110,11 +153,9 @@ def local_inbox(
             stripe_api_base=seeds.api_base,
             local=True,
         )
-        runtime = Runtime(
-            settings, session, SystemClock(), SystemRandom(), Telemetry(settings.name, log)
-        )
+        runtime = local_runtime(self._provision(App()), endpoint, log)
         signing_secret, audit_password = _store_secrets(runtime, seeds)
-        inbox = LocalInbox(
+        self._inbox = LocalInbox(
             runtime=runtime,
             webhook_url=f"{gateway.url}/webhook",
             audit_url=f"{gateway.url}/events",
@@ -122,11 +163,52 @@ def local_inbox(
             audit_password=audit_password,
             environment=emulator_environment(endpoint) | {STACK_VARIABLE: DEV_STACK},
         )
-        if reason := preflight.refusal(runtime, app.manifest(), f"{DEV_STACK}/{_INBOX}"):
+        self._serve(runtime)
+
+    def deploy(self, app: Outline) -> LocalInbox:
+        """Raises `OperationHeldError` where CloudFormation would refuse the app."""
+        runtime = self._inbox.runtime
+        if reason := preflight.refusal(runtime, app.manifest, _ADDRESS):
             raise OperationHeldError(reason)
-        _record(inbox, app)
-        with _running(runtime, app, gateway):
-            yield inbox
+        runtime = replace(runtime, settings=self._provision(app))
+        inbox = replace(self._inbox, runtime=runtime)
+        _record(inbox, app.manifest)
+        if not self._gateway.functions:  # the reconciler reads what the first deploy records
+            reconcile = _invoking(runtime, reconciler.build(runtime, _ADDRESS), RECONCILE_TIMEOUT)
+            job = ("reconciler", partial(reconcile, {}), _SECONDS_BETWEEN_RECONCILIATIONS)
+            self._running.enter_context(_repeating(runtime, [job], Event()))
+        self._gateway.functions = {_FULFIL: _invoking(runtime, fulfil.build(runtime, _ADDRESS))}
+        return inbox
+
+    def _serve(self, runtime: Runtime) -> None:
+        read = _invoking(runtime, audit.build(runtime))
+        self._gateway.routes = {
+            "POST /webhook": _invoking(runtime, ingest.build(runtime)),
+            "GET /events": read,
+            "GET /events/{id}": read,
+        }
+        sweep = partial(_invoking(runtime, sweeper.build(runtime)), {})
+        jobs: list[_Job] = [
+            ("relay", StreamPoller(runtime, relay.build(runtime)).poll, 0),
+            ("sweeper", sweep, runtime.settings.timing.sweep_every.total_seconds()),
+        ]
+        self._running.enter_context(_repeating(runtime, jobs, Event()))
+        Thread(target=self._gateway.serve_forever, args=(0.05,), daemon=True).start()
+        self._running.callback(self._gateway.shutdown)
+
+
+def local_runtime(settings: Settings, endpoint: str, log: Log) -> Runtime:
+    session = emulator_session(endpoint)
+    refuse_other_answers(session)
+    return Runtime(settings, session, SystemClock(), SystemRandom(), Telemetry(settings.name, log))
+
+
+@contextmanager
+def consuming(runtime: Runtime, app: App) -> Iterator[None]:
+    build, stopping = partial(consumer.build, runtime, app, _how_to_set), Event()
+    pollers = [QueuePoller(runtime, build, stopping=stopping) for _ in range(_CONSUMERS)]
+    with _repeating(runtime, [("consumer", each.poll, 0) for each in pollers], stopping):
+        yield
 
 
 def _store_secrets(runtime: Runtime, seeds: Seeds) -> tuple[str, str]:
@@ -153,7 +235,7 @@ def _store_secrets(runtime: Runtime, seeds: Seeds) -> tuple[str, str]:
     return signing[DEFAULT_SECRET_NAME], password
 
 
-def _record(inbox: LocalInbox, app: App) -> None:
+def _record(inbox: LocalInbox, app: Manifest) -> None:
     """Leave the parameters that a deploy leaves, by which the commands find an inbox."""
     deployment = Deployment(
         settings=inbox.runtime.settings,
@@ -167,7 +249,7 @@ def _record(inbox: LocalInbox, app: App) -> None:
     ssm = inbox.runtime.session.client("ssm")
     records = {
         DEPLOYMENT_PARAMETER: deployment.to_dict(),
-        MANIFEST_PARAMETER: app.manifest().to_dict(),
+        MANIFEST_PARAMETER: app.to_dict(),
     }
     for name, record in records.items():
         ssm.put_parameter(
@@ -183,29 +265,12 @@ def _how_to_set(secret: str) -> str:
     return f"Set {SECRET_PREFIX}{secret.upper().replace('-', '_')} and restart `stripe-inbox dev`."
 
 
+def _invoking(runtime: Runtime, handler: Handler, timeout: timedelta = TIMEOUT) -> "Integration":
+    return lambda event: handler(event, Context(runtime.clock, timeout))
+
+
 @contextmanager
-def _running(runtime: Runtime, app: App, gateway: "Gateway") -> Iterator[None]:
-    def invoking(handler: Handler, timeout: timedelta = TIMEOUT) -> "Integration":
-        return lambda event: handler(event, Context(runtime.clock, timeout))
-
-    read = invoking(audit.build(runtime))
-    gateway.routes = {
-        "POST /webhook": invoking(ingest.build(runtime)),
-        "GET /events": read,
-        "GET /events/{id}": read,
-    }
-    gateway.functions = {_FULFIL: invoking(fulfil.build(runtime, f"{DEV_STACK}/{_INBOX}"))}
-    sweep_every = runtime.settings.timing.sweep_every.total_seconds()
-    build_consumer = partial(consumer.build, runtime, app, _how_to_set)
-    reconcile = invoking(reconciler.build(runtime, f"{DEV_STACK}/{_INBOX}"), RECONCILE_TIMEOUT)
-    jobs: list[tuple[str, Callable[[], object], float]] = [
-        ("relay", StreamPoller(runtime, relay.build(runtime)).poll, 0),
-        ("sweeper", partial(invoking(sweeper.build(runtime)), {}), sweep_every),
-        ("reconciler", partial(reconcile, {}), _SECONDS_BETWEEN_RECONCILIATIONS),
-        *(("consumer", QueuePoller(runtime, build_consumer).poll, 0) for _ in range(_CONSUMERS)),
-    ]
-    stopping = Event()
-
+def _repeating(runtime: Runtime, jobs: list[_Job], stopping: Event) -> Iterator[None]:
     def repeat(name: str, step: Callable[[], object], seconds_between: float) -> None:
         while not stopping.is_set():
             try:
@@ -217,14 +282,12 @@ def _running(runtime: Runtime, app: App, gateway: "Gateway") -> Iterator[None]:
             stopping.wait(seconds_between)
 
     threads = [Thread(target=repeat, args=job, daemon=True) for job in jobs]
-    threads.append(Thread(target=gateway.serve_forever, args=(0.05,), daemon=True))
     for thread in threads:
         thread.start()
     try:
         yield
     finally:
         stopping.set()
-        gateway.shutdown()
-        deadline = time.monotonic() + _SECONDS_TO_FINISH
+        deadline = time.monotonic() + SECONDS_TO_FINISH
         for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))

@@ -36,7 +36,7 @@ class Server(ThreadedWSGIServer):
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         # A client that hangs up is no news. The default would print a traceback, message and all.
-        if not isinstance(error := sys.exception(), OSError):
+        if (error := sys.exception()) and not isinstance(error, OSError):
             Telemetry("", partial(print, file=sys.stderr)).error("not served", error)
 
 

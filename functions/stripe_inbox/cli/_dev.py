@@ -1,25 +1,25 @@
 """`stripe-inbox dev`"""
 
 import json
-import logging
 import os
 import shlex
 import signal
 import sys
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
 import typer
 
 from stripe_inbox import _audit
-from stripe_inbox._app.loading import load_app
 from stripe_inbox._dev.emulator import is_loopback, ministack, point_this_process_at
-from stripe_inbox._dev.runner import SECRET_PREFIX, STARTER_APP, LocalInbox, Seeds, local_inbox
+from stripe_inbox._dev.runner import SECRET_PREFIX, STARTER_APP, LocalInbox, Seeds, local_stack
+from stripe_inbox._dev.supervisor import Supervisor
+from stripe_inbox._dev.watcher import Watcher
 from stripe_inbox.cli import _options as options
-from stripe_inbox.cli._output import log_as_json, log_for_people, print_fields
+from stripe_inbox.cli._dev_reports import ForPeople, ForScripts
+from stripe_inbox.cli._output import print_fields
 from stripe_inbox.cli._secret import api_key_from, signing_secret_from
 from stripe_inbox.errors import ConfigurationError
 
@@ -46,6 +46,7 @@ def dev(
         str | None,
         typer.Option(metavar="URL", help="A running emulator, whose data outlives this command."),
     ] = None,
+    reload: Annotated[bool, typer.Option(help="Load the app again when its code changes.")] = True,
     as_json: options.Json = False,
 ) -> None:
     """Run the whole pipeline on this machine, in test mode, with no AWS account."""
@@ -58,27 +59,23 @@ def dev(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         stdout = stack.enter_context(_stdout_reserved())
+        report = ForScripts() if as_json else ForPeople()
+        watcher = Watcher(Path.cwd() if reload and app != STARTER_APP else None)
+        # It starts first, so that its process and the emulator's get ready side by side.
+        supervisor = stack.enter_context(closing(Supervisor(app, report, watcher)))
         endpoint = aws_endpoint.rstrip("/") if aws_endpoint else stack.enter_context(ministack())
-        point_this_process_at(endpoint)  # before the import, which may create clients
-        loaded = load_app(app, Path.cwd())
-        logging.basicConfig()  # Lambda gives the root logger a handler too
-        inbox = stack.enter_context(
-            local_inbox(
-                loaded,
-                handlers=app,
-                endpoint=endpoint,
-                log=log_as_json if as_json else log_for_people,
-                port=port,
-                seeds=seeds,
-            )
-        )
-        if as_json:
-            print(json.dumps(_description(inbox)), file=stdout)
-        else:
-            _welcome(inbox, app, stdout)
-        stdout.flush()
-        while True:
-            time.sleep(1)
+        point_this_process_at(endpoint)
+        local = stack.enter_context(local_stack(app, endpoint, report.log, port, seeds))
+        stack.callback(supervisor.close)  # while its handlers still have an emulator
+
+        def announce(inbox: LocalInbox) -> None:
+            if as_json:
+                print(json.dumps(_description(inbox)), file=stdout)
+            else:
+                _welcome(inbox, app, stdout)
+            stdout.flush()
+
+        supervisor.run(local, endpoint, announce)
 
 
 def _seeds(secret: str | None, environment: Mapping[str, str]) -> Seeds:

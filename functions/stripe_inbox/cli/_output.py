@@ -137,14 +137,18 @@ _NOT_FOR_PEOPLE = {
 
 def log_as_json(line: str) -> None:
     if not _is_idle_sweep(json.loads(line)):
-        _write(line)
+        write_log(line)
 
 
 def log_for_people(line: str) -> None:
     entry = json.loads(line)
     if entry["message"] != "swept":
         fields = (f"{name}={value}" for name, value in entry.items() if name not in _NOT_FOR_PEOPLE)
-        _write(plain(f"{time.strftime('%H:%M:%S')} {entry['message']:<10} {' '.join(fields)}"))
+        log_step(entry["message"], " ".join(fields))
+
+
+def log_step(what: str, detail: str) -> None:
+    write_log(plain(f"{time.strftime('%H:%M:%S')} {what:<10} {detail}"))
 
 
 def log_problems(line: str) -> None:
@@ -156,6 +160,6 @@ def _is_idle_sweep(entry: dict[str, Any]) -> bool:
     return entry["message"] == "swept" and entry.get(Metric.ROWS_REDISPATCHED) in (0, [0])
 
 
-def _write(line: str) -> None:
+def write_log(line: str) -> None:
     sys.stderr.write(line + "\n")  # in one piece, since many threads log
     sys.stderr.flush()
