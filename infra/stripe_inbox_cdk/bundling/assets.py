@@ -9,12 +9,19 @@ from aws_cdk import aws_lambda as lambda_
 from constructs import Construct
 
 import stripe_inbox
+from stripe_inbox._app.loading import import_roots
 from stripe_inbox._keys.deployed import driver_modules
 from stripe_inbox.errors import ConfigurationError
 from stripe_inbox_cdk.bundling import target
 from stripe_inbox_cdk.bundling.bytecode import compile_folder, find_compiler
 from stripe_inbox_cdk.bundling.files import Files, fingerprint, source_files
-from stripe_inbox_cdk.bundling.imports import NOT_FOR_LAMBDA, check_imports, check_postgres_driver
+from stripe_inbox_cdk.bundling.imports import (
+    NOT_FOR_LAMBDA,
+    check_imports,
+    check_postgres_driver,
+    top_level,
+)
+from stripe_inbox_cdk.bundling.origins import built_from_around
 from stripe_inbox_cdk.bundling.packages import Packages, install
 from stripe_inbox_cdk.bundling.project import Project
 from stripe_inbox_cdk.bundling.requirements import Requirements
@@ -44,12 +51,25 @@ def lambda_code(scope: Construct, project: Project) -> tuple[lambda_.Code, lambd
 
     packages = install(project.requirements)
     installed = {path.name.partition(".")[0] for path in packages.folder.iterdir()}
-    check_imports(project.module, theirs, {"stripe_inbox", *installed})
+    others = {"stripe_inbox", *installed}
+    if project.source:
+        own = built_from_around(project.source, packages.folder)
+        if len(import_roots(project.source, project.module)) > 1:
+            theirs = _moved_up_from_src(theirs, taken=others - own) | theirs
+        others -= own & {top_level(name) for name in theirs}  # the same code twice is no clash
+    check_imports(project.module, theirs, others)
     stores = {name: spec.store for name, spec in project.app.operations.items()}
     check_postgres_driver(driver_modules(stores), installed)
     consumer = _Bundle(packages, ours | theirs)
     consumer.require_fits()
     return _Bundle(install(Requirements.read()), ours).code(), consumer.code()
+
+
+def _moved_up_from_src(files: Files, taken: set[str]) -> dict[str, Path]:
+    """Lambda imports from the bundle's top. Code may still read `src/...`, so these are copies."""
+    inside = {name[len("src/") :]: path for name, path in files.items() if name.startswith("src/")}
+    python = {top_level(name) for name in inside if name.endswith(".py")} - taken
+    return {name: path for name, path in inside.items() if top_level(name) in python}
 
 
 @jsii.implements(ILocalBundling)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 Files = Mapping[str, Path]  # path in the bundle -> path on this machine
 
-_NEVER = (".*", "*.env", "*.pyc", "__pycache__", "cdk.out", "node_modules")
+_NEVER = (".*", "*.egg-info", "*.env", "*.pyc", "__pycache__", "cdk.out", "node_modules")
 # A virtual environment or a CDK output folder can have any name, but holds one of these files.
 _MARKS_OF_A_TOOL = ("pyvenv.cfg", "conda-meta/history", "cdk.out")
 

@@ -19,7 +19,7 @@ _DRIVERS: dict[str, tuple[set[str], str]] = {
 
 def check_imports(module: str, source: Files, installed: Collection[str]) -> None:
     """Follow the unconditional imports of `module` through the source files."""
-    own = {name.split("/")[0].removesuffix(".py") for name in source}
+    own = set(map(top_level, source))
     if clashes := sorted(own.intersection(installed)):
         raise ConfigurationError(
             f"source has its own {clashes[0]!r}, which would replace the package of that name in "
@@ -60,6 +60,10 @@ def check_postgres_driver(drivers: Mapping[str, str | None], installed: Collecti
                 f"The operation {operation!r} keeps its keys in Postgres, and the consumer would "
                 f"have no driver. List {requirement} in the file given as requirements=."
             )
+
+
+def top_level(file: str) -> str:
+    return file.split("/")[0].removesuffix(".py")
 
 
 def _imports_of(file: str, source: Files) -> Iterator[str]:

@@ -30,6 +30,17 @@ def changeable_origins(packages: Path, installed_from: float) -> list[Origin]:
     ]
 
 
+def built_from_around(source: Path, packages: Path) -> set[str]:
+    """The top-level names that came from the project that `source` is part of, as by `-e .`."""
+    names = set()
+    for record in packages.glob("*.dist-info/direct_url.json"):
+        origin = json.loads(record.read_bytes())
+        if "dir_info" in origin and source.is_relative_to(local_path(origin["url"])):
+            files = record.with_name("RECORD").read_text("utf-8").splitlines()
+            names |= {re.split(r"[/.,]", file)[0] for file in files}
+    return names
+
+
 def is_unchanged(origin: Origin) -> bool:
     """False too where there is no telling, so that pip fetches it again."""
     if "vcs_info" in origin:
@@ -67,8 +78,7 @@ def _local_files(origin: Origin) -> Files:
         return {}
     if path.is_file():
         return {path.name: path}
-    # Each build writes the .egg-info folder again.
-    return {name: file for name, file in source_files(path).items() if ".egg-info/" not in name}
+    return source_files(path)
 
 
 def _latest_commit(origin: Origin) -> str | None:

@@ -16,6 +16,7 @@ from stripe_inbox_cdk.bundling import target
 from stripe_inbox_cdk.bundling.bytecode import compile_folder, find_compiler
 from stripe_inbox_cdk.bundling.files import fingerprint
 from stripe_inbox_cdk.bundling.origins import changeable_origins, is_unchanged
+from stripe_inbox_cdk.bundling.report import check_report
 from stripe_inbox_cdk.bundling.requirements import Requirements
 
 
@@ -93,6 +94,8 @@ def _pip_install(requirements: Requirements, folder: Path, scratch: Path) -> Non
         *(f"--platform={platform}" for platform in target.PLATFORMS),
         *requirements.pins,
         f"--requirement={listed}",
+        f"--report={scratch / 'report.json'}",
+        *(["--no-deps"] if requirements.is_complete else []),
         # pip keeps the wheel that it built from a path, and does not look at the path again.
         *(["--no-cache-dir"] if requirements.name_a_location else []),
     ]
@@ -112,8 +115,10 @@ def _pip_install(requirements: Requirements, folder: Path, scratch: Path) -> Non
             f"pip could not install {theirs or 'the runtime packages'} for Lambda:\n{last_words}\n"
             f"Each package needs a wheel for Python {target.PYTHON} on Linux arm64 (such as "
             "psycopg[binary] in place of psycopg2), and must accept the versions that "
-            "stripe-inbox pins. Check those, and that pip can reach its index."
+            "stripe-inbox pins. Check those, and that pip can reach its index. From uv, leave out "
+            "your development tools: `uv export --no-dev -o requirements.txt`."
         )
+    check_report(json.loads((scratch / "report.json").read_bytes()), requirements)
     shutil.rmtree(folder / "bin", ignore_errors=True)  # scripts for this machine's interpreter
 
 

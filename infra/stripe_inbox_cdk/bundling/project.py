@@ -9,7 +9,7 @@ from typing import Self
 from unittest.mock import patch
 
 from stripe_inbox._app.app import App
-from stripe_inbox._app.loading import load_app
+from stripe_inbox._app.loading import import_roots, load_app
 from stripe_inbox.errors import ConfigurationError
 from stripe_inbox_cdk.bundling.requirements import Requirements
 
@@ -52,11 +52,9 @@ class Project:
 def _require_loaded_from(folder: Path, module: str) -> None:
     """Otherwise the stack would be made for one app, and the consumer would run another."""
     actual = Path(sys.modules[module].__file__ or "")
-    stem = folder.joinpath(*module.split("."))
-    if actual.resolve() not in (
-        stem.with_suffix(".py").resolve(),
-        (stem / "__init__.py").resolve(),
-    ):
+    stems = [root.joinpath(*module.split(".")) for root in import_roots(folder, module)]
+    files = [file for stem in stems for file in (stem.with_suffix(".py"), stem / "__init__.py")]
+    if actual.resolve() not in (file.resolve() for file in files):
         raise ConfigurationError(
             f"{module} was imported from {actual}, but source is {folder}. Point source at the "
             "folder that holds it. Two inboxes with different code need different module names."
