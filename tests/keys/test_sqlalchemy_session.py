@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 import pytest
-from sqlalchemy import select, text
+from sqlalchemy import event, select, text
 from sqlalchemy.exc import DBAPIError
 
 from tests.keys.shop import GRANT, KEY, paid, raising
@@ -87,6 +87,8 @@ MISUSES = {
     "rollback of SQL": ([sql(GRANT), rollback], LOST),
     "rollback of a write in a select": ([sql(f"WITH g AS ({GRANT}) SELECT 1"), rollback], LOST),
     "rollback from a savepoint": ([lambda s: s.begin_nested(), add, rollback], LOST),
+    "rollback past a savepoint": ([sql(GRANT), beneath("begin_nested"), rollback], LOST),
+    "what a hook adds too late": ([add, lambda s: event.listen(s, "after_commit", add)], LOST),
     "rollback after an error": ([sql(GRANT), sql("SELECT 1 / 0"), rollback], LOST),
     "close after a flush": ([add, lambda s: s.flush(), close], LOST),
     "with": ([with_block], LOST),

@@ -11,6 +11,7 @@ from sqlalchemy import create_engine, event, make_url
 from sqlalchemy.orm import sessionmaker
 
 from stripe_inbox import Postgres
+from stripe_inbox._keys.deployed import driver_modules
 from stripe_inbox.contrib.sqlalchemy import SQLAlchemy
 from stripe_inbox.errors import ConfigurationError
 from tests.keys.shop import KEY, Shop, paid
@@ -39,6 +40,26 @@ def test_a_wrong_argument_fails_at_import(given, remedy):
     with pytest.raises(ConfigurationError, match=remedy) as caught:
         SQLAlchemy(given())
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("driver", "needs"),
+    [
+        ("psycopg", {"psycopg", "psycopg_binary"}),
+        ("psycopg2", {"psycopg2"}),
+        ("asyncpg", {"asyncpg", "greenlet"}),
+        ("psycopg_async", {"psycopg_binary", "greenlet"}),
+    ],
+)
+@pytest.mark.slow  # it imports the CDK
+def test_a_bundle_needs_the_engines_driver_and_no_other(driver, needs):
+    from stripe_inbox_cdk.bundling.imports import check_postgres_driver
+
+    store = SQLAlchemy(sessions_at(make_url(f"postgresql+{driver}://")))
+    check_postgres_driver(driver_modules({"grant": store}), needs)
+    for missing in needs:
+        with pytest.raises(ConfigurationError, match="no driver"):
+            check_postgres_driver(driver_modules({"grant": store}), needs - {missing})
 
 
 def error_of(shop):

@@ -222,7 +222,7 @@ def _store(owner: str, given: object, default: Store) -> Store:
         # Only its type is named, since it may well be a DSN.
         raise ConfigurationError(
             f"store= of {owner} is a {type(given).__name__}. Give Postgres(secret=...), "
-            "Postgres(dsn=...) or DynamoDB()."
+            "Postgres(dsn=...), SQLAlchemy(sessions) or DynamoDB()."
         )
     return given
 

@@ -13,7 +13,8 @@ NOT_FOR_LAMBDA = ("cli", "_dev", "testing")  # of stripe_inbox
 _DRIVERS: dict[str, tuple[set[str], str]] = {
     "psycopg": ({"psycopg", "psycopg_binary"}, "psycopg[binary], with that extra,"),
     "psycopg2": ({"psycopg2"}, "psycopg2-binary"),
-    "asyncpg": ({"asyncpg"}, "asyncpg"),
+    "async asyncpg": ({"asyncpg", "greenlet"}, "asyncpg and sqlalchemy[asyncio]"),
+    "async psycopg": ({"psycopg_binary", "greenlet"}, "psycopg[binary] and sqlalchemy[asyncio]"),
 }
 
 

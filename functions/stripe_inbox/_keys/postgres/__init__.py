@@ -22,7 +22,7 @@ class SqlStore(Store):
     def driver(self, read_secret: ReadSecret) -> "Driver": ...
 
     def driver_module(self) -> str | None:
-        """What the consumer must be able to import: psycopg, psycopg2 or asyncpg, if known.
+        """What the consumer's bundle needs, if known, such as "psycopg2" or "async asyncpg".
 
         Where either of two will do, they are joined by " or ".
         """

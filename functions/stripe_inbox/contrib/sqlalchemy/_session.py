@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, NoReturn
 
-from sqlalchemy import Connection, NestedTransaction, event
+from sqlalchemy import Connection, event
 from sqlalchemy.exc import StatementError
 from sqlalchemy.orm import Session, SessionTransaction
 
@@ -53,7 +53,7 @@ class GuardedSession:
         self._link, self._keep_to_lease = link, keep_to_lease
         self._misuse: StagingError | None = None
         self._is_watching, self._has_ended = True, False
-        self._savepoint: NestedTransaction | None = None  # that of the session's own transaction
+        self._last_savepoint = self._own_savepoint = ""  # the second is the session's transaction
         self._calls: list[tuple[str, Coroutine[Any, Any, Any]]] = []
 
         self.session = sessions(
@@ -93,6 +93,7 @@ class GuardedSession:
         except StatementError as error:
             error.hide_parameters = True
             raise
+        self._sync.close()  # still watched, since an `after_commit` hook may have added more
         self.require_intact()
         self.end()
 
@@ -147,7 +148,7 @@ class GuardedSession:
             chosen.invalidate()  # the session has it by now, and would use it for a second try
             self._refuse(_ELSEWHERE)
         if transaction.parent is None:
-            self._savepoint = chosen.get_nested_transaction()
+            self._own_savepoint = self._last_savepoint
 
     def _on_session_rollback(self, session: Session) -> None:
         if not session.in_nested_transaction() and self._has_pending():
@@ -160,10 +161,12 @@ class GuardedSession:
         self.require_intact()
         if ending := ending_in(statement):
             self._refuse(_ENDED.format(ending))
+        if statement.startswith("SAVEPOINT "):
+            self._last_savepoint = statement.removeprefix("SAVEPOINT ")
         self._keep_to_lease()
 
-    def _on_savepoint_rollback(self, connection: Connection, name: str, _: None) -> None:
-        if not self._is_watching or connection.get_nested_transaction() is not self._savepoint:
+    def _on_savepoint_rollback(self, _: Connection, name: str, __: None) -> None:
+        if not self._is_watching or name != self._own_savepoint:
             return
         with suppress(*self._link.source.errors):  # aborted, so there is no telling
             before = self._link.execute(_COUNT_WRITERS)

@@ -41,7 +41,10 @@ class SQLAlchemy(SqlStore):
         return self._current()
 
     def driver_module(self) -> str | None:
-        return self._current().source.driver if self._is_bound else None
+        if not self._is_bound:
+            return None
+        engine = self._current().source.engine
+        return f"async {engine.driver}" if engine.dialect.is_async else engine.driver
 
     def close(self) -> None:
         if self._driver:
