@@ -3,21 +3,23 @@
 import logging
 import subprocess
 import sys
+import uuid
 from contextlib import closing
 
+import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 from sqlalchemy import create_engine, event, make_url
 from sqlalchemy.orm import sessionmaker
 
-from stripe_inbox import Postgres
+from stripe_inbox import SCHEMA, App, Postgres, billing, testing
 from stripe_inbox._keys.deployed import driver_modules
 from stripe_inbox.contrib.sqlalchemy import SQLAlchemy
 from stripe_inbox.errors import ConfigurationError
 from tests.keys.shop import KEY, Shop, paid
 from tests.keys.test_postgres_settings import NOTE_THE_SETTING
 from tests.support.alchemy import AlchemyShop, drivers, sessions_at, store_on, url_of
-from tests.support.postgres import PASSWORD
+from tests.support.postgres import PASSWORD, shared_server
 
 URL = "postgresql+psycopg://me:hunter2@127.0.0.1/shop"
 
@@ -140,17 +142,22 @@ def as_url(dsn):
     return url_of(dsn, "").set(drivername="postgresql").render_as_string(hide_password=False)
 
 
-@pytest.fixture
-def lazy_shop(on_ministack, database, driver):
+def logging_in(driver, read_url):
     """Its engine knows nothing of the database until it connects."""
     sessions = sessions_at(make_url(f"postgresql+{driver}://"))
     engine = sessions.kw["bind"]
 
     @event.listens_for(getattr(engine, "sync_engine", engine), "do_connect")
     def log_in(dialect, record, arguments, parameters):
-        arguments[:] = [shop.stepper.app.secret("database", fresh=True)]
+        arguments[:] = [read_url()]
 
-    with closing(SQLAlchemy(sessions)) as store:
+    return SQLAlchemy(sessions)
+
+
+@pytest.fixture
+def lazy_shop(on_ministack, database, driver):
+    store = logging_in(driver, lambda: shop.stepper.app.secret("database", fresh=True))
+    with closing(store):
         shop = AlchemyShop(
             on_ministack, store, database, secrets={"database": as_url(database.dsn)}
         )
@@ -179,6 +186,22 @@ def test_a_secret_that_now_names_an_empty_database_grants_nothing_again(lazy_sho
         lazy_shop.stepper.wait(minutes=5)
         assert (empty.keys(), empty.run("TABLE grants")) == ({}, [])
     assert lazy_shop.stepper.row("evt_twin").state.is_open
+
+
+def test_each_test_may_have_a_database_of_its_own(stripe_harness, stripe_empty_keys, driver):
+    app = App(store=logging_in(driver, lambda: app.secret("database")))
+    app.operation("grant", on=billing.invoice_paid())(lambda event, op: None)
+    for _ in range(2):
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(shared_server(), autocommit=True) as admin:
+            admin.execute(f"CREATE DATABASE {name}")
+        with psycopg.connect(shared_server(), dbname=name) as admin:
+            admin.execute(f"{SCHEMA} INSERT INTO stripe_inbox_keys VALUES ('{KEY}', 1)")
+
+        url = as_url(make_conninfo(shared_server(), dbname=name))
+        with stripe_empty_keys(stripe_harness(app, secrets={"database": url})) as harness:
+            row = harness.deliver(testing.event("invoice.paid", testing.invoice()))
+        assert row.operations["grant"].outcome == "committed"
 
 
 WITHOUT_PSYCOPG = """
