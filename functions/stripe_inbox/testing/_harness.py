@@ -273,6 +273,7 @@ class Harness:
         def read_secret(name: str, *, fresh: bool = False) -> str:
             return self.runtime.secrets.get(self.runtime.settings.secrets.get(name, name))
 
+        self.app.bind_secrets(read_secret)  # an engine may ask for its login
         with self._running():
             for store in self.app.stores():
                 empty_for_a_test(store, read_secret, self.clock)
