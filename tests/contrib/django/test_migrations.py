@@ -1,11 +1,13 @@
 import re
 from hashlib import sha256
+from runpy import run_path
 
 import pytest
 from django.core.management import call_command
 from django.db import connection, connections
 
-from stripe_inbox import SCHEMA
+from stripe_inbox import SCHEMA, ConfigurationError
+from stripe_inbox.contrib.django import apps
 from stripe_inbox.contrib.django.models import Subscription
 from tests.keys.shop import KEY, paid
 
@@ -66,6 +68,12 @@ def test_the_model_has_the_tables_columns(django_settings):
 def test_another_database_of_the_project_gets_no_tables():
     manage("migrate", database="lite")
     assert connections["lite"].introspection.table_names() == ["django_migrations"]
+
+
+def test_an_older_django_is_refused(monkeypatch):
+    monkeypatch.setattr("django.VERSION", (4, 2, 0, "final", 0))
+    with pytest.raises(ConfigurationError, match="or later"):
+        run_path(apps.__file__)
 
 
 def test_a_change_of_the_schema_comes_with_a_migration():
