@@ -187,3 +187,12 @@ def test_it_does_not_reach_to_where_a_skip_may_have_expired(business):
     shop.pay.dispute(purchase, status="lost", at=days_ago(100))
 
     assert check(shop).findings == {}
+
+
+def test_it_stores_no_more_findings_than_fit(shop, monkeypatch):
+    monkeypatch.setattr(daily, "_FINDINGS_KEPT", 1)
+    shop.pay.invoice(), shop.pay.invoice()
+
+    found = check(shop)
+
+    assert (len(found.findings), found.need_a_person) == (1, 2)

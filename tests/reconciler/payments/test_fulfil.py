@@ -166,3 +166,11 @@ def test_it_does_not_wait_for_the_index_to_show_its_own_row(business, monkeypatc
     shop = business()
 
     assert shop.fulfil(shop.pay.checkout(bought("price_new", amount=1)).id).state == "failed"
+
+
+def test_a_subscription_s_row_does_not_vouch_for_money_that_bought_nothing(business):
+    app = operation(plain_app(), "grant", billing.invoice_paid(), when=lambda event: False)
+    billing.track_subscriptions(app)
+    shop = business(app)
+
+    assert shop.fulfil(shop.pay.subscribe().session["id"]).state == "unexplained"

@@ -4,6 +4,7 @@ import pytest
 
 from stripe_inbox import ConfigurationError, Reject, RetryLater, Skip, billing
 from stripe_inbox._keys.dynamodb import DynamoKeys
+from stripe_inbox._oncall.repair import Repairer
 from tests.support.credits import credits_app, days_ago, operation, plain_app
 from tests.support.payments import bought
 
@@ -347,3 +348,34 @@ def test_nor_does_an_invoice_s_key_hide_that_its_session_is_dead(business):
     shop.hear_of(purchase)
 
     assert shop.states() == {purchase.id: "failed"}
+
+
+def test_one_operation_s_skip_is_no_reason_for_another_that_never_ran(business):
+    app = operation(plain_app(), "grant", billing.invoice_paid(), fulfils=True)
+
+    @app.operation("ship", on=billing.checkout_paid(), fulfils=True)
+    def ship(event, op):
+        raise Skip("nothing to ship")
+
+    shop = business(app)
+    purchase = shop.pay.checkout(invoice=True)
+    shop.deliver(purchase.events[-1])
+
+    assert shop.states() == {purchase.id: "missing"}
+
+
+def test_closing_a_dead_receipt_does_not_explain_a_grant_that_did_not_apply(business):
+    app = operation(
+        plain_app(), "grant", billing.invoice_paid(), when=lambda e: False, fulfils=True
+    )
+
+    @app.operation("receipt", on=billing.invoice_paid())
+    def receipt(event, op):
+        raise Reject("no address")
+
+    shop = business(app)
+    purchase = shop.pay.invoice()
+    repairer = Repairer(shop.runtime.inbox, shop.runtime.dispatcher, shop.clock, "ann")
+    repairer.close(shop.deliver(purchase.events[-1]), "sent by hand")
+
+    assert shop.states() == {purchase.id: "unexplained"}

@@ -219,7 +219,7 @@ def _has_unkeyed(duties: Sequence[_Duty], commits: Mapping[str, Commit]) -> bool
 
 def _unless_closed(finding: Finding, closed: Mapping[str, str | None]) -> Finding:
     reasons = [closed[each] for each in finding.payment.ids.values() if each in closed]
-    if not reasons or finding.state is DONE:
+    if not reasons:
         return finding
     return replace(finding, state=SKIPPED, reason=_closed_for(reasons[0]), is_closed=True)
 

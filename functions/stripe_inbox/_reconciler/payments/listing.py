@@ -1,7 +1,7 @@
 """Payments as Stripe has them, each once, however many objects stand for it."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -19,11 +19,15 @@ from stripe_inbox._core.facts import (
     Json,
     kind_of,
 )
+from stripe_inbox._reconciler.payments.links import Links
 from stripe_inbox._reconciler.payments.payment import Payment
 from stripe_inbox.errors import ObjectDeletedError, StripeRequestError
 
 INVOICE, SESSION, INTENT = (fact.object for fact in PURCHASES)
 REACH = timedelta(days=90)
+# An invoice is linked to its SESSION and its INTENT. These are the other relations.
+_AWAITED = "awaited"  # an invoice that stands for a session of this span
+_COUNTED = "counted"  # a payment intent that another object stands for
 
 
 @dataclass(frozen=True)
@@ -60,13 +64,11 @@ class Listing:
     refused: Callable[[StripeRequestError], None] | None = None
     place: Place | None = None  # moves on once the caller has come back for more
 
-    def __post_init__(self) -> None:
-        self._session_of: dict[str, str] = {}  # by invoice
-        self._intent_of: dict[str, str] = {}  # by invoice
-        self._awaited: set[str] = set()  # invoices that stand for a session of this span
-        self._counted: set[str] = set()  # payment intents that another object stands for
-
     def __iter__(self) -> Iterator[list[Payment]]:
+        with closing(Links()) as self._links:
+            yield from self._lists()
+
+    def _lists(self) -> Iterator[list[Payment]]:
         in_order = [fact for fact in self.facts if fact not in PURCHASES]
         in_order += [f for f in (CHECKOUT_PAID, INVOICE_PAID, PAYMENT_SUCCEEDED) if f in self.facts]
         paths = list(dict.fromkeys(str(fact.path) for fact in in_order))
@@ -111,30 +113,30 @@ class Listing:
         for paid in self.pages.all("/v1/invoice_payments", status="paid", **created):
             invoice, intent = paid.get("invoice"), dig(paid, "payment", "payment_intent")
             if (invoice := id_of(invoice)) and (intent := id_of(intent)):
-                self._intent_of[invoice] = intent
+                self._links.add(INTENT, invoice, intent)
 
     def _merged(self, payment: Payment) -> Payment | None:
         """None if another object stands for this one: the invoice first, and then the session."""
         if payment.fact is PAYMENT_SUCCEEDED:
-            return None if payment.id in self._counted else payment
+            return None if self._links.take(_COUNTED, payment.id) else payment
         if payment.fact is INVOICE_PAID:
-            self._awaited.discard(payment.id)
-            links = {SESSION: self._session_of, INTENT: self._intent_of}
-            known = {kind: ids.pop(payment.id) for kind, ids in links.items() if payment.id in ids}
+            self._links.take(_AWAITED, payment.id)
+            links = {kind: self._links.take(kind, payment.id) for kind in (SESSION, INTENT)}
+            known = {kind: each for kind, each in links.items() if each}
             payment = replace(payment, aliases={**known, **payment.aliases})
         if PAYMENT_SUCCEEDED in self.facts and INTENT in payment.aliases:
-            self._counted.add(payment.aliases[INTENT])
+            self._links.add(_COUNTED, payment.aliases[INTENT], payment.id)
         if INVOICE_PAID in self.facts and (invoice := payment.aliases.get(INVOICE)):
-            self._session_of[invoice] = payment.id
+            self._links.add(SESSION, invoice, payment.id)
             if self.span.has(payment):
-                self._awaited.add(invoice)
+                self._links.add(_AWAITED, invoice, payment.id)
             return None
         return payment
 
     def _sessions_left(self) -> Iterator[list[Payment]]:
         """Those whose invoice was not listed, as when it was made a moment after the span."""
-        for invoice in sorted(self._awaited):
-            parts = read(self.pages, self._session_of[invoice], self.facts)
+        for session in self._links.left(_AWAITED):
+            parts = read(self.pages, session, self.facts)
             yield [payment for payment in parts[:1] if self.span.has(payment)]
 
 
