@@ -165,7 +165,7 @@ def _requirement(text: str, bases: list[Path], *, is_editable: bool) -> _Line | 
     place, _, egg = text.partition("#egg=")
     bare, bracket, extras = place.partition("[")
     project: dict[str, Any] = {}
-    if bare.startswith("file:") or "://" not in bare:
+    if (bare.startswith("file:") or "://" not in bare) and "subdirectory=" not in text:
         path = _located(local_path(bare) if bare.startswith("file:") else Path(bare), bases)
         text = f"{path}{bracket}{extras}"
         with suppress(OSError, KeyError, ValueError):
