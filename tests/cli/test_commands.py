@@ -143,8 +143,8 @@ def test_dev_refuses_what_is_not_local_or_not_test_mode(cli, monkeypatch):
 
 def test_the_demo_checks_real_balances(cli, monkeypatch):
     wrong = demo.Scenario("Miscounted", [demo.sample("invoice.paid", "cus_x")], invoices_paid=2)
-    scenarios = [*demo.scenarios(), wrong]
-    monkeypatch.setattr(demo, "scenarios", lambda: scenarios)
+    scenarios = demo.scenarios  # made late, or they would be paid before the cut-over
+    monkeypatch.setattr(demo, "scenarios", lambda: [*scenarios(), wrong])
 
     result = cli("demo", "--json")
 
