@@ -204,6 +204,16 @@ def test_each_test_may_have_a_database_of_its_own(stripe_harness, stripe_empty_k
         assert row.operations["grant"].outcome == "committed"
 
 
+def test_a_test_may_verify_before_any_event(stripe_harness, database):
+    app = App(store=logging_in("psycopg2", lambda: app.secret("database")))
+    app.operation("grant", on=billing.checkout_paid())(lambda event, op: None)
+    database.run("INSERT INTO stripe_inbox_keys VALUES ('grant#cs_1', 1)")
+    harness = stripe_harness(app, secrets={"database": as_url(database.dsn)})
+    harness.stripe.add(testing.checkout_session(created=int(harness.clock.now().timestamp()) - 60))
+
+    assert [total["state"] for total in harness.verify()["totals"]] == ["done"]
+
+
 WITHOUT_PSYCOPG = """
 import sys
 sys.modules["psycopg"] = None

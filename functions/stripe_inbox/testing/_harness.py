@@ -269,18 +269,19 @@ class Harness:
             self.runtime = replace(self.runtime, settings=settings)
             self._wiring.restart_consumer(self.runtime)  # its cache runs on the wall clock
 
-    def _empty_keys(self) -> Self:
-        def read_secret(name: str, *, fresh: bool = False) -> str:
-            return self.runtime.secrets.get(self.runtime.settings.secrets.get(name, name))
+    def _read_secret(self, name: str, *, fresh: bool = False) -> str:
+        return self.runtime.secrets.get(self.runtime.settings.secrets.get(name, name))
 
-        self.app.bind_secrets(read_secret)  # an engine may ask for its login
+    def _empty_keys(self) -> Self:
+        self.app.bind_secrets(self._read_secret)  # an engine may ask for its login
         with self._running():
             for store in self.app.stores():
-                empty_for_a_test(store, read_secret, self.clock)
+                empty_for_a_test(store, self._read_secret, self.clock)
         return self
 
     def _books(self) -> Books:
         def keys_of(name: str) -> KeyStore:
+            self.app.bind_secrets(self._read_secret)  # no event may have done that yet
             return self.app.operations[name].store.open(self.runtime.inbox, self.app.secret)
 
         return replace(self.runtime.books(self.app.manifest()), keys_of=keys_of)
