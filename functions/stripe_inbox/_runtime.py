@@ -15,7 +15,7 @@ from stripe_inbox._clients import PATIENT, THREADS
 from stripe_inbox._clients.dynamodb import Dynamo
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.secrets import Secrets, is_api_key, trimmed
-from stripe_inbox._clients.sqs import Queue
+from stripe_inbox._clients.sqs import DelayQueue, Queue
 from stripe_inbox._clients.stripe import PAGE_SECONDS, Pages, StripeGateway
 from stripe_inbox._core.clock import Clock, SystemClock
 from stripe_inbox._core.failure import location_of
@@ -75,8 +75,9 @@ class Runtime:
 
     @cached_property
     def dispatcher(self) -> Dispatcher:
-        queue = Queue(self.session.client("sqs", config=PATIENT), self.settings.queue_url)
-        return Dispatcher(queue, self.telemetry)
+        sqs, retries = self.session.client("sqs", config=PATIENT), self.settings.retry_queue_url
+        queue = Queue(sqs, self.settings.queue_url)
+        return Dispatcher(queue, self.telemetry, DelayQueue(sqs, retries) if retries else None)
 
     @cached_property
     def secrets(self) -> Secrets:

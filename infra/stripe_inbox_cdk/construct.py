@@ -127,6 +127,7 @@ class StripeInbox(Construct):
             keys_table=storage.keys.table_name,
             control_table=storage.control.table_name,
             queue_url=queues.work.queue_url,
+            retry_queue_url=queues.retries.queue_url,
             signing_secret_id=secret_id(stripe_secrets.signing),
             api_key_secret_id=secret_id(stripe_secrets.api_key),
             audit_secret_id=secret_id(stripe_secrets.audit) if stripe_secrets.audit else None,

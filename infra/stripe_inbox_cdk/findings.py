@@ -31,6 +31,10 @@ def explain_secrets(secrets: Construct) -> None:
     )
 
 
+def explain_retry_queue(queue: Construct) -> None:
+    _acknowledge(queue, "SQS3", "A hint that is lost only leaves its retry to the sweeper.")
+
+
 def explain_function(function: lambda_.Function) -> None:
     _acknowledge(
         function,

@@ -22,6 +22,7 @@ from stripe_inbox._core.settings import (
     parameter_path,
 )
 from stripe_inbox._core.tables import BY_OBJECT, BY_STATE, BY_TIME, BY_TYPE, INBOX
+from stripe_inbox._inbox.row import State
 from stripe_inbox._reconciler.progress import RECONCILE_EVERY, RECONCILE_TIMEOUT
 from stripe_inbox_cdk import findings
 from stripe_inbox_cdk.access import Access
@@ -57,6 +58,7 @@ class Functions(Construct):
         self._code = code
         self._tables = tables
         self._queue = queues.work
+        self._retries = queues.retries
         self._secrets = secrets
         self.by_name: dict[str, lambda_.Function] = {}
 
@@ -71,13 +73,19 @@ class Functions(Construct):
         function, may = self._add("Relay", Duration.seconds(30))
         may.read_stream(self._tables.inbox)
         may.send(self._queue)
-        inserts = lambda_.FilterCriteria.filter(
-            {"eventName": lambda_.FilterRule.is_equal("INSERT")}
+        may.send(self._retries)
+        may.receive(self._retries)
+        is_equal = lambda_.FilterRule.is_equal
+        inserts = lambda_.FilterCriteria.filter({"eventName": is_equal("INSERT")})
+        is_retrying = {"NewImage": {"state": {"S": is_equal(State.RETRYING.value)}}}
+        waits = lambda_.FilterCriteria.filter({"dynamodb": is_retrying})
+        function.add_event_source_mapping(
+            "Retries", event_source_arn=self._retries.queue_arn, report_batch_item_failures=True
         )
         function.add_event_source_mapping(
             "Stream",
             event_source_arn=self._tables.inbox.table_stream_arn,
-            filters=[inserts],
+            filters=[inserts, waits],
             # LATEST can skip records while the mapping is being created or updated.
             starting_position=lambda_.StartingPosition.TRIM_HORIZON,
             batch_size=100,

@@ -1,9 +1,11 @@
-"""The work queue and its dead letters. Messages hold row ids only, so neither is retained."""
+"""The work queue, its dead letters and its retries. Messages hold ids only, so none is retained."""
 
 from aws_cdk import Duration
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
+
+from stripe_inbox_cdk import findings
 
 # A worker that hangs blocks its customer's group for as long as its message is hidden. AWS advises
 # six timeouts, to ride out throttling; here the sweeper does that, so just past the lease will do.
@@ -39,3 +41,13 @@ class Queues(Construct):
             encryption_master_key=key,
             enforce_ssl=True,
         )
+        self.retries = sqs.Queue(
+            self,
+            "Retries",
+            retention_period=Duration.minutes(20),  # past the longest delay, the sweeper has been
+            visibility_timeout=Duration.seconds(30),  # the relay's timeout
+            encryption=encryption,
+            encryption_master_key=key,
+            enforce_ssl=True,
+        )
+        findings.explain_retry_queue(self.retries)

@@ -121,18 +121,20 @@ class FifoQueue:
         self._ids = count(1)
         self._first_sent = {}  # outlives the message, as on SQS
         self.messages = []
+        self.delayed = []  # in the retry queue
 
     def faults(self, operation, request):
         return Fault.THROTTLED, Fault.PARTIAL, Fault.LANDS_LATE
 
     def answer(self, operation, request, fault):
         entries = request["Entries"]
-        ids = [
-            each[name] for each in entries for name in ("MessageGroupId", "MessageDeduplicationId")
-        ]
+        is_fifo = request["QueueUrl"].endswith(".fifo")
+        names = ("MessageGroupId", "MessageDeduplicationId") if is_fifo else ()
+        ids = [each[name] for each in entries for name in names]
         if not (
             1 <= len({each["Id"] for each in entries}) == len(entries) <= 10
             and all(map(_SQS_ID.fullmatch, ids))
+            and all(0 <= each.get("DelaySeconds", 0) <= 900 * (not is_fifo) for each in entries)
         ):
             self._world.breach(Breach.INVALID_CALL, f"{operation}: {entries}")
         if fault is Fault.THROTTLED:
@@ -143,9 +145,16 @@ class FifoQueue:
                 failure = {"Id": entry["Id"], "SenderFault": False, "Code": "InternalError"}
                 reply["Failed"].append(failure)
             else:
-                self._accept(entry)
+                (self._accept if is_fifo else self._delay)(entry)
                 reply["Successful"].append({"Id": entry["Id"]})
         return 200, reply
+
+    def _delay(self, entry):
+        due = self._world.clock.true_time + timedelta(seconds=entry["DelaySeconds"])
+        self.delayed.append(QueueMessage(str(next(self._ids)), entry["MessageBody"], "", due))
+
+    def due_hints(self):
+        return [each for each in self.delayed if each.visible_at <= self._world.clock.true_time]
 
     def _accept(self, entry):
         now, name = self._world.clock.true_time, entry["MessageDeduplicationId"]

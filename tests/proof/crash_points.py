@@ -31,8 +31,11 @@ def a_lost_stream_record(world):
     world.stream.clear()
 
 
-def a_failure_that_passes(world):
+def a_prompt_retry(world):
     world.deliver(event("evt_1", shipping="fails once"))
+    world.drain()
+    world.clock.sleep(5)
+    world.drain()
 
 
 def a_rejection(world):
@@ -65,7 +68,7 @@ PATHS = (
     twins_with_a_message,
     a_lone_event_with_messages,
     a_lost_stream_record,
-    a_failure_that_passes,
+    a_prompt_retry,
     a_rejection,
     a_failure_until_the_deadline,
     a_replay,

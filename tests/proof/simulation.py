@@ -1,5 +1,6 @@
 """Several workers, interleaved at their calls, in weather that a seed decides."""
 
+from copy import copy
 from datetime import timedelta
 
 from tests.proof.business import SHIPPING, TWINS, UPDATE, Business, event
@@ -92,6 +93,7 @@ class Storm:
             (self.deliveries and self.rush, self._deliver),
             (world.stream and "relay" not in roles and 10, self._relay),
             (available and 20, lambda: self._consume(self.random.choice(available))),
+            (world.queue.delayed and (10 if world.queue.due_hints() else 0.3), self._forward),
             (roles.count("sweeper") < 2 and (1.5 if overdue else 0.05), self._sweep),
             (0.3, self._wait),
             (world.rows() and 0.04, self._replay),
@@ -165,6 +167,20 @@ class Storm:
             world.note("queue message repeated", message.body)
             world.queue.add(message.body, f"repeat of {message.id}")
         self._begin(world.consume(message))
+
+    def _forward(self):
+        world = self.world
+        hint = self.random.choice(world.queue.due_hints() or world.queue.delayed)
+        if self.random.random() < self.loss:
+            world.note("delayed hint lost", hint.body)
+            world.queue.delayed.remove(hint)
+            return
+        if hint.visible_at > world.clock.true_time:
+            world.note("delayed hint early", hint.body)
+        if self.random.random() < 0.3:
+            world.note("delayed hint repeated", hint.body)
+            world.queue.delayed.append(copy(hint))
+        self._begin(world.forward(hint))
 
     def _land_late(self):
         self.world.land_late(self.random.randrange(len(self.world.in_flight)))

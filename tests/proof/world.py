@@ -64,6 +64,7 @@ class World:
             keys_table=KEYS.name,
             control_table=CONTROL.name,
             queue_url="proof.fifo",
+            retry_queue_url="proof-retries",
             signing_secret_id="signing-secret",
             tables={name: name for name in app.tables},
         )
@@ -152,10 +153,10 @@ class World:
     def item_changed(self, table, key, old, new):
         if table != INBOX.name:
             return
-        if old is None:
+        if old is None or new["state"]["S"] == "retrying":  # the mapping's filters
             record = {"SequenceNumber": str(next(self._numbers)), "NewImage": new}
-            self.stream.append({"eventName": "INSERT", "dynamodb": record})
-        elif (before := old["state"]["S"]) != (after := new["state"]["S"]):
+            self.stream.append({"eventName": "MODIFY" if old else "INSERT", "dynamodb": record})
+        if old and (before := old["state"]["S"]) != (after := new["state"]["S"]):
             self.trace.append((self.clock.true_time, "", f"{key}: {before} -> {after}", None))
             if before in promises.CLOSED and self._landing_for != "replay":
                 self.breach(Breach.REOPENED, f"{key} went from {before} to {after}")
@@ -211,6 +212,12 @@ class World:
 
         return self.start("relay", work)
 
+    def forward(self, hint):
+        """From the retry queue. A hint that the relay fails to pass on is left to expire."""
+        self.queue.delayed.remove(hint)
+        batch = {"Records": [{"messageId": hint.id, "body": hint.body}]}
+        return self.start("relay", lambda context: self._relay(batch, context))
+
     def consume(self, message):
         receipt = self.queue.receive(message)
 
@@ -261,7 +268,9 @@ class World:
         self.breach(Breach.NOT_STORED, f"{event['id']} was never accepted")
 
     def drain(self):
-        while self.stream or self.queue.available():
+        while self.stream or self.queue.available() or self.queue.due_hints():
+            for hint in self.queue.due_hints():
+                self.forward(hint).finish()
             if self.stream:
                 self.relay(self.stream[:10]).finish()
             for message in self.queue.available():

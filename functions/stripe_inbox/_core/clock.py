@@ -75,7 +75,7 @@ def _doubled(first: timedelta, times: int, longest: timedelta) -> timedelta:
 
 AWS_TIMING = Timing(
     sweep_every=timedelta(minutes=1),
-    first_retry=timedelta(seconds=30),
+    first_retry=timedelta(seconds=3),
     longest_retry=timedelta(hours=1),
     first_handoff=timedelta(minutes=1),
     longest_handoff=timedelta(minutes=30),

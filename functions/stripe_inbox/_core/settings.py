@@ -33,6 +33,7 @@ class Settings:
     keys_table: str
     control_table: str
     queue_url: str
+    retry_queue_url: str | None = None  # without one, each retry waits for a sweep
     signing_secret_id: str
     api_key_secret_id: str | None = None
     audit_secret_id: str | None = None

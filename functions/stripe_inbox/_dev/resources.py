@@ -52,6 +52,9 @@ def provision(
         QueueName=f"{name}.fifo",
         Attributes={"FifoQueue": "true", "VisibilityTimeout": str(visibility_seconds)},
     )
+    if not settings.get("local"):  # `dev` sweeps every second
+        retries = session.client("sqs").create_queue(QueueName=f"{name}-retries")
+        settings["retry_queue_url"] = retries["QueueUrl"]
     return Settings(
         name=name,
         handlers=handlers,

@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
+from math import ceil
 from typing import TypeVar
 
 from stripe_inbox._clients.log import Telemetry
-from stripe_inbox._clients.sqs import BATCH_SIZE, Hint, Queue
-from stripe_inbox._inbox.row import Kind, Row
+from stripe_inbox._clients.sqs import BATCH_SIZE, LONGEST_DELAY_SECONDS, DelayQueue, Hint, Queue
+from stripe_inbox._inbox.row import Kind, Row, State
+
+# A handler that always asks to be retried in a second gets that so often, and then once a sweep.
+_PROMPT_ATTEMPTS = 30
 
 
 def hint_for(row: Row) -> Hint:
@@ -18,19 +23,39 @@ def hint_for(row: Row) -> Hint:
     return Hint(row.id, group or row.id, deduplication_id)
 
 
+def retry_hint_for(row: Row, now: datetime) -> Hint | None:
+    """For a row that has just begun a short wait. The sweeper sees to every other."""
+    has_just_begun = row.state is State.RETRYING and row.due == row.not_before
+    if not has_just_begun or row.due is None or row.attempts > _PROMPT_ATTEMPTS:
+        return None
+    seconds = max(0, ceil((row.due - now).total_seconds()))
+    hint = replace(hint_for(row), deduplication_id=f"{row.id}#after-{row.attempts}")
+    return replace(hint, delay_seconds=seconds) if seconds <= LONGEST_DELAY_SECONDS else None
+
+
 @dataclass(frozen=True)
 class Dispatcher:
     queue: Queue
     telemetry: Telemetry
+    retry_queue: DelayQueue | None = None
 
     def dispatch(self, rows: Sequence[Row]) -> set[str]:
         """Returns the ids that may not have been queued. The sweeper comes back for those."""
-        hints = [hint_for(row) for row in rows]
+        return self.send([hint_for(row) for row in rows])
+
+    def schedule_retries(self, rows: Sequence[Row], now: datetime) -> None:
+        """A hint that is lost or early costs only the wait for the next sweep."""
+        if self.retry_queue:
+            self.send(
+                list(filter(None, (retry_hint_for(row, now) for row in rows))), self.retry_queue
+            )
+
+    def send(self, hints: Sequence[Hint], queue: Queue | None = None) -> set[str]:
         unsent: list[Hint] = []
         for start in range(0, len(hints), BATCH_SIZE):
             batch = hints[start : start + BATCH_SIZE]
             try:
-                refused = self.queue.send(batch)
+                refused = (queue or self.queue).send(batch)
             except Exception as error:
                 # The queue is unwell, and trying each later batch would use up the Lambda's time.
                 self.telemetry.error("not queued", error, count=len(hints) - start)

@@ -162,9 +162,14 @@ class Harness:
             raise ConfigurationError(f"advance takes seconds from 0 up, not {seconds!r}.")
         end = self.clock.now() + timedelta(seconds=seconds)
         with self._running():
-            while (sweep := self._next_sweep(self._wiring.run_to_quiet())) and sweep <= end:
-                self.clock.move_to(sweep)
-                self._wiring.sweep()
+            while True:
+                sweep = self._next_sweep(self._wiring.run_to_quiet())
+                soonest = min(filter(None, (sweep, self._wiring.next_retry())), default=None)
+                if soonest is None or soonest > end:
+                    break
+                self.clock.move_to(soonest)
+                if soonest == sweep:
+                    self._wiring.sweep()
         self.clock.move_to(end)
 
     def verify(

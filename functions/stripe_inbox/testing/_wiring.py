@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from heapq import heappop, heappush
 from typing import Any
 
 from stripe_inbox._app.app import App
@@ -9,7 +10,7 @@ from stripe_inbox._clients.dynamodb import Item
 from stripe_inbox._core.tables import BY_STATE
 from stripe_inbox._dev.pollers import Context
 from stripe_inbox._inbox.items import row_in_stream
-from stripe_inbox._inbox.row import Row
+from stripe_inbox._inbox.row import Row, State
 from stripe_inbox._runtime import Runtime
 from stripe_inbox.lambdas import consumer, ingest, relay, sweeper
 
@@ -35,6 +36,10 @@ class Wiring:
         self.app, self.sqs = app, sqs
         self.relayed: set[str] = set()
         self._queued_at: dict[str, datetime] = {}  # by deduplication id
+        self._waits: set[tuple[str, int]] = set()  # that the relay has been told of
+        self._delayed: list[tuple[datetime, str]] = []
+        events = runtime.dispatcher.queue.client.meta.events
+        events.register("before-parameter-build.sqs.SendMessageBatch", self._hold_delayed)
         self.ingest = ingest.build(runtime)
         self.relay_handler = relay.build(runtime)
         self.sweeper = sweeper.build(runtime)
@@ -62,6 +67,33 @@ class Wiring:
         ]
         return self.relay_handler({"Records": records}, self.context())
 
+    def relay_retries(self, rows: Iterable[tuple[Row, Item]]) -> bool:
+        """Tell the relay of each wait that has begun, and give it each hint whose delay is over."""
+        for row, image in rows:
+            if row.state is State.RETRYING and (row.id, row.attempts) not in self._waits:
+                self._waits.add((row.id, row.attempts))
+                record = {
+                    "eventName": "MODIFY",
+                    "dynamodb": {"SequenceNumber": "0", "NewImage": image},
+                }
+                self.relay_handler({"Records": [record]}, self.context())
+        is_any_due = False
+        while self._delayed and self._delayed[0][0] <= self.runtime.clock.now():
+            is_any_due = True
+            message = {"messageId": "0", "body": heappop(self._delayed)[1]}
+            self.relay_handler({"Records": [message]}, self.context())
+        return is_any_due
+
+    def next_retry(self) -> datetime | None:
+        return self._delayed[0][0] if self._delayed else None
+
+    def _hold_delayed(self, params: dict[str, Any], **_: Any) -> None:
+        """The emulator's delays run on the wall clock."""
+        for entry in params["Entries"]:
+            if "DelaySeconds" in entry:
+                due = self.runtime.clock.now() + timedelta(seconds=entry["DelaySeconds"])
+                heappush(self._delayed, (due, entry["MessageBody"]))
+
     def take_message(self) -> Any:
         """The queue's next message, or None."""
         url = self.runtime.settings.queue_url
@@ -87,7 +119,7 @@ class Wiring:
             images = scan(self.runtime, self.runtime.settings.inbox_table, **_IS_INDEXED)
             rows = [(row_in_stream(image), image) for image in images]
             rows = [(row, image) for row, image in rows if row.state.is_open]
-            if all(row.id in self.relayed for row, _ in rows):
+            if not self.relay_retries(rows) and all(row.id in self.relayed for row, _ in rows):
                 return [row for row, _ in rows]
             self.relay_inserts(image for _, image in rows)
 
