@@ -29,10 +29,10 @@ def assert_nothing_granted(stepper, shop):
 
 
 def test_a_failure_is_recorded_acknowledged_and_backed_off(stepper, shop):
-    shop.during = [ValueError("no such plan")] * 9
+    shop.during = [ValueError("no such plan")] * 13
     stepper.post(event())
 
-    for ceiling in (30, 60, 120, 240, 480, 960, 1920, 3600, 3600):
+    for ceiling in (3, 6, 12, 24, 48, 96, 192, 384, 768, 1536, 3072, 3600, 3600):
         assert stepper.consume("evt_1") == {"batchItemFailures": []}
         stepper.consume("evt_1")  # too soon
         wait = (stepper.row("evt_1").not_before - stepper.clock.now()).total_seconds()
@@ -40,7 +40,7 @@ def test_a_failure_is_recorded_acknowledged_and_backed_off(stepper, shop):
         stepper.clock.sleep(ceiling)
 
     row = stepper.row("evt_1")
-    assert (row.state, row.attempts, row.expires_at) == ("retrying", 9, None)
+    assert (row.state, row.attempts, row.expires_at) == ("retrying", 13, None)
     assert (row.error.error_class, row.error.message) == ("ValueError", "no such plan")
     assert (row.error.operation, row.error.where.split(":")[0]) == ("grant", "shop.py")
     assert_nothing_granted(stepper, shop)

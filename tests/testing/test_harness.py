@@ -106,7 +106,7 @@ def test_the_deadline_comes_when_it_is_due(stripe_harness):
 
 
 def test_a_rejected_event_stays_dead_and_is_counted_by_later_sweeps(stripe_harness):
-    harness = stripe_harness(shop(raising(Reject("no"), OSError())))
+    harness = stripe_harness(shop(raising(Reject("no"), RetryLater(1000))))
     rejected, failed = harness.deliver(paid("in_1")), harness.deliver(paid("in_2"))
     harness.advance(3600)
     assert [harness.row(row).state for row in (rejected, failed)] == ["dead", "processed"]
@@ -125,6 +125,7 @@ def test_a_crashed_worker_is_recovered(stripe_harness):
 
 def test_a_repeated_deduplication_id_is_dropped_as_by_sqs(stripe_harness, monkeypatch):
     monkeypatch.setattr(dispatch, "hint_for", lambda row: Hint(row.id, row.id, row.id))
+    monkeypatch.setattr(dispatch, "retry_hint_for", lambda row, now: None)
     harness = stripe_harness(shop(raising(OSError())))
     row = harness.deliver(paid())
     harness.advance(299)

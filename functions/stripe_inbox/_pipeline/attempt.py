@@ -86,6 +86,7 @@ def deadline_exceeded(now: datetime, records: Iterable[OperationRecord]) -> Fail
 # After this many silent workers in a row, the next records that and backs off. Otherwise an event
 # that kills its worker would show no error, and would keep its customer's queue group blocked.
 _LOST_WORKERS = 2
+_DOUBLINGS_AFTER_A_HANG = 4  # for the same reason, its first wait is not a short one
 _IN_DOUBT = "To see whether a former operation left messages."  # stored, and read back
 _ROOM_IN_A_ROW = 390 * 1024  # of DynamoDB's 400 KB; the rest is for the row's own attributes
 
@@ -190,7 +191,8 @@ class Attempt:
             )
         else:
             self.exceptions[name] = error
-            backoff = self._timing.backoff(failures + 1, self._random)
+            head_start = _DOUBLINGS_AFTER_A_HANG if isinstance(error, WorkerLostError) else 0
+            backoff = self._timing.backoff(failures + 1 + head_start, self._random)
             self.record(
                 OperationRecord(
                     name,
