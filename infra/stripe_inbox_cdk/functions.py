@@ -125,6 +125,15 @@ class Functions(Construct):
             # Not reserved concurrency, whose throttles would use up a message's receives.
             max_concurrency=max_concurrency,
         )
+        if vpc:
+            # Lambda takes an idle function's network away, and fails its calls until that is back.
+            no_work = events.RuleTargetInput.from_object({"Records": []})
+            events.Rule(
+                self,
+                "ConsumerSchedule",
+                schedule=events.Schedule.rate(Duration.days(1)),
+                targets=[targets.LambdaFunction(function, event=no_work)],
+            )
         return function
 
     def add_preflight(self, app: Manifest) -> CustomResource:
