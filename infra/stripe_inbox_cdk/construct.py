@@ -25,7 +25,9 @@ from stripe_inbox._core.settings import (
     Settings,
     parameter_path,
 )
+from stripe_inbox._keys.postgres.address import HOST_VARIABLES
 from stripe_inbox_cdk import arguments
+from stripe_inbox_cdk.access import Grants
 from stripe_inbox_cdk.api import Api
 from stripe_inbox_cdk.bundling.assets import lambda_code
 from stripe_inbox_cdk.bundling.project import Project
@@ -33,6 +35,7 @@ from stripe_inbox_cdk.functions import Functions
 from stripe_inbox_cdk.monitoring.alarms import Alarms
 from stripe_inbox_cdk.monitoring.dashboard import add_dashboard
 from stripe_inbox_cdk.monitoring.signals import Signals
+from stripe_inbox_cdk.operators import Operators
 from stripe_inbox_cdk.queues import Queues
 from stripe_inbox_cdk.secrets import Secrets, secret_id
 from stripe_inbox_cdk.tables import Tables
@@ -133,6 +136,7 @@ class StripeInbox(Construct):
             audit_secret_id=secret_id(stripe_secrets.audit) if stripe_secrets.audit else None,
             tables={name: table.table_name for name, table in storage.of_app.items()},
             secrets={name: secret_id(secret) for name, secret in secrets.items()},
+            database_host={n: environment[n] for n in HOST_VARIABLES if n in environment} or None,
             retention_days=int(retention.to_days()),
             start_paused=start_paused,
             reconcile_since=cut_over,
@@ -165,6 +169,8 @@ class StripeInbox(Construct):
         self.webhook_url = api.webhook_url
         self.alarm_topic = alarms.topic
         self.tables = storage.of_app
+        databases = [secrets[each] for each in secrets if each in manifest.postgres.values()]
+        self._operators = Operators(storage, queues, stripe_secrets, alarms, databases)
 
         deployment = Deployment(
             settings=settings,
@@ -212,6 +218,12 @@ class StripeInbox(Construct):
             actions=["ssm:GetParametersByPath"],
             resource_arns=[parameters + parameter_path(_address(self)[0])],
         )
+
+    def grant_operator(self, role: iam.IGrantable) -> None:
+        """Let a person or a job run every `stripe-inbox` command on this inbox."""
+        may = Grants(self, role)
+        may.find_inboxes(_address(self)[0])
+        self._operators.allow(may)
 
     def _record(self, parameter: str, value: Mapping[str, object]) -> ssm.StringParameter:
         return ssm.StringParameter(

@@ -153,7 +153,9 @@ def test_the_users_key_encrypts_all_that_is_stored_and_each_role_can_use_it():
 def test_only_the_consumer_joins_the_vpc_and_it_is_connectable_and_grantable():
     stack = new_stack()
     vpc = ec2.Vpc(stack, "Vpc", max_azs=1)
-    consumer = add_inbox(stack, vpc=vpc).consumer
+    consumer = add_inbox(
+        stack, vpc=vpc, environment={"PGHOST": "db", "PGSSLMODE": "require"}
+    ).consumer
     database = ec2.SecurityGroup(stack, "Database", vpc=vpc)
     database.connections.allow_from(consumer, ec2.Port.tcp(5432))
     sns.Topic(stack, "News").grant_publish(consumer)
@@ -164,3 +166,9 @@ def test_only_the_consumer_joins_the_vpc_and_it_is_connectable_and_grantable():
     assert "ec2:CreateNetworkInterface" in template.grants("Consumer")["*"]
     assert template.grants("Consumer")["<News>"] == {"sns:Publish"}
     assert [each["ToPort"] for each in template.all("EC2::SecurityGroupIngress")] == [5432]
+    assert template.settings("Consumer")["database_host"] == {"PGHOST": "db"}
+    [daily] = template["FunctionsConsumerSchedule"]["Targets"]
+    assert (daily["Arn"]["Fn::GetAtt"][0], daily["Input"]) == (
+        stack.get_logical_id(consumer.node.default_child),
+        '{"Records":[]}',
+    )

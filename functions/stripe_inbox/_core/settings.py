@@ -39,6 +39,7 @@ class Settings:
     audit_secret_id: str | None = None
     tables: Mapping[str, str] = field(default_factory=dict)  # the app's name -> physical name
     secrets: Mapping[str, str] = field(default_factory=dict)  # the app's name -> secret id
+    database_host: Mapping[str, str] | None = None  # the consumer's PGHOST, PGPORT and PGDATABASE
     retention_days: int = DEFAULT_RETENTION_DAYS
     start_paused: bool = False
     reconcile_since: str | None = None  # ISO 8601, with an offset

@@ -10,6 +10,7 @@ from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._keys import KeyStore, Store
 from stripe_inbox._keys.dynamodb import DynamoKeys
 from stripe_inbox._keys.postgres import Postgres, SqlStore
+from stripe_inbox._keys.postgres.address import with_host
 from stripe_inbox.errors import ConfigurationError
 
 DSN_VARIABLE = "STRIPE_INBOX_POSTGRES_DSN"
@@ -33,7 +34,11 @@ def open_deployed(operation: str, manifest: Manifest, inbox: Inbox, secrets: Sec
     if dsn := os.environ.get(DSN_VARIABLE):
         return Postgres(dsn=dsn).open(inbox, secrets.get)
     if secret_id := inbox.settings.secrets.get(manifest.postgres[operation] or ""):
-        return Postgres(secret=secret_id).open(inbox, secrets.get)
+
+        def read_secret(name: str, /, *, fresh: bool = False) -> str:
+            return with_host(secrets.get(name, fresh=fresh), inbox.settings.database_host or {})
+
+        return Postgres(secret=secret_id).open(inbox, read_secret)
     raise ConfigurationError(
         f"{operation} keeps its keys in Postgres, and the stack records no secret for that "
         f"database. Put its DSN in the environment variable {DSN_VARIABLE}."

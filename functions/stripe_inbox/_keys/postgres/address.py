@@ -1,8 +1,9 @@
 """A database's address, from a DSN or from RDS's JSON, by libpq's names."""
 
 import json
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,14 +14,29 @@ TIMEOUTS = {
     "tcp_user_timeout": 5000,  # a link that died while the Lambda was frozen sends no reset
     "keepalives_idle": 5,
 }
+HOST_VARIABLES = ("PGHOST", "PGPORT", "PGDATABASE")
 _RDS_FIELDS = {"username": "user", **{n: n for n in ("password", "host", "port", "dbname")}}
 _DRIVER_IN_URL = re.compile(r"^postgresql\+\w+:")  # as SQLAlchemy writes it
+
+
+def with_host(address: str, variables: Mapping[str, str]) -> str:
+    """The secret that RDS manages holds only a login. libpq's variables say where it is for."""
+    with suppress(ValueError):
+        fields = json.loads(address)
+        if isinstance(fields, dict) and not fields.get("host") and variables.get("PGHOST"):
+            where = {
+                "host": variables["PGHOST"],
+                "port": fields.get("port") or variables.get("PGPORT", 5432),
+                "dbname": fields.get("dbname") or variables.get("PGDATABASE"),
+            }
+            return json.dumps(fields | where)
+    return address
 
 
 def parameters_in(
     address: str, parse_dsn: Callable[[str], dict[str, Any]], refusal: type[Exception]
 ) -> dict[str, Any]:
-    address = address.strip()
+    address = with_host(address, os.environ).strip()
     with suppress(refusal, ValueError):
         if address.startswith("{"):
             fields = json.loads(address)
@@ -32,5 +48,6 @@ def parameters_in(
     raise ConfigurationError(
         "The address of Postgres cannot be read. Give a DSN such as "
         "postgresql://user:password@host/database, with special characters percent-encoded, or "
-        "JSON with host, username, password, and optionally port and dbname."
+        "JSON with host, username, password, and optionally port and dbname. For a secret with no "
+        "host, set PGHOST and PGDATABASE in the construct's environment=."
     )
