@@ -8,7 +8,9 @@ import pytest
 from moto import mock_aws
 
 from stripe_inbox import Postgres
+from stripe_inbox.testing import FakeStripe
 from stripe_inbox.testing._sandbox import shared_loader
+from tests.support import stripe_sdk
 from tests.support.postgres import Database
 from tests.support.stepper import Stepper
 
@@ -35,6 +37,23 @@ os.environ.update(
 def shared_service_models():
     with patch("botocore.session.create_loader", lambda *_: shared_loader()):
         yield
+
+
+@pytest.fixture(autouse=True)
+def stripe_requests():
+    """Each request that a fake Stripe gets must be one that the installed SDK could have made.
+
+    A test that sends a wrong one on purpose clears this list.
+    """
+    requests, answer = [], FakeStripe._answer
+
+    def noting(fake, request):
+        requests.append(request)
+        return answer(fake, request)
+
+    with patch.object(FakeStripe, "_answer", noting):
+        yield requests
+    assert not {fault for each in requests for fault in stripe_sdk.faults_of(each)}
 
 
 @pytest.fixture

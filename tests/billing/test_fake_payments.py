@@ -32,9 +32,10 @@ def test_a_facts_objects_are_listed_by_time_newest_first_in_pages(fake, api, fac
 
 
 @pytest.mark.parametrize("kind", ["payment_intents", "refunds", "disputes", "credit_notes"])
-def test_a_filter_that_stripe_lacks_is_refused(api, kind):
+def test_a_filter_that_stripe_lacks_is_refused(api, kind, stripe_requests):
     with pytest.raises(StripeRequestError, match="unknown parameter: status"):
         api.page(f"/v1/{kind}", None, status="succeeded")
+    stripe_requests.clear()
 
 
 def test_one_path_can_be_limited_or_forbidden(fake, api):

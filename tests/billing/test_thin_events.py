@@ -90,6 +90,11 @@ def test_what_such_an_operation_was_told_of_the_owner_does_not_mislead_a_grant(b
         (billing.refund_failed, "refund.canceled", "refund", "canceled", True),
         (billing.dispute_opened, "charge.dispute.created", "dispute", "won", True),
         (billing.dispute_lost, "charge.dispute.closed", "dispute", "won", False),
+        *(
+            (trigger, "charge.dispute.created", "dispute", now, trigger is billing.dispute_opened)
+            for trigger in (billing.dispute_opened, billing.dispute_lost, billing.dispute_won)
+            for now in ("prevented", "appeal_under_review")
+        ),
         (billing.credit_note_issued, "credit_note.created", "credit_note", "void", True),
     ],
 )
@@ -144,6 +149,37 @@ def test_a_connected_account_s_object_is_fetched_in_its_context(business):
 
     assert shop.balances() == {"ann": 500}
     assert {each.headers.get("stripe-context") for each in shop.stripe.requests} == {"acct_1"}
+
+
+@pytest.mark.parametrize("is_thin", [False, True])
+def test_an_organizations_event_of_our_own_account_is_granted(business, is_thin):
+    shop = business(api_key="sk_org_test_1@acct_fake")
+    purchase = shop.pay.checkout(owner="ann")
+    event = purchase.events[-1]
+
+    shop.deliver((thin(event) if is_thin else event) | {"context": "acct_fake"})
+
+    assert (shop.balances(), shop.states()) == ({"ann": 500}, {purchase.id: "done"})
+    assert {each.headers.get("stripe-context") for each in shop.stripe.requests} == {"acct_fake"}
+
+
+def test_an_appeal_gives_nothing_back_and_a_prevented_dispute_takes_nothing(business):
+    shop = business()
+    anns, bobs = shop.pay.checkout(owner="ann"), shop.pay.checkout(owner="bob")
+    appealed = shop.pay.dispute(anns, status="lost")
+    shop.pay.change(appealed, "appeal_under_review")
+
+    shop.hear_of(anns, bobs, appealed, shop.pay.dispute(bobs, status="prevented"))
+
+    assert shop.balances() == {"ann": 0, "bob": 500}
+
+
+def test_only_an_operation_that_names_the_ping_sees_it(business):
+    app, ping = plain_app(), "v2.core.event_destination.ping"
+    for name, on in {"all": "*", "v2": "v2.*", "named": ping}.items():
+        app.operation(name, on=on, key=lambda event: event.id)(lambda event, op: None)
+
+    assert list(business(app).deliver(testing.thin_event(ping)).operations) == ["named"]
 
 
 def test_messages_of_a_commit_whose_key_has_since_changed_are_not_stranded(business, postgres):

@@ -38,8 +38,8 @@ def levels(report):
 
 def test_a_healthy_inbox_passes_and_the_round_trip_runs_no_handler(inbox):
     assert levels(inbox.json("doctor")) == {
-        **dict.fromkeys(("secret", "mode", "endpoint", "types", "round-trip"), "ok"),
         **dict.fromkeys(("alarms", "sweeper", "reconciler"), "skipped"),
+        **dict.fromkeys(("secret", "mode", "permissions", "endpoint", "types", "round-trip"), "ok"),
     }
     assert list(inbox.stepper.rows().values()) == ["ignored"]
     assert (inbox.shop.runs, inbox.stepper.claims(), balances(inbox.stepper)) == ([], {}, {})

@@ -94,7 +94,10 @@ def test_each_mistake_names_its_remedy(install):
     )
     assert "stripe-inbox secret --name default" in error()
     assert "takes a version such as" in error("--api-version", "latest")
-    assert "Stripe cannot change that" in error("--api-version", "2025-03-31.basil")
+    advice = error("--api-version", "2025-03-31.basil")
+    assert ("Stripe cannot change that. Keep it on" in advice, "elete" in advice) == (True, False)
+    assert "have no API version" in error("--thin", "--api-version", "2025-03-31.basil")
+    assert "run this without --thin" in error("--thin")
     inbox.stripe_secrets.save_api_key("sk_live_1")
     assert "Store a test key" in error()
     inbox.handles("v2.core.account.closed")
@@ -107,10 +110,14 @@ def test_each_mistake_names_its_remedy(install):
 @pytest.mark.parametrize(
     ("patterns", "expected"),
     [
-        (["*", "a.x"], ["*"]),
+        (["*"], ["*"]),
+        (["*", "a.x", "b.*"], ["*", "a.x", "b.x"]),
+        (["issuing_*"], []),
+        (["issuing_authorization.request"], ["issuing_authorization.request"]),
         (["*.x", "c.newer_than_the_sdk"], ["a.x", "b.x", "c.newer_than_the_sdk"]),
         (["a.*", "v1.a.x"], ["a.x", "a.y"]),
     ],
 )
 def test_patterns_are_spelled_out(patterns, expected):
-    assert enabled_events(patterns, {"*", "a.x", "a.y", "b.x"}) == expected
+    known = {"*", "a.x", "a.y", "b.x", "issuing_authorization.request"}
+    assert enabled_events(patterns, known) == expected

@@ -63,6 +63,58 @@ def test_snapshot_and_thin_events_read_their_own_account(stripe):
 
 
 @pytest.mark.parametrize(
+    ("key", "build", "fields", "account", "context"),
+    [
+        ("sk_org_test_1@acct_us", t.event, {}, None, "acct_us"),
+        ("sk_org_test_1@acct_us", t.event, {"context": "acct_us"}, None, "acct_us"),
+        ("sk_org_test_1@acct_us", t.thin_event, {"context": "acct_us"}, None, "acct_us"),
+        ("sk_org_test_1@acct_us", t.thin_event, {"context": "acct_2"}, "acct_2", "acct_2"),
+        ("sk_org_test_1@acct_us", t.thin_event, {"context": "acct_us/a"}, "a", "acct_us/a"),
+        ("sk_org_test_1@acct_us", t.event, {"account": "a"}, "a", "acct_us/a"),
+        ("sk_org_test_1", t.thin_event, {"context": "acct_us"}, None, "acct_us"),
+        ("sk_org_test_1", t.event, {"account": "a", "context": "acct_us/a"}, "a", "acct_us/a"),
+        ("rk_test_1", t.event, {"context": "acct_us"}, None, "acct_us"),
+        ("rk_test_1", t.thin_event, {"context": "a"}, "a", "a"),
+        ("rk_test_1@acct_us", t.thin_event, {"context": "acct_us"}, None, None),
+        ("rk_test_1@acct_us", t.thin_event, {"context": "acct_us/a"}, "a", "a"),
+    ],
+)
+def test_whose_an_event_is_and_the_context_that_goes_back(
+    stripe, key, build, fields, account, context
+):
+    stripe.stub("GET", "/v1/invoices/in_1", t.invoice())
+    document = build("invoice.paid", t.invoice()) | fields
+    event = Event(envelope(document), StripeGateway(lambda: key, stripe.url))
+    event.fetch()
+    [sent] = (each.headers for each in stripe.requests)
+    assert (event.account, sent.get("stripe-context")) == (account, context)
+    assert (sent["authorization"], sent.get("stripe-account")) == (
+        f"Bearer {key.split('@')[0]}",
+        None,
+    )
+
+
+def test_an_organizations_key_needs_an_account_and_the_right_mode(stripe):
+    with pytest.raises(StripeRequestError, match="@acct_123"):
+        StripeGateway(lambda: "sk_org_test_1", stripe.url).get("/v1/account")
+    with pytest.raises(StripeRequestError, match="for test mode"):
+        StripeGateway(lambda: "sk_org_test_1@acct_1", stripe.url, True).get("/v1/account")
+    assert stripe.requests == []
+
+
+def test_a_v2_list_is_read_to_its_end_and_only_at_its_own_address(stripe):
+    added = [stripe.add(t.thin_event("v1.invoice.paid"))["id"] for _ in range(25)]
+    stripe.add(t.thin_event("v1.invoice.created"))
+    api = seen(stripe, t.event("invoice.paid", t.invoice())).api
+    listed = api.list("/v2/core/events", types=["v1.invoice.paid"])
+    assert [each["id"] for each in listed] == added[::-1]
+
+    stripe.stub("GET", "/v2/core/events", {"data": [{}], "next_page_url": "/v1/customers?page=2"})
+    listed = api.list("/v2/core/events")
+    assert (next(listed), next(listed), stripe.requests[-1].path) == ({}, {}, "/v2/core/events")
+
+
+@pytest.mark.parametrize(
     ("kind", "fields", "path"),
     [
         ("checkout.session", {}, "checkout/sessions/x"),

@@ -98,7 +98,9 @@ def _reconcile_in_part(shop, stripe):
     reconciler = reconciler_of(
         stepper.runtime, _deployment(stepper.settings), stepper.app.manifest()
     )
-    reconciler.reconcile(scheduled=True, has_time=lambda: not stripe.requests)
+    reconciler.reconcile(
+        scheduled=True, has_time=lambda: all(each.path != "/v1/events" for each in stripe.requests)
+    )
     Reconciliations(stepper.runtime.control).save_lap(Lap("acct_5", 5, 40))
 
 

@@ -165,7 +165,10 @@ def test_the_reconciler_reads_the_parameters_and_takes_up_its_place(on_ministack
         context.get_remaining_time_in_millis = lambda: 600_000
         reconciler.build(stepper.runtime, "Shop/Inbox")({}, context)
 
-    assert stripe.requests[0].params["starting_after"] == "evt_recovered"
+    assert (
+        next(each for each in stripe.requests if each.path == "/v1/events").params["starting_after"]
+        == "evt_recovered"
+    )
     assert (store.last_run().state, store.last_run().recovered_ids) == ("complete", ["evt_older"])
 
 

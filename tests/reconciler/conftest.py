@@ -3,6 +3,7 @@ from datetime import timedelta
 
 import pytest
 
+from stripe_inbox._clients.endpoints import DESTINATIONS, ENDPOINTS
 from stripe_inbox._core.settings import Deployment, parameter_path
 from stripe_inbox._reconciler.progress import Reconciliations
 from stripe_inbox.lambdas import reconciler
@@ -14,13 +15,17 @@ URL = "https://inbox.example/webhook"
 
 
 class Countdown:
-    """A Lambda context whose time runs out after so many requests to Stripe."""
+    """A Lambda context whose time runs out after so many requests, besides those for endpoints."""
 
     def __init__(self, stripe, requests):
-        self.stripe, self.last = stripe, len(stripe.requests) + requests
+        self.stripe = stripe
+        self.last = self.made() + requests
+
+    def made(self):
+        return sum(each.path not in (ENDPOINTS, DESTINATIONS) for each in self.stripe.requests)
 
     def get_remaining_time_in_millis(self):
-        return 600_000 if len(self.stripe.requests) < self.last else 0
+        return 600_000 if self.made() < self.last else 0
 
 
 class Scene:

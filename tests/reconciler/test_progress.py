@@ -38,7 +38,7 @@ def test_a_place_that_has_left_stripes_list_is_not_asked_for(scene):
 def test_rate_limits_are_waited_out(scene):
     s = scene()
     ids = {s.happened(f"evt_{n}")["id"] for n in range(5)}
-    s.stripe.fail(429, times=3, after=1)
+    s.stripe.fail(429, times=3, path="/v1/events", after=1)
     before = s.ago()
     assert (s.scheduled().state, s.events()) == ("complete", ids)
     assert 1.75 <= (s.ago() - before).total_seconds() <= 3.5
@@ -47,7 +47,7 @@ def test_rate_limits_are_waited_out(scene):
 def test_an_outage_between_pages_loses_no_older_event(scene):
     s = scene()
     ids = {s.happened(f"evt_{n}", minutes_ago=30 + n)["id"] for n in range(5)}
-    s.stripe.fail(500, times=6, after=1)
+    s.stripe.fail(500, times=6, path="/v1/events", after=1)
     run = s.scheduled()
     assert (run.state, run.error_class) == ("failed", "StripeUnavailableError")
     s.later(hours=1)
@@ -132,7 +132,7 @@ def test_an_account_cut_short_keeps_its_turn(scene):
     s = scene()
     s.connect("acct_1")
     ids = {s.happened(f"evt_{n}", account="acct_1")["id"] for n in range(3)}
-    assert (s.scheduled(requests=4).state, len(s.events())) == ("behind", 2)
+    assert (s.scheduled(requests=3).state, len(s.events())) == ("behind", 2)
     assert (s.scheduled().state, s.events()) == ("complete", ids)
 
 

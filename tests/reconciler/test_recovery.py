@@ -114,7 +114,7 @@ def test_only_handled_types_are_read_however_many(scene):
     assert (s.events(), run.checked) == ({f"evt_{kind}" for kind in wanted}, 5)
     asked = [each.params.get("type") or len(each.params["types"]) for each in s.event_requests()]
     assert asked == ["charge.*", "invoice.*", 20, 5]
-    assert run.notes == ["Thin events are not reconciled: v1.plan.created."]
+    assert run.notes == ["No destination sends v1.plan.created. Run `stripe-inbox setup --thin`."]
 
 
 def test_a_warm_lambda_follows_the_recorded_app(scene):

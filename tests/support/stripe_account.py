@@ -19,6 +19,10 @@ class Installation:
     def handles(self, *types):
         self._record("app", Manifest(operations={"grant": list(types)}))
 
+    def runs(self, app):
+        self.stepper.deploy(app)
+        self._record("app", app.manifest())
+
     def redeploy(self, **changes):
         self._record("deployment", replace(self.target.deployment, **changes))
 
@@ -37,6 +41,10 @@ class Installation:
 
     def endpoints(self):
         return list(self.target.runtime.stripe.list("/v1/webhook_endpoints"))
+
+    def destinations(self):
+        stripe = self.target.runtime.stripe
+        return list(stripe.list("/v2/core/event_destinations", include=["webhook_endpoint.url"]))
 
     def changes_at_stripe(self):
         return [each for each in self.stripe.requests if each.method != "GET"]

@@ -7,6 +7,12 @@ from stripe_inbox import testing
 from stripe_inbox.errors import ConfigurationError
 
 
+@pytest.fixture(autouse=True)
+def requests_are_the_tests_own(stripe_requests):
+    yield
+    stripe_requests.clear()
+
+
 @pytest.fixture
 def clock():
     return testing.SimulatedClock()

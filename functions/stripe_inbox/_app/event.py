@@ -43,7 +43,8 @@ class Event:
         self.created: int = envelope.created
         """Unix seconds."""
         self.livemode: bool = bool(envelope.livemode)
-        self.account: str | None = envelope.account
+        gateway = gateway or StripeGateway()
+        self.account: str | None = gateway.account_of(envelope)
         """The connected account that the event is from."""
         self.api_version: str | None = envelope.api_version
         self.customer: str | None = envelope.customer
@@ -57,11 +58,8 @@ class Event:
         """The former values of the attributes that changed."""
         self._envelope = envelope
         self._owners = owners or Owners()
-        gateway = gateway or StripeGateway()
-        if envelope.document.get("account"):
-            self.api = gateway.for_account(self.account)
-        else:
-            self.api = gateway.for_account(None, context=self.account)
+        named = self.account if envelope.document.get("account") else None
+        self.api = gateway.for_account(named, context=envelope.context)
         """Stripe's API for the event's account, in plain dicts: `get`, `list` and `post`."""
 
     @property

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from random import Random
 from typing import Any, Self, TypeVar, get_args
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import stripe
 
+from stripe_inbox._clients.api_key import ApiKey
 from stripe_inbox._core.clock import Clock
+from stripe_inbox._core.envelope import Envelope, id_of
 from stripe_inbox.errors import (
     NoApiKeyError,
     ObjectDeletedError,
@@ -42,6 +44,10 @@ _RESOURCES = {  # as a restricted key's permissions call them
     "/v1/subscription": "Subscriptions",
     "/v1/prices": "Prices",
     "/v1/events": "Events",
+    "/v2/core/events": "Events",
+    "/v1/webhook_endpoints": "Webhook Endpoints",
+    "/v2/core/event_destinations": "Event Destinations",
+    "/v1/accounts": "Accounts",
 }
 _ACCOUNT = re.compile(r"[A-Za-z0-9_]+(/[A-Za-z0-9_]+)*")
 _VERSION = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(\.[a-z]+)?")
@@ -67,6 +73,10 @@ def segment(object_id: str) -> str:
     return quote(object_id, safe="")
 
 
+def permission_for(path: str) -> str | None:
+    return next((name for start, name in _RESOURCES.items() if path.startswith(start)), None)
+
+
 def sdk_api_version() -> str:
     return str(stripe.api_version)
 
@@ -90,16 +100,19 @@ def known_thin_types() -> frozenset[str]:
 @dataclass(frozen=True)
 class Page:
     objects: list[Json]
-    has_more: bool
+    after: str | None  # asks for the next page, if there is one
+
+    @property
+    def has_more(self) -> bool:
+        return self.after is not None
 
 
 def _every(read: Callable[[str | None], Page], after: str | None = None) -> Iterator[Json]:
     while True:
         page = read(after)
         yield from page.objects
-        if not page.has_more:
+        if (after := page.after) is None:
             return
-        after = page.objects[-1]["id"]
 
 
 @dataclass(frozen=True)
@@ -118,6 +131,14 @@ class StripeGateway:
     def has_key(self) -> bool:
         return self.api_key() is not None
 
+    def account_of(self, event: Envelope) -> str | None:
+        """The connected account that an event is from. Only the key says which one is our own."""
+        if event.context is None or event.document.get("account"):
+            return event.account
+        is_snapshot = event.document.get("object") == "event"
+        key = ApiKey.parse(self.api_key() or "")
+        return key.other_account(event.context, is_snapshot=is_snapshot)
+
     def for_account(self, account: str | None, *, context: str | None = None) -> Self:
         return replace(self, account=account, context=context)
 
@@ -126,25 +147,28 @@ class StripeGateway:
 
     def client(self) -> "stripe.StripeClient":
         """The SDK's own client, with this key, account and timeout."""
-        key = self.api_key()
-        if key is None:
+        stored = self.api_key()
+        if stored is None:
             raise NoApiKeyError(
                 "This needs Stripe's API, and no API key is stored. Store one with "
                 "`stripe-inbox secret --api-key`, or set STRIPE_API_KEY for `stripe-inbox dev`."
             )
+        key = ApiKey.parse(stored)
         mode, other = ("live", "test") if self.livemode else ("test", "live")
-        if self.livemode is not None and key[2:].startswith(f"_{other}_"):
+        if self.livemode is not None and key.livemode is (not self.livemode):
             # Stripe would answer 404, and every object would pass for deleted.
             raise StripeRequestError(
                 f"The API key is for {other} mode, and this inbox is in {mode} mode. "
                 f"Store a {mode} key."
             )
-        if not all(_ACCOUNT.fullmatch(each) for each in (self.account, self.context) if each):
-            raise StripeRequestError(f"{self.account or self.context!r} is not an account's id.")
+        context = key.context_for(self.account, self.context)
+        for each in filter(None, (self.account, context)):
+            if not _ACCOUNT.fullmatch(each):
+                raise StripeRequestError(f"{each!r} is not an account's id.")
         return stripe.StripeClient(
-            key,
-            stripe_account=self.account,
-            stripe_context=self.context,
+            key.secret,
+            stripe_account=None if context else self.account,
+            stripe_context=context,
             stripe_version=self.version,
             base_addresses={"api": self.api_base.rstrip("/")} if self.api_base else None,
             max_network_retries=0,
@@ -165,23 +189,33 @@ class StripeGateway:
         self._request("delete", path, {})
 
     def list(self, path: str, /, **parameters: Any) -> Iterator[Json]:
-        """Every object of a v1 list, a page at a time."""
+        """Every object of a list, a page at a time."""
         return _every(lambda after: self.page(path, after, **parameters))
 
     def page(self, path: str, after: str | None, /, **parameters: Any) -> Page:
-        cursor = {"starting_after": after} if after else {}
-        answer = self._request("get", path, {"limit": _PAGE_SIZE} | parameters | cursor)
-        objects, has_more = answer.get("data", ()), bool(answer.get("has_more"))
+        if path.startswith("/v2/"):
+            # Only the next page's query is taken, so an answer cannot lead to another address.
+            answer = self._request("get", path, {} if after else parameters, query=after)
+            has_more = answer.get("next_page_url")
+            following = urlsplit(str(has_more)).query
+        else:
+            cursor = {"starting_after": after} if after else {}
+            answer = self._request("get", path, {"limit": _PAGE_SIZE} | parameters | cursor)
+            has_more, following = answer.get("has_more"), ""
+        objects = answer.get("data", ())
         is_list = isinstance(objects, list) and all(isinstance(each, dict) for each in objects)
-        if not is_list or (has_more and not objects):
+        if is_list and objects and path.startswith("/v1/"):
+            following = id_of(objects[-1]) or ""
+        if not is_list or (has_more and not following):
             raise StripeUnavailableError(f"Stripe's answer for {path} is not a whole list.")
-        return Page(objects, has_more)
+        return Page(objects, following if has_more else None)
 
-    def _request(self, method: str, path: str, parameters: Json) -> Json:
+    def _request(self, method: str, path: str, parameters: Json, query: str | None = None) -> Json:
         if not _PATH.fullmatch(path):
             raise StripeRequestError(f"{path[:200]!r} is not a path of Stripe's API.")
+        url = f"{path}?{query}" if query else path
         try:
-            response = self.client().raw_request(method, path, **parameters)  # type: ignore[no-untyped-call, unused-ignore]
+            response = self.client().raw_request(method, url, **parameters)  # type: ignore[no-untyped-call, unused-ignore]
         except stripe.StripeError as error:
             raise _translated(error, path) from None
         except (AttributeError, UnicodeDecodeError):  # the SDK's, on an odd `error` or odd bytes
@@ -211,12 +245,9 @@ def _translated(error: "stripe.StripeError", path: str) -> Exception:
         kind = StripeRequestError if status >= 400 else StripeUnavailableError
         return kind(_not_stripes(f"{path} ({status})"))  # the SDK's message quotes the whole page
     if status in (401, 403):  # Stripe's own message quotes part of the key
-        resource = next(
-            (name for start, name in _RESOURCES.items() if path.startswith(start)), None
-        )
         refusal = StripeRequestError(
             f"Stripe refused the API key for {path} ({status}). Store a key that is current, and "
-            f"give it permission for {resource or 'this resource'}, in this account."
+            f"give it permission for {permission_for(path) or 'this resource'}, in this account."
         )
         refusal.is_about_the_key = True
         return refusal

@@ -45,8 +45,12 @@ class Envelope:
     @property
     def account(self) -> str | None:
         """The connected account. A thin event calls it `context`."""
-        account = _identifier(self.document.get("account"))
-        return account or _identifier(self.document.get("context"))
+        return _identifier(self.document.get("account")) or self.context
+
+    @property
+    def context(self) -> str | None:
+        """What to send back as `Stripe-Context`. In an organization, our own events have one."""
+        return _identifier(self.document.get("context"))
 
     @property
     def api_version(self) -> str | None:
@@ -54,14 +58,7 @@ class Envelope:
 
     @property
     def created(self) -> int:
-        """Unix seconds, or 0 when absent. A thin event gives an RFC 3339 string."""
-        created = self.document.get("created")
-        try:
-            if isinstance(created, str) and not created.isdigit():
-                return int(datetime.fromisoformat(created).timestamp())
-            return int(created or 0)
-        except (TypeError, ValueError, OverflowError):
-            return 0
+        return unix_seconds(self.document.get("created"))
 
     @property
     def object(self) -> dict[str, Any]:
@@ -91,6 +88,16 @@ class Envelope:
         """The other objects of the same payment that its object names."""
         names = _PAYMENT_FIELDS if self.object.get("object") in PAYMENT_OBJECTS else ()
         return tuple(filter(None, (id_of(self.object.get(name)) for name in names)))
+
+
+def unix_seconds(time: Any) -> int:
+    """0 when absent. API v2, and so a thin event, gives an RFC 3339 string."""
+    try:
+        if isinstance(time, str) and not time.isdigit():
+            return int(datetime.fromisoformat(time).timestamp())
+        return int(time or 0)
+    except (TypeError, ValueError, OverflowError):
+        return 0
 
 
 def id_of(reference: Any) -> str | None:

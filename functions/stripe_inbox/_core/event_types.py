@@ -1,6 +1,6 @@
 """Event types, patterns in which `*` stands for any text, and how Stripe's API takes them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import product
@@ -14,6 +14,11 @@ def matches(patterns: Iterable[str], event_type: str) -> bool:
 
 # What `doctor` sends. It goes the whole way through the inbox, but no operation ever sees it.
 PROBE_TYPE = "stripe_inbox.probe"
+
+# What Stripe sends when `doctor` asks. Only an operation that names it in full sees it.
+PING_TYPE = "v2.core.event_destination.ping"
+# Stripe approves or declines a card payment by the answer, and ours comes before any handler.
+SYNCHRONOUS = ("issuing_authorization.request", "v1.issuing_authorization.request")
 
 _SAME_FACT = {
     "invoice.payment_succeeded": "invoice.paid",
@@ -63,27 +68,30 @@ def type_filters(patterns: Iterable[str]) -> list[TypeFilter]:
         if not prefix.startswith(tuple(prefixes)):
             prefixes.append(prefix)
     exact = [each for each in snapshot if not each.startswith(tuple(prefixes))]
-    return [
-        *(TypeFilter(prefix=prefix) for prefix in prefixes),
-        *(
-            TypeFilter(types=tuple(exact[start : start + _MOST_TYPES]))
-            for start in range(0, len(exact), _MOST_TYPES)
-        ),
-    ]
+    return [*(TypeFilter(prefix=prefix) for prefix in prefixes), *exact_filters(exact)]
+
+
+def exact_filters(types: Sequence[str]) -> list[TypeFilter]:
+    starts = range(0, len(types), _MOST_TYPES)
+    return [TypeFilter(types=tuple(types[start : start + _MOST_TYPES])) for start in starts]
 
 
 def enabled_events(patterns: Iterable[str], known: Collection[str]) -> list[str]:
-    """What an endpoint must subscribe to. Stripe takes `*` there, but no other pattern."""
+    """What an endpoint must subscribe to. Its `*` leaves out the types that must be named."""
     snapshot = {pattern for pattern in patterns if not is_thin(pattern)}
-    if "*" in snapshot:
-        return ["*"]
-    exact = {pattern for pattern in snapshot if "*" not in pattern}
-    return sorted(exact | {each for each in known if matches(snapshot, each)})
+    return sorted({*spelled_out(snapshot - {"*"}, known), *(snapshot & {"*"})})
+
+
+def spelled_out(patterns: Collection[str], known: Collection[str]) -> list[str]:
+    """Stripe takes no patterns in a subscription."""
+    wild = [pattern for pattern in patterns if "*" in pattern]
+    matched = {each for each in known if matches(wild, each)} - {"*", PING_TYPE, *SYNCHRONOUS}
+    return sorted({*patterns} - {*wild} | matched)
 
 
 def unknown_types(patterns: Iterable[str], known: Collection[str]) -> list[str]:
-    """The snapshot types and patterns that match nothing known: typos, or newer than the SDK."""
-    return [each for each in patterns if not is_thin(each) and not is_known(each, known)]
+    """The types and patterns that match nothing known: typos, or newer than the SDK."""
+    return [each for each in patterns if not is_known(each, known)]
 
 
 def is_known(pattern: str, known: Collection[str]) -> bool:

@@ -149,6 +149,21 @@ class Manifest:
         return matches(self.operations.get(operation, ()), as_seen)
 
     @property
+    def keyed_on_objects(self) -> set[str]:
+        """Those that act once on a fact, under however many event ids it comes."""
+        return {TRACKER, *self.keyed_on_id, *(n for name in self.grants for n in self.family(name))}
+
+    def blind_to_twins(self, snapshot_type: str) -> list[str]:
+        """The operations that take both this type and its thin twin, and may run for each."""
+        safe = self.keyed_on_objects
+        twins = (snapshot_type, thin_twin(snapshot_type))
+        return [
+            name
+            for name in self.operations
+            if name not in safe and all(self.takes(name, each) for each in twins)
+        ]
+
+    @property
     def thin_types(self) -> list[str]:
         """What a destination for thin events should send."""
         twins = {thin_twin(each) for name in self.facts for each in self.operations[name]}

@@ -15,7 +15,7 @@ from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import StripeGateway
 from stripe_inbox._core.clock import Clock
-from stripe_inbox._core.event_types import is_thin, matches, snapshot_twin
+from stripe_inbox._core.event_types import PING_TYPE, is_thin, matches, snapshot_twin
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, Row, Verdict
 from stripe_inbox._inbox.writer import Inbox
@@ -290,6 +290,8 @@ class Operations:
 
 
 def _is_for(spec: OperationSpec, row: Row) -> bool:
+    if row.type == PING_TYPE and PING_TYPE not in spec.types:
+        return False
     is_asked_for = not row.only or spec.key_name in row.only or spec.name in row.only
     return is_asked_for and matches(spec.types, snapshot_twin(row.type) if spec.facts else row.type)
 

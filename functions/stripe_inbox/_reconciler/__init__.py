@@ -6,15 +6,17 @@ from datetime import datetime, timedelta
 from math import ceil
 from random import Random
 
-from stripe_inbox._clients.endpoints import endpoints_at
+from stripe_inbox._clients.endpoints import DESTINATIONS, ENDPOINTS, Endpoint, Endpoints
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import PAGE_SECONDS, Json, OutOfTimeError, Pages, StripeGateway
-from stripe_inbox._core.clock import EPOCH, Clock, from_millis
+from stripe_inbox._core.clock import Clock, from_millis
 from stripe_inbox._core.event_types import is_thin
 from stripe_inbox._core.monitoring import Metric
-from stripe_inbox._core.settings import Deployment, Settings
+from stripe_inbox._core.settings import Deployment, Manifest, Settings
 from stripe_inbox._reconciler.events import CatchUp, Recovery
 from stripe_inbox._reconciler.progress import Lap, Reconciliations, Run, RunState
+from stripe_inbox._reconciler.same_account import require_same_account
+from stripe_inbox._reconciler.twins import Twins
 from stripe_inbox.errors import (
     ObjectDeletedError,
     StripeInboxError,
@@ -28,6 +30,14 @@ _GAP_SHOWN_FOR = timedelta(days=1)
 _FEWEST_ACCOUNTS_A_RUN = 5
 _RUNS_A_LAP = 72
 _REFUSALS = (StripeRequestError, ObjectDeletedError)
+_NO_THIN = (
+    "Thin events are not reconciled. If this inbox gets any, let the API key read event "
+    "destinations."
+)
+_NO_CONNECT = (
+    "Connected accounts are not reconciled. If this inbox gets Connect events, let the API key "
+    "read webhook endpoints and accounts."
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,7 @@ class Reconciler:
     recovery: Recovery
     store: Reconciliations
     settings: Settings
-    patterns: Sequence[str]
+    app: Manifest
     deployment: Deployment
     clock: Clock
     random: Random
@@ -64,8 +74,6 @@ class Reconciler:
         return run
 
     def _read(self, run: Run, has_time: Callable[[], bool]) -> None:
-        if thin := [pattern for pattern in self.patterns if is_thin(pattern)]:
-            run.notes.append(f"Thin events are not reconciled: {', '.join(thin)}.")
         since = self.recovery.reader.cut_over(self.settings)
         until = (run.at - LEFT_TO_STRIPE if run.scheduled else run.at).replace(microsecond=0)
         if until < since:
@@ -73,27 +81,38 @@ class Reconciler:
             return
         stripe = replace(self.stripe, timeout=PAGE_SECONDS)
         pages = Pages(stripe, self.clock, self.random, has_time)
-        catch_up = CatchUp(
-            pages, self.recovery, self.store, self.settings, self.clock, self.patterns, run
-        )
-        catch_up.read(None, since, until)
-        try:
-            if first := self._connect_began(pages):
-                accounts = self._next_in_turn(pages) if run.scheduled else pages.all("/v1/accounts")
-                for account in accounts:
-                    self._read_connected(catch_up, account, since, until, first)
-        except _REFUSALS:
+        catch_up = CatchUp(pages, self.recovery, self.store, self.settings, self.clock, run)
+        # `dev` has no endpoint: its forwarder may bring any kind of event, of any account.
+        listed = Endpoints([], {}) if self.deployment.forwarder else Endpoints.read(pages)
+        ours = listed.of(self.deployment)
+        if not (ours or self.deployment.forwarder):
+            require_same_account(pages, self.recovery.reader)
+        twins = self._twins(pages, None, [each for each in ours if each.own])
+        catch_up.read(None, twins, since, until)
+        if DESTINATIONS in listed.refusals:
+            run.notes.append(_NO_THIN)
+        elif not twins.thin_types and (thin := list(filter(is_thin, self.app.types))):
             run.notes.append(
-                "Connected accounts are not reconciled. If this inbox gets Connect events, let "
-                "the API key read webhook endpoints and accounts."
+                f"No destination sends {', '.join(thin)}. Run `stripe-inbox setup --thin`."
             )
 
-    def _connect_began(self, pages: Pages) -> datetime | None:
-        """Until it had a Connect endpoint, the app was not meant to see those accounts' events."""
-        if self.deployment.forwarder:
-            return EPOCH  # it brings both kinds
-        endpoints = endpoints_at(self.deployment.webhook_url, pages.all("/v1/webhook_endpoints"))
-        return min((each.created for each in endpoints if each.connect), default=None)
+        if ENDPOINTS in listed.refusals:
+            run.notes.append(_NO_CONNECT)
+        connect = [each for each in ours if each.connect]
+        if not (connect or self.deployment.forwarder):
+            return  # the app was never meant to see those accounts' events
+        try:
+            for account in (
+                self._next_in_turn(pages) if run.scheduled else pages.all("/v1/accounts")
+            ):
+                twins = self._twins(pages, account["id"], connect)
+                self._read_connected(catch_up, account, twins, since, until)
+        except _REFUSALS:
+            run.notes.append(_NO_CONNECT)
+
+    def _twins(self, pages: Pages, account: str | None, endpoints: Sequence[Endpoint]) -> Twins:
+        is_forwarded = self.deployment.forwarder is not None
+        return Twins(self.app, endpoints, is_forwarded, account, pages, self.recovery.reader)
 
     def _next_in_turn(self, pages: Pages) -> Iterator[Json]:
         """This run's share of the accounts. The lap moves past one only once it has been read."""
@@ -113,11 +132,11 @@ class Reconciler:
         self.store.save_lap(Lap(last_length=lap.visited))
 
     def _read_connected(
-        self, catch_up: CatchUp, account: Json, since: datetime, until: datetime, first: datetime
+        self, catch_up: CatchUp, account: Json, twins: Twins, since: datetime, until: datetime
     ) -> None:
         connected_at = from_millis(int(account.get("created") or 0) * 1000)
         try:
-            catch_up.read(account["id"], max(since, connected_at), until, first)
+            catch_up.read(account["id"], twins, max(since, connected_at), until)
         except _REFUSALS as error:  # one account must not strand those behind it
             self.telemetry.error("not reconciled", error, account=account["id"])
             _fail(catch_up.run, StripeRequestError(f"For {account['id']}: {error}"))

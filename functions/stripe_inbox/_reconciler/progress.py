@@ -88,10 +88,10 @@ def is_silent(last_run_at: datetime, now: datetime) -> bool:
 
 @dataclass(frozen=True)
 class Cursor:
-    """The oldest event read so far. Stripe lists the newest first."""
+    """How far a list has been read. Stripe lists the newest first."""
 
-    event_id: str
-    created: datetime
+    after: str  # the oldest event's id, or in the list of thin events, the next page's query
+    created: datetime  # nothing newer is left
 
 
 @dataclass(frozen=True)
@@ -162,8 +162,8 @@ class Reconciliations:
         }
         self.control.write(_RUN, **(asdict(run) | encoded))
 
-    def checkpoint(self, account: str | None) -> Checkpoint | None:
-        item = self.control.read(_checkpoint_id(account))
+    def checkpoint(self, account: str | None, *, thin: bool = False) -> Checkpoint | None:
+        item = self.control.read(_checkpoint_id(account, thin))
         if item is None:
             return None
         return Checkpoint(
@@ -172,9 +172,11 @@ class Reconciliations:
             window=_window(item["window"]) if "window" in item else None,
         )
 
-    def save_checkpoint(self, account: str | None, checkpoint: Checkpoint) -> None:
+    def save_checkpoint(
+        self, account: str | None, checkpoint: Checkpoint, *, thin: bool = False
+    ) -> None:
         self.control.write(
-            _checkpoint_id(account),
+            _checkpoint_id(account, thin),
             since=to_millis(checkpoint.since),
             read_until=to_millis(checkpoint.read_until),
             window=checkpoint.window and _window_item(checkpoint.window),
@@ -190,8 +192,8 @@ class Reconciliations:
         self.control.write(_LAP, **asdict(lap))
 
 
-def _checkpoint_id(account: str | None) -> str:
-    return f"reconcile#account#{account or 'own'}"
+def _checkpoint_id(account: str | None, thin: bool) -> str:
+    return f"reconcile#{'thin' if thin else 'account'}#{account or 'own'}"
 
 
 def _window_item(window: Window) -> dict[str, Any]:
@@ -199,7 +201,7 @@ def _window_item(window: Window) -> dict[str, Any]:
         "start": to_millis(window.start),
         "end": to_millis(window.end),
         "cursors": [
-            [name, cursor and [cursor.event_id, to_millis(cursor.created)]]
+            [name, cursor and [cursor.after, to_millis(cursor.created)]]
             for name, cursor in window.cursors.items()
         ],
     }

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from stripe_inbox._clients import PATIENT
+from stripe_inbox._clients.api_key import NAME_THE_ACCOUNT, ApiKey
 from stripe_inbox._clients.secrets import (
     DEFAULT_SECRET_NAME,
     SigningSecrets,
@@ -19,7 +20,7 @@ from stripe_inbox._clients.secrets import (
 from stripe_inbox._runtime import Runtime
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._event_files import decode
-from stripe_inbox.cli._output import print_json, say
+from stripe_inbox.cli._output import note, print_json, say
 from stripe_inbox.cli._target import Target, find_target
 from stripe_inbox.errors import ConfigurationError
 
@@ -75,7 +76,9 @@ def api_key_from(pasted: str, source: str, *, livemode: bool) -> str:
             f"{source} is not a Stripe API key. Give a restricted (rk_) or secret (sk_) key alone."
         )
     ours, other = ("live", "test") if livemode else ("test", "live")
-    if key[2:].startswith(f"_{other}_"):
+    if "@" in key and not re.fullmatch(r"acct_\w+", ApiKey.parse(key).own_account or ""):
+        raise ConfigurationError(f"{source} needs an account's id after its @, as in @acct_123.")
+    if ApiKey.parse(key).livemode is (not livemode):
         raise ConfigurationError(
             f"{source} is a {other} key, and this inbox is in {ours} mode. Give a {ours} key."
         )
@@ -136,6 +139,8 @@ def secret(
     if api_key:
         pasted = _ask(f"Stripe API key for {target.label}")
         key = api_key_from(pasted, "That", livemode=target.runtime.settings.livemode)
+        if ApiKey.parse(key).is_organizations and "@" not in key:
+            note(f"Warning: {NAME_THE_ACCOUNT}")
         if not dry_run:
             stripe_secrets.save_api_key(key)
         if as_json:

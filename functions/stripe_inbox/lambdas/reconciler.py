@@ -25,7 +25,7 @@ def reconciler_of(
         Recovery(runtime.inbox, runtime.reader, runtime.clock, runtime.telemetry, dry_run),
         Reconciliations(runtime.control),
         runtime.settings,
-        manifest.types,
+        manifest,
         deployment,
         runtime.clock,
         runtime.random,

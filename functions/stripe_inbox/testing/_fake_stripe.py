@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import count
 from math import inf
@@ -17,16 +17,20 @@ from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import parse_qsl
 
 from stripe_inbox._core.clock import Clock
+from stripe_inbox._core.envelope import unix_seconds
+from stripe_inbox._core.event_types import PING_TYPE
 from stripe_inbox._core.extras import require_extra
 from stripe_inbox.errors import ConfigurationError
 from stripe_inbox.testing._stripe_objects import (
     FILTERS,
     ApiError,
     Json,
+    as_included,
     as_shown,
     collection_of,
     filtered,
     page,
+    v2_page,
 )
 
 if TYPE_CHECKING:
@@ -42,7 +46,10 @@ class Request:
 
     @property
     def account(self) -> str | None:
-        return self.headers.get("stripe-account") or self.headers.get("stripe-context")
+        """The connected account. The fake's own is `acct_fake`, also in an organization."""
+        named = self.headers.get("stripe-context") or self.headers.get("stripe-account") or ""
+        first, _, rest = named.partition("/")
+        return (rest if first == _OWN_ACCOUNT else named) or None
 
     @property
     def idempotency_key(self) -> str | None:
@@ -87,6 +94,8 @@ API_KEY = "sk_test_fake"
 
 _EVENTS_KEPT = timedelta(days=30)
 _ENDPOINTS = "/v1/webhook_endpoints"
+_DESTINATIONS = "/v2/core/event_destinations"
+_OWN_ACCOUNT = "acct_fake"
 
 
 @dataclass
@@ -212,18 +221,25 @@ class FakeStripe:
     def _route(self, request: Request) -> Json:
         if not request.headers.get("authorization", "").startswith(("Bearer sk_", "Bearer rk_")):
             raise ApiError(401, "Invalid API Key provided.")
+        is_organizations = request.headers["authorization"].startswith("Bearer sk_org")
+        if is_organizations and "stripe-context" not in request.headers:
+            raise ApiError(401, "An organization's API key needs the Stripe-Context header.")
         method, path, params = request.method, request.path, request.params
         if (method, path) in self._stubs:
             return self._stubs[method, path]
         parent, _, last = path.rpartition("/")
         if method != "GET" and _ENDPOINTS in (path, parent):
             return self._change_endpoint(request)
+        if method != "GET" and path.startswith(_DESTINATIONS):
+            return as_included(self._change_destination(request), params)
         if method != "GET":
             raise ApiError(404, f"The fake Stripe has no {method} {path}. Add it with stub().")
         if path == "/v1/account":
-            return {"id": request.account or "acct_fake", "object": "account"}
+            return {"id": request.account or _OWN_ACCOUNT, "object": "account"}
         expanded = (each.removeprefix("data.") for each in params.get("expand", []))
         show = partial(as_shown, line_items=any(each.startswith("line_items") for each in expanded))
+        if path in FILTERS and path.startswith("/v2/"):
+            return v2_page(path, self._newest_first(request), params)
         if path in FILTERS:
             return page(path, filtered(path, self._newest_first(request), params), params, show)
         if path == "/v1/subscription_items":
@@ -246,10 +262,10 @@ class FakeStripe:
     def _newest_first(self, request: Request) -> list[Json]:
         stored = self._objects[request.account, request.path].values()
         listed = [each for each in stored if not each.get("deleted")]
-        if request.path == "/v1/events" and self._clock:
+        if request.path.endswith("/events") and self._clock:
             oldest = (self._clock.now() - _EVENTS_KEPT).timestamp()
-            listed = [each for each in listed if each.get("created", 0) >= oldest]
-        return sorted(listed, key=lambda each: each.get("created", 0))[::-1]
+            listed = [each for each in listed if unix_seconds(each.get("created")) >= oldest]
+        return sorted(listed, key=lambda each: unix_seconds(each.get("created")))[::-1]
 
     def _expand(self, node: Any, path: list[str], account: str | None) -> None:
         if isinstance(node, list):
@@ -291,6 +307,51 @@ class FakeStripe:
         }
         # Stripe shows the secret this once.
         return self.add(endpoint | fields, account) | {"secret": f"whsec_fake{number}"}
+
+    def _change_destination(self, request: Request) -> Json:
+        changes = {name: value for name, value in request.params.items() if name != "include"}
+        if request.path == _DESTINATIONS:
+            return self._create_destination(changes, request.account)
+        its_id, _, action = request.path.removeprefix(f"{_DESTINATIONS}/").partition("/")
+        path = f"{_DESTINATIONS}/{its_id}"
+        destination = self._find(request.account, path)
+        if request.method == "DELETE":
+            self.delete(destination, request.account)
+            return {"id": its_id}
+        if action == "ping":  # it is listed, and like any other event, not delivered
+            ping = {"id": f"evt_ping{next(self._numbers)}", "object": "v2.core.event"}
+            related = {"id": its_id, "type": "v2.core.event_destination", "url": path}
+            about = {"type": PING_TYPE, "related_object": related, "livemode": False}
+            return self.add(ping | about | {"created": self._now()}, request.account)
+        if action:
+            changes = {"status": {"enable": "enabled", "disable": "disabled"}[action]}
+        return self.add(destination | changes | {"updated": self._now()}, request.account)
+
+    def _create_destination(self, fields: Json, account: str | None) -> Json:
+        if missing := {"name", "type", "event_payload", "enabled_events"} - fields.keys():
+            raise ApiError(400, f"Missing required param: {min(missing)}.", "parameter_missing")
+        number = next(self._numbers)
+        destination: Json = {
+            "id": f"ed_{number}",
+            "object": "v2.core.event_destination",
+            "created": self._now(),
+            "events_from": ["@self"],
+            "livemode": False,
+            "status": "enabled",
+        } | fields
+        if aws := fields.get("amazon_eventbridge"):
+            source = f"event-source/aws.partner/stripe.com/{destination['id']}"
+            destination["amazon_eventbridge"] = {
+                "aws_account_id": aws["aws_account_id"],
+                "aws_event_source_arn": f"arn:aws:events:{aws['aws_region']}::{source}",
+                "aws_event_source_status": "pending",
+            }
+            return self.add(destination, account)
+        hook = fields["webhook_endpoint"] | {"signing_secret": f"whsec_fake{number}"}
+        return self.add(destination, account) | {"webhook_endpoint": hook}
+
+    def _now(self) -> str:
+        return f"{self._clock.now() if self._clock else datetime.now(UTC):%Y-%m-%dT%H:%M:%S}.000Z"
 
 
 def _address(obj: Mapping[str, Any]) -> tuple[str, str]:

@@ -1,11 +1,13 @@
 """Where Stripe keeps its objects, and how it shows, filters and pages them. No I/O."""
 
+import json
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlencode
 
-from stripe_inbox._core.envelope import id_of
+from stripe_inbox._core.envelope import dig, id_of, unix_seconds
 from stripe_inbox._core.event_types import matches
 
 Json = dict[str, Any]
@@ -36,6 +38,8 @@ FILTERS = {
     "/v1/refunds": {"charge", "payment_intent"},
     "/v1/subscriptions": {"collection_method", "customer", "status"},
     "/v1/webhook_endpoints": set(),
+    "/v2/core/event_destinations": {"include"},
+    "/v2/core/events": {"object_id", "types"},
 }
 
 
@@ -80,8 +84,10 @@ def filtered(path: str, objects: list[Json], params: Json) -> list[Json]:
 
 def _passes(stored: Json, name: str, wanted: Any) -> bool:
     match name, wanted:
-        case "status", "all":
+        case ("status", "all") | ("include", _):
             return True
+        case "object_id", _:
+            return bool(dig(stored, "related_object", "id") == wanted)
         case "status", "ended":
             return stored.get("status") in ("canceled", "incomplete_expired")
         case "type", str():
@@ -91,8 +97,8 @@ def _passes(stored: Json, name: str, wanted: Any) -> bool:
         case "delivery_success", _:
             return _equals(not stored.get("pending_webhooks"), wanted)
         case "created", dict():
-            created = stored.get("created", 0)
-            return all(_RANGES[bound](created, int(limit)) for bound, limit in wanted.items())
+            at = unix_seconds(stored.get("created"))
+            return all(_RANGES[bound](at, unix_seconds(limit)) for bound, limit in wanted.items())
         case "subscription", _ if stored.get("parent"):
             return _equals(stored["parent"].get("subscription_details"), {name: wanted})
     return _equals(stored.get(name), wanted)
@@ -104,6 +110,28 @@ def _equals(value: Any, wanted: Any) -> bool:
     if isinstance(value, bool):
         return str(value).lower() == str(wanted).lower()
     return bool((id_of(value) or str(value)) == wanted)
+
+
+def as_included(stored: Json, params: Json) -> Json:
+    """A destination's URL and secret are shown only on request."""
+    if not (hook := stored.get("webhook_endpoint")):
+        return stored
+    asked = [name for name in hook if f"webhook_endpoint.{name}" in params.get("include", ())]
+    return stored | {"webhook_endpoint": dict.fromkeys(hook) | {name: hook[name] for name in asked}}
+
+
+def v2_page(path: str, objects: list[Json], params: Json) -> Json:
+    """The next page's token holds the whole query, as at Stripe."""
+    if "page" in params:
+        params = json.loads(params["page"])
+    elif "starting_after" in params:
+        raise ApiError(400, "Received unknown parameter: starting_after", "parameter_unknown")
+    shown = page(path, filtered(path, objects, params), params, lambda o: as_included(o, params))
+    following = None
+    if shown["has_more"]:
+        token = json.dumps(params | {"starting_after": shown["data"][-1]["id"]})
+        following = f"{path}?{urlencode({'page': token})}"
+    return {"data": shown["data"], "next_page_url": following, "previous_page_url": None}
 
 
 def page(path: str, objects: list[Json], params: Json, show: Callable[[Json], Json]) -> Json:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from stripe_inbox._core.event_types import matches
 from stripe_inbox._core.facts import FACTS, Fact
-from stripe_inbox._core.settings import TRACKER, Manifest, grants_family
+from stripe_inbox._core.settings import Manifest, grants_family
 from stripe_inbox.errors import ConfigurationError
 
 Scope = Mapping[Fact, Sequence[str]]
@@ -37,7 +37,7 @@ def fulfilling(app: Manifest) -> Scope:
 
 def to_run(app: Manifest, operation: str | None = None) -> Scope:
     """What may run on a fetched object. Any other key might hold the event's id, and be new."""
-    safe = {TRACKER, *app.keyed_on_id, *(n for name in app.grants for n in grants_family(name))}
+    safe = app.keyed_on_objects
     if operation is not None:
         safe &= set(_family(app, operation))
     return _without_empty(

@@ -22,6 +22,7 @@ def examine(target: Target) -> Iterator[tuple[str, Finding]]:
     checks: dict[str, Callable[[], Findings]] = {
         "secret": stripe.secret,
         "mode": stripe.mode,
+        "permissions": stripe.permissions,
         "endpoint": stripe.endpoint,
         "types": stripe.types,
         "operations": inbox.operations,
@@ -31,6 +32,7 @@ def examine(target: Target) -> Iterator[tuple[str, Finding]]:
         "sweeper": inbox.sweeper,
         "reconciler": inbox.reconciler,
         "round-trip": inbox.round_trip,
+        "ping": stripe.ping,
     }
     for name, check in checks.items():
         try:
@@ -63,7 +65,7 @@ def doctor(
 
 
 def _print(check: str, finding: Finding) -> None:
-    label = f"{finding.level:<9}{check:<12}"
+    label = f"{finding.level:<9}{check:<13}"
     say(label + finding.message, _STYLES.get(finding.level, ""))
     if finding.remedy:
         say(" " * len(label) + finding.remedy)

@@ -1,0 +1,49 @@
+"""What the deployed app reads from Stripe, and so what a restricted key must allow."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from stripe_inbox._clients.endpoints import DESTINATIONS, ENDPOINTS, Endpoint
+from stripe_inbox._core.facts import FACTS, INVOICE_PAID, PAYMENT_SUCCEEDED, Fact
+from stripe_inbox._core.settings import TRACKER, Manifest
+from stripe_inbox._reconciler.payments.scope import fulfilling, to_judge, to_run
+from stripe_inbox._reconciler.twins import THIN_EVENTS
+
+_SESSIONS, _SUBSCRIPTIONS = "/v1/checkout/sessions", "/v1/subscriptions"
+_INVOICE_PAYMENTS = "/v1/invoice_payments"
+_GRANTS = (_SESSIONS, "/v1/invoices", _INVOICE_PAYMENTS, "/v1/prices", "/v1/charges")
+
+
+class Need(NamedTuple):
+    path: str  # of a list that takes the permission
+    purpose: str
+    is_vital: bool = True  # without it events die, or a lost payment goes unnoticed
+
+
+def needs(app: Manifest, endpoints: list[Endpoint]) -> Iterator[Need]:
+    yield Need("/v1/events", "the reconciler")
+    yield from (Need(path, "the reconciler", is_vital=False) for path in (ENDPOINTS, DESTINATIONS))
+    if any(each.connect for each in endpoints):
+        yield Need("/v1/accounts", "the reconciler")
+    if any(each.thin for each in endpoints):
+        yield Need(THIN_EVENTS, "the reconciler")
+        triggered = (FACTS[name] for names in app.facts.values() for name in names if name in FACTS)
+        yield from (Need(_list_of(fact), "thin events") for fact in triggered)
+    if app.grants:
+        yield from (Need(path, "grants") for path in _GRANTS)
+    if app.has_owners:
+        yield from (Need(path, "billing.reference") for path in (_SESSIONS, _SUBSCRIPTIONS))
+    if TRACKER in app.operations:
+        yield Need(_SUBSCRIPTIONS, "the subscription tracker")
+    for scope, purpose, is_vital in (
+        (fulfilling(app), "the daily check", True),
+        (to_judge(app), "verify", False),
+        (to_run(app), "backfill and fulfil", False),
+    ):
+        yield from (Need(_list_of(fact), purpose, is_vital) for fact in scope)
+        if INVOICE_PAID in scope and PAYMENT_SUCCEEDED in scope:
+            yield Need(_INVOICE_PAYMENTS, purpose, is_vital)
+
+
+def _list_of(fact: Fact) -> str:
+    return f"/v1/{fact.object.replace('.', '/')}s"

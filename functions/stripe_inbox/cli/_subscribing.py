@@ -1,0 +1,83 @@
+"""What `setup` asks Stripe to send, and `doctor` expects it to."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from stripe_inbox._clients.endpoints import Endpoint
+from stripe_inbox._clients.stripe import StripeGateway, known_event_types, known_thin_types
+from stripe_inbox._core.event_types import (
+    SYNCHRONOUS,
+    enabled_events,
+    is_thin,
+    matches,
+    spelled_out,
+    thin_twin,
+    unknown_types,
+)
+from stripe_inbox._core.settings import Manifest
+from stripe_inbox.cli._secret import api_key_from
+from stripe_inbox.cli._target import Target
+
+KEY_VARIABLE = "STRIPE_API_KEY"
+_TIMEOUT_SECONDS = 30
+
+
+def writing_gateway(target: Target) -> StripeGateway:
+    """The stored key, which Lambdas can read, should need no right to change endpoints."""
+    stripe = replace(target.runtime.stripe, timeout=_TIMEOUT_SECONDS)
+    if pasted := os.environ.get(KEY_VARIABLE):
+        key = api_key_from(pasted, KEY_VARIABLE, livemode=target.runtime.settings.livemode)
+        return replace(stripe, api_key=lambda: key)
+    return stripe
+
+
+def wanted_types(app: Manifest, *, thin: bool) -> list[str]:
+    if thin:
+        return spelled_out(app.thin_types, known_thin_types())
+    return enabled_events(app.types, known_event_types())
+
+
+def unsent_types(app: Manifest, endpoints: Sequence[Endpoint]) -> list[str]:
+    """Those that some operation would get from none of these endpoints, in either kind."""
+
+    def is_sent(name: str) -> bool:
+        return any(each.sends(name) for each in endpoints if each.thin == is_thin(name))
+
+    unsent, is_thin_only = set(), all(each.thin for each in endpoints)
+    for operation, patterns in app.operations.items():
+        own = Manifest(operations={operation: patterns})
+        for name in (*wanted_types(own, thin=False), *wanted_types(own, thin=True)):
+            either = [name, thin_twin(name)] if operation in app.facts else [name]
+            if not any(map(is_sent, either)):
+                unsent.add(either[-1] if is_thin_only else name)
+    return sorted(unsent)
+
+
+def how_to_change_version(endpoint: Endpoint) -> str:
+    """Deleting it would drop the deliveries that Stripe is retrying, and all until the next."""
+    if endpoint.source:
+        return "Keep it on until the stack is deployed with a new destination's event source."
+    return (
+        "Keep it on, and in Stripe add an endpoint with the new version for the same URL and "
+        "`?v=2`. Store its secret with `stripe-inbox secret --name v2`, and disable the old one "
+        "once the new one delivers."
+    )
+
+
+def warnings_about(app: Manifest, endpoints: Sequence[Endpoint]) -> Iterator[tuple[str, str]]:
+    """Each with its remedy. The endpoints are those for one account's events."""
+    if unknown := unknown_types(app.types, known_event_types() | known_thin_types()):
+        problem = f"The Stripe SDK knows no type like {', '.join(unknown)}."
+        yield problem, "Check the spelling in `on=`, or upgrade the SDK."
+    if named := [each for each in SYNCHRONOUS if each in app.types]:
+        problem = f"Stripe wants a decision in the answer to {named[0]}, and the inbox gives none."
+        yield problem, "Handle it at an endpoint of your own."
+    enabled = [each for each in endpoints if each.enabled]
+    thin = {name for each in enabled if each.thin for name in each.types}
+    snapshot = {name for each in enabled if not each.thin for name in each.types}
+    both = (name for name in known_event_types() if thin_twin(name) in thin)
+    twice = {op for name in both if matches(snapshot, name) for op in app.blind_to_twins(name)}
+    if twice:
+        problem = f"Snapshot and thin twins both reach {', '.join(sorted(twice))}."
+        yield problem, "If `key=` holds the event's id, it runs twice: subscribe to one kind."
