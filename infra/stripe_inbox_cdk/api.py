@@ -68,7 +68,8 @@ class Api(Construct):
         )
 
     def _serve_audit(self, audit: lambda_.IFunction) -> str:
-        paths = ["/events", "/events/{id}"]
+        # A route may not end in a slash, so `/events/` is left to the greedy one.
+        paths = ["/events", "/events/{id}", "/", "/{path+}"]
         integration = HttpLambdaIntegration("Audit", audit)
         for path in paths:
             routes = self.http.add_routes(

@@ -7,13 +7,18 @@ from datetime import timedelta
 from pathlib import Path
 from random import Random
 
-from stripe_inbox import App, Reject
+from stripe_inbox import App, Reject, billing
 from stripe_inbox._clients.dynamodb import present, to_wire
+from stripe_inbox._core.clock import to_millis
 from stripe_inbox._dev.emulator import emulator_session, ministack
 from stripe_inbox._inbox import items
 from stripe_inbox._inbox.row import Row
+from stripe_inbox._reconciler.payments.daily import DailyCheck, Pass
+from stripe_inbox.cli._secret import StripeSecrets
+from stripe_inbox.testing import FakeStripe
 from tests.audit.chromium import chromium
 from tests.audit.served import CREDENTIALS, served
+from tests.support.payments import WORTH, Payments, bought
 from tests.support.shop import event
 from tests.support.stepper import Stepper
 
@@ -31,14 +36,13 @@ def run(event, op):
         raise troubles.pop()
 
 
-@app.operation("grant-credits", on="invoice.*", key=lambda event: event.object["id"])
-def grant_credits(event, op):
-    run(event, op)
+@billing.grants(app, "credits", worth=billing.by_price(WORTH))
+def move_credits(change, op):
+    run(change.event, op)
     op.send("receipt", {})
 
 
-app.operation("fulfil-order", on="checkout.*", key=lambda event: event.object["id"])(run)
-app.operation("revoke-credits", on="refund.*", key=lambda event: event.object["id"])(run)
+app.operation("release-stock", on="checkout.session.expired", key=lambda event: event.id)(run)
 app.sender("receipt")(lambda message: None)
 
 
@@ -52,6 +56,21 @@ def happen(stepper, event_type, prefix, trouble=None, **fields):
     stepper.clock.sleep(random.randrange(20, 200))
     stepper.deliver(made := event(made_up("evt", 24), event_type, **fields))
     return made
+
+
+def hear(stepper, events, *types, trouble=None):
+    for each in events:
+        if each["type"] in types:
+            troubles[:] = [trouble] if trouble else []
+            stepper.clock.sleep(random.randrange(20, 200))
+            stepper.deliver(each)
+
+
+def check_daily(stepper):
+    now = stepper.clock.now() - timedelta(hours=3)
+    since, until = (to_millis(now - timedelta(hours=hours)) for hours in (72, 1))
+    last = Pass(to_millis(now), since, until, {}, paid=2314, done=2309, skipped=5)
+    DailyCheck(last=last).save(stepper.runtime.control)
 
 
 def fill_hour(stepper, count):
@@ -74,22 +93,24 @@ def next_hour(stepper):
 
 @contextmanager
 def made_up_day():
-    with ministack() as url:
-        stepper = Stepper(emulator_session(url), app)
+    with ministack() as url, FakeStripe() as stripe:
+        stepper = Stepper(emulator_session(url), app, stripe_api_base=stripe.url)
+        StripeSecrets(stepper.runtime).save_api_key(stripe.api_key)
+        pay = Payments(stripe)
         for hour, count in enumerate(PER_HOUR):
             next_hour(stepper)
             fill_hour(stepper, count)
             if hour == 17:
-                happen(stepper, "refund.created", "re", Reject("made up"), customer=None)
+                happen(stepper, "checkout.session.expired", "cs", Reject("made up"))
         next_hour(stepper)
         fill_hour(stepper, 21)
-        happen(stepper, "refund.created", "re", Reject("made up"), customer=None)
-        happen(stepper, "payment_method.attached", "pm")
-        paid = happen(stepper, "invoice.paid", "in")
-        stepper.deliver(paid)
-        happen(stepper, "invoice.payment_succeeded", "in", **paid["data"]["object"])
-        happen(stepper, "checkout.session.completed", "cs", TimeoutError())
-        happen(stepper, "invoice.paid", "in")
+        happen(stepper, "checkout.session.expired", "cs", Reject("made up"))
+        paid = pay.invoice(bought("price_pro"), customer=made_up("cus"))
+        hear(stepper, paid.events, "invoice.paid", "invoice.payment_succeeded")
+        hear(stepper, pay.refund(paid, paid.amount // 4).events, "refund.created")
+        happen(stepper, "checkout.session.expired", "cs", TimeoutError())
+        hear(stepper, pay.invoice(customer=made_up("cus")).events, "invoice.paid")
+        check_daily(stepper)
         stepper.runtime = replace(
             stepper.runtime, settings=replace(stepper.settings, name="billing")
         )
@@ -97,13 +118,17 @@ def made_up_day():
             yield address
 
 
+def draw(browser, address):
+    viewport = {"width": 1200, "height": 930}
+    page = browser.new_page(
+        http_credentials=CREDENTIALS, viewport=viewport, device_scale_factor=1.2
+    )
+    page.goto(address)
+    last = page.locator("tbody tr").nth(5).bounding_box()
+    page.set_viewport_size(viewport | {"height": int(last["y"] + last["height"])})
+    page.screenshot(path=IMAGE)
+
+
 if __name__ == "__main__":
     with made_up_day() as address, chromium() as browser:
-        viewport = {"width": 1200, "height": 930}
-        page = browser.new_page(
-            http_credentials=CREDENTIALS, viewport=viewport, device_scale_factor=1.2
-        )
-        page.goto(address)
-        last = page.locator("tbody tr").nth(5).bounding_box()
-        page.set_viewport_size(viewport | {"height": int(last["y"] + last["height"])})
-        page.screenshot(path=IMAGE)
+        draw(browser, address)

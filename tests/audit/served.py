@@ -27,7 +27,7 @@ def audit_of(stepper):
 def served(stepper, prefix=""):
     """Yields the URL of the list."""
     with Gateway(0) as gateway:
-        routes = (f"GET {prefix}/events", f"GET {prefix}/events/{{id}}")
+        routes = (f"GET {prefix}/events{each}" for each in ("", "/", "/{id}"))
         gateway.routes = dict.fromkeys(routes, audit_of(stepper))
         threading.Thread(target=gateway.serve_forever, args=(0.05,), daemon=True).start()
         try:

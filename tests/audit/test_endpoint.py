@@ -7,12 +7,11 @@ from datetime import timedelta
 import pytest
 
 from stripe_inbox import Reject, RetryLater, Skip
-from stripe_inbox._clients.dynamodb import present, to_wire
+from stripe_inbox._clients.dynamodb import present
 from stripe_inbox._dev.emulator import emulator_session
-from stripe_inbox._inbox import items
 from stripe_inbox._inbox.row import Row
-from stripe_inbox._inbox.search import MOST_EXAMINED
 from stripe_inbox.lambdas import audit
+from tests.audit.stock import add_rows, dead_messages
 from tests.support.shop import Shop, event
 from tests.support.sizes import sized
 from tests.support.stepper import Stepper
@@ -46,6 +45,7 @@ def ids(stepper, **query):
     while cursor is not None:
         status, page = stepper.get(**query, cursor=cursor)
         assert status == 200
+        assert page["events"] or (found, page["next"]) == ([], None)
         found, cursor = found + [each["id"] for each in page["events"]], page["next"]
     return found
 
@@ -83,6 +83,13 @@ def stepper(ministack_url):
         ({"state": "ignored"}, "skip"),
         ({"state": "retrying", "limit": "1"}, "wait fail"),
         ({"state": "received"}, "new"),
+        ({"state": "open", "limit": "2"}, "new wait fail"),
+        ({"state": "open", "until": "1m"}, "fail"),
+        ({"state": "open", "customer": "cus_0"}, "wait"),
+        ({"since": "4m", "until": "2m", "limit": "1"}, "skip dead"),
+        ({"until": "0"}, ""),
+        ({"owner": "cus_1"}, "fail dead"),
+        ({"state": "processed", "customer": "cus_0", "limit": "1"}, "done"),
         ({"type": "charge.failed"}, "new"),
         ({"type": "invoice.*", "since": "2m"}, "wait fail"),
         ({"customer": "cus_1"}, "fail dead"),
@@ -141,6 +148,7 @@ def test_a_blank_password_opens_nothing(on_ministack):
         *({"state": "done"}, {"kind": "x"}, {"limit": "0"}, {"limit": "²"}, {"since": "soon"}),
         *({"since": "9" * 30 + "d"}, {"cursor": "é"}, {"cursor": "AAAA"}, {"costumer": "cus_1"}),
         *({"customer": "c" * 3000}, {"now": "1"}, {"cls": "1"}),
+        *({"until": "soon"}, {"since": "1h", "until": "2h"}),
     ],
 )
 def test_a_bad_query_is_a_400(stepper, query):
@@ -177,15 +185,42 @@ def test_expired_rows_are_hidden_before_dynamodb_deletes_them(on_ministack):
 
 
 def add_finished(stepper, numbers, per_millisecond=1):
-    def put(number):
+    def row(number):
         at = stepper.clock.now() + timedelta(milliseconds=number // per_millisecond)
-        row = Row(id=f"evt_{number:06}", type="invoice.paid", received_at=at, customer="cus_1")
-        item = items.new_item(row, at, "test") | {"state": "processed", "lane": None, "due": None}
-        return {"PutRequest": {"Item": to_wire(present(**item))}}
+        return Row(id=f"evt_{number:06}", type="invoice.paid", received_at=at, customer="cus_1")
 
-    for start in range(0, len(numbers), 25):
-        batch = [put(number) for number in numbers[start : start + 25]]
-        stepper.dynamodb.batch_write_item(RequestItems={stepper.settings.inbox_table: batch})
+    add_rows(stepper, map(row, numbers))
+
+
+def test_a_page_reads_on_to_a_rare_match_for_as_long_as_the_lambda_can(on_ministack):
+    stepper = audited(on_ministack(Shop().app))
+    for number in (0, 1):
+        stepper.deliver(event(f"evt_rare_{number}", "charge.failed"))
+        stepper.clock.sleep(1)
+    add_finished(stepper, range(30))
+    rare = ["evt_rare_1", "evt_rare_0"]
+
+    def first_page():
+        page = stepper.get(type="charge.*", limit="2")[1]
+        return [each["id"] for each in page["events"]], page["next"]
+
+    assert first_page() == (rare, None)
+    stepper.before("BatchGetItem", lambda: stepper.clock.sleep(600))
+    found, cursor = first_page()
+    assert found == []
+    assert [each["id"] for each in stepper.get(type="charge.*", cursor=cursor)[1]["events"]] == rare
+
+    stepper.deliver(event("evt_newest", "charge.failed"))
+    stepper.before("BatchGetItem", lambda: stepper.clock.sleep(6))
+    found, cursor = first_page()  # with something to show, it gives up sooner
+    assert (found, cursor is None) == (["evt_newest"], False)
+
+
+def test_dead_messages_are_not_read_for_a_list_of_dead_events(on_ministack):
+    stepper = audited(on_ministack(Shop().app))
+    with dead_messages(stepper, 5):
+        assert ids(stepper, state="dead") == []
+    assert "BatchGetItem" not in dict(stepper.calls)
 
 
 def test_pages_neither_repeat_nor_miss_rows_of_one_millisecond(on_ministack):
@@ -207,7 +242,7 @@ def test_a_first_page_reads_no_more_from_a_large_table(on_ministack, rows):
     stepper.runtime.dynamo.client.meta.events.register("after-call", count)
     audited(stepper)
     queries = [{"state": "processed"}, {"state": "dead"}, {"type": "invoice.paid"}]
-    queries += [{"customer": "cus_1"}, {"customer": "cus_1", "state": "dead"}]
+    queries += [{"customer": "cus_1"}, {"state": "open"}]
 
     def items_read(query):
         counts.clear()
@@ -219,5 +254,4 @@ def test_a_first_page_reads_no_more_from_a_large_table(on_ministack, rows):
     add_finished(stepper, range(500, rows))
     large = [items_read(query) for query in queries]
     assert all(many <= few * 1.2 for few, many in zip(small, large, strict=True)), (small, large)
-    assert 0 < max(large) < 3 * MOST_EXAMINED
-    assert stepper.get(customer="cus_1", state="dead")[1]["next"] is not None
+    assert 0 < max(large) < 300

@@ -11,11 +11,14 @@ import pytest
 from stripe_inbox import Reject, Skip
 from stripe_inbox._audit import site
 from stripe_inbox._audit.chart import HEIGHT, chart_of
+from stripe_inbox._core.failure import Failure
 from stripe_inbox._dev.emulator import emulator_session
 from stripe_inbox._inbox.control import Pauses
 from stripe_inbox._inbox.overview import Hour, recent_hours
+from stripe_inbox._inbox.row import OperationRecord, Outcome, Row
 from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox._oncall.status import read_health
+from stripe_inbox._oncall.timeline import why_dead
 from tests.audit.served import BROWSER, audit_of
 from tests.support.shop import Shop, event
 from tests.support.stepper import Stepper
@@ -99,6 +102,9 @@ def test_only_a_client_that_prefers_html_gets_it(stepper, accept, kind):
         ({"q": "cus_1", "state": "dead"}, ["evt_dead"]),
         ({"customer": "cus_1", "q": "in_done"}, []),
         ({"q": "cus_nobody"}, []),
+        ({"q": "cus_1", "state": "open"}, ["evt_fail"]),
+        ({"q": "in_done", "state": "dead"}, []),
+        ({"q": "cus_1", "until": "30m"}, ["evt_dead"]),
     ],
 )
 def test_search_takes_any_id_or_a_type(stepper, query, expected):
@@ -123,6 +129,44 @@ def test_no_page_holds_private_text(stepper, monkeypatch):
     assert leaks() == set()
     monkeypatch.setattr(site, "redacted", lambda row: row)
     assert leaks() == set(EVENTS) - {"evt_new", "evt_twin"}
+
+
+@pytest.mark.parametrize(
+    ("outcome", "error_class", "expected"),
+    [
+        (Outcome.FAILED, "OSError", "grant was still failing with OSError at the deadline."),
+        (Outcome.FAILED, "HandlerMissingError", "grant was no longer in the app"),
+        (Outcome.FAILED, "OperationHeldError", "grant was held"),
+        (Outcome.WAITING, None, "grant was still waiting"),
+        (Outcome.COMMITTED, "WorkerLostError", "It kept losing its worker"),
+        (Outcome.COMMITTED, "DeadlineExceededError", "No worker finished it"),
+    ],
+)
+def test_each_way_to_die_has_its_own_words(outcome, error_class, expected):
+    now = datetime(2026, 1, 1, tzinfo=UTC)
+    error = error_class and Failure(error_class, "hush", now)
+    record = OperationRecord("grant", outcome, now, error=error, retry_at=now)
+    row = Row(id="evt_1", type="a", received_at=now, error=error, operations={"grant": record})
+    [sentence] = why_dead(row)
+    assert sentence.startswith(expected)
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "link"),
+    [
+        ("/", 302, "events?q=a+b"),
+        ("/events/", 302, "../events?q=a+b"),
+        ("/events/evt_1/", 302, "../evt_1?q=a+b"),
+        ("/a/b/c", 404, "../../events"),
+    ],
+)
+def test_any_other_path_leads_to_the_page(stepper, path, status, link):
+    request = {"rawPath": path, "pathParameters": {"path": path.strip("/")}}
+    response = audit_of(stepper)(
+        request | {"headers": {"accept": "text/html"}, "queryStringParameters": {"q": "a b"}}
+    )
+    assert response["statusCode"] == status
+    assert response["headers"].get("location") == link or f'href="{link}"' in response["body"]
 
 
 def test_the_gap_is_the_open_and_dead_events_as_in_status(stepper):
@@ -155,7 +199,7 @@ def test_one_dead_event_among_thousands_can_be_seen():
         (200, {}),
         (400, {"since": "soon"}),
         (400, {"q": "c" * 3000}),
-        (400, {"self": "1"}),
+        (200, {"self": "1"}),
         (401, {"headers": {"accept": "text/html"}}),
         (401, {"headers": {"accept": "text/html"}, "row_id": "evt_done"}),
         (404, {"row_id": "evt_unknown"}),
@@ -191,6 +235,7 @@ def test_pages_need_only_what_the_role_allows(stepper):
         ("GetItem", inbox, False),
         ("BatchGetItem", inbox, False),
         ("GetItem", control, False),
+        ("BatchGetItem", control, False),
     }
 
 

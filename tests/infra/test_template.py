@@ -140,7 +140,9 @@ def test_the_audit_routes_exist_only_when_asked_for(starter, audited):
         return {each["RouteKey"] for each in template.all("ApiGatewayV2::Route")}
 
     assert routes(starter) == {"POST /webhook"}
-    assert routes(audited) == {"POST /webhook", "GET /events", "GET /events/{id}"}
+    pages = {"GET /events", "GET /events/{id}", "GET /", "GET /{path+}"}
+    assert routes(audited) == {"POST /webhook", *pages}
+    assert audited["ApiStage"]["RouteSettings"].keys() == pages
     assert "audit_secret_id" not in starter.settings("Ingest")
     assert audited.settings("Audit")["audit_secret_id"] == "<SecretsAudit>"
 

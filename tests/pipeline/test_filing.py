@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from botocore.exceptions import ClientError
 
 from stripe_inbox import billing, testing
 from stripe_inbox._inbox.links import Links
@@ -26,7 +27,7 @@ def subjects(shop):
 
 def story(shop, subject):
     found = subjects(shop)
-    return [row.id for row in reversed(found.page(subject, found.kind_of(subject), 50).rows)]
+    return [row.id for row in reversed(found.page(subject, found.kind_of(subject), Query()).rows)]
 
 
 def hear(shop, *events):
@@ -87,6 +88,44 @@ def test_with_no_api_key_the_events_themselves_make_the_story(business):
     heard = hear(shop, purchase.events[-1], *shop.pay.refund(purchase).events)
 
     assert story(shop, "cus_1") == story(shop, purchase.charge["id"]) == heard
+
+
+def test_a_refund_that_is_not_filed_is_on_one_page_only(business):
+    shop = business(plain_app(), api_key=None)
+    purchase = shop.pay.checkout()
+    refund, later = shop.pay.refund(purchase), shop.pay.checkout()
+    heard = hear(shop, purchase.events[-1], *refund.events, later.events[-1])
+
+    pages = [subjects(shop).page("cus_1", "customer", Query(limit=1))]
+    while after := pages[-1].next:
+        pages.append(subjects(shop).page("cus_1", "customer", Query(limit=1, after=after)))
+
+    assert [[row.id for row in page.rows] for page in pages] == [[each] for each in heard[::-1]]
+
+
+def test_an_owner_covers_the_events_of_its_objects_that_have_none(business):
+    app = plain_app()
+    app.owner = lambda event: "ann" if event.type == "invoice.paid" else None
+    shop, invoice = business(app), testing.invoice()
+    heard = hear(shop, *(testing.event(f"invoice.{each}", invoice) for each in ("sent", "paid")))
+
+    assert {row.id for row in subjects(shop).everything("ann")} == set(heard)
+
+
+@pytest.mark.parametrize("code", ["ValidationException", "AccessDeniedException"])
+def test_only_a_missing_index_passes_for_an_unknown_owner(business, code):
+    def refuse(params, **_):
+        if params["IndexName"] == "by-owner":
+            raise ClientError({"Error": {"Code": code}}, "Query")
+
+    shop = business()
+    shop.runtime.dynamo.client.meta.events.register("provide-client-params.dynamodb.Query", refuse)
+
+    if code == "ValidationException":
+        assert subjects(shop).kind_of("ann") is None
+    else:
+        with pytest.raises(ClientError):
+            subjects(shop).kind_of("ann")
 
 
 def test_a_failed_look_up_fails_no_handler_and_a_replay_files_the_event(business):

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from datetime import timedelta
 from hashlib import sha256
 from typing import Any
+from urllib.parse import quote, unquote
 
-from stripe_inbox._audit.site import FROM_DETAIL, FROM_LIST, PAGE_HEADERS, Site
+from stripe_inbox._audit.site import PAGE_HEADERS, Links, Site
 from stripe_inbox._clients import api_gateway
 from stripe_inbox._inbox import views
 from stripe_inbox._inbox.search import InboxSearch, InvalidQueryError, Query
@@ -18,6 +19,7 @@ from stripe_inbox.errors import SecretUnavailableError
 USER = "audit"
 
 _PASSWORD_CACHE = timedelta(minutes=1)
+_SHARE_FOR_SEARCHING = 0.6  # of the Lambda's time
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff", "vary": "accept"}
 _CHALLENGE = {"www-authenticate": 'Basic realm="stripe-inbox", charset="UTF-8"'}
 
@@ -53,21 +55,29 @@ def endpoint(runtime: Runtime) -> Handler:
         messages = map(views.redacted, search.messages_of(row.id))
         return _json(200, views.detail_view(views.redacted(row), messages))
 
-    def listing(parameters: Mapping[str, str], site: Site | None) -> Response:
+    def listing(parameters: Mapping[str, str], site: Site | None, context: Any) -> Response:
+        patience = _SHARE_FOR_SEARCHING * timedelta(
+            milliseconds=context.get_remaining_time_in_millis()
+        )
         if site:
-            return _html(200, site.listing(parameters))
-        page = search.page(Query.parse(runtime.clock.now(), **parameters))
+            return _html(200, site.listing(parameters, patience))
+        page = search.page(Query.parse(runtime.clock.now(), **parameters), patience)
         return _json(200, views.page_view(map(views.redacted, page.rows), page.cursor))
 
     def audit(request: Any, context: Any) -> Response:
-        row_id, site = (request.get("pathParameters") or {}).get("id"), None
+        in_path, site = request.get("pathParameters") or {}, None
+        parameters, path = request.get("queryStringParameters") or {}, request.get("rawPath", "")
+        if path.endswith("/"):
+            return _redirect(path, parameters)
+        row_id, elsewhere = in_path.get("id"), in_path.get("path")
         if _prefers_html(api_gateway.header(request, "accept")):
-            site = Site(search, control, FROM_DETAIL if row_id else FROM_LIST, runtime.clock.now())
+            links = Links.seen_from(path.count("/") - 1 if elsewhere else 1 if row_id else 0)
+            site = Site(search, control, links, runtime.clock.now())
         try:
+            if elsewhere:
+                raise _RefusedError(404, "not_found", "Nothing is here. The list is at `/events`.")
             authorize(request)
-            if row_id:
-                return detail(row_id, site)
-            return listing(request.get("queryStringParameters") or {}, site)
+            return detail(row_id, site) if row_id else listing(parameters, site, context)
         except _RefusedError as error:
             return _error(site, error.status, error.code, str(error))
         except InvalidQueryError as error:
@@ -98,6 +108,13 @@ def _prefers_html(accept: str | None) -> bool:
         weight = re.search(r";\s*q=([01](\.[0-9]*)?)", choice)
         weights[choice.partition(";")[0].strip()] = float(weight[1]) if weight else 1.0
     return weights.get("text/html", 0) > weights.get("application/json", 0)
+
+
+def _redirect(path: str, parameters: Mapping[str, str]) -> Response:
+    """From `/` to the list, and from any other path to itself without the last slash."""
+    name = quote(unquote(path.rstrip("/").rpartition("/")[2]), safe="")
+    location = Links(f"../{name}" if name else "events").search(**parameters)
+    return {"statusCode": 302, "headers": {"location": location} | _HEADERS, "body": ""}
 
 
 def _json(status: int, body: views.Json) -> Response:

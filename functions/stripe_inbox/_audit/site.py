@@ -1,10 +1,11 @@
 """The audit page: what each view reads and shows, and the headers that must go with it."""
 
 import re
+import shlex
 from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from hashlib import sha256
 from http import HTTPStatus
 from importlib.resources import files
@@ -20,21 +21,34 @@ from stripe_inbox._core.money import money
 from stripe_inbox._inbox import links as payment_links
 from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.overview import by_kind, read_overview
-from stripe_inbox._inbox.row import Kind, Row, State
-from stripe_inbox._inbox.search import InboxSearch, InvalidQueryError, Query, could_be_id
+from stripe_inbox._inbox.row import Kind, Row
+from stripe_inbox._inbox.search import (
+    PARAMETERS,
+    STATES,
+    InboxSearch,
+    InvalidQueryError,
+    Query,
+    could_be_id,
+)
 from stripe_inbox._inbox.views import redacted
+from stripe_inbox._oncall.selection import is_sent
 from stripe_inbox._oncall.subjects import Subjects
-from stripe_inbox._oncall.timeline import Timeline
+from stripe_inbox._oncall.timeline import Timeline, credits_moved, why_dead
 from stripe_inbox._reconciler.payments.daily import DailyCheck
 
 _SURVIVES_IN_A_PATH = re.compile(r"[A-Za-z0-9_-]+")
+_LONGEST_STORY = 50  # a subscription may have hundreds of events
 
 
 @dataclass(frozen=True)
 class Links:
     events: str  # the way to /events from the page that is being served
 
-    def search(self, **parameters: str | None) -> str:
+    @classmethod
+    def seen_from(cls, depth: int) -> "Links":
+        return cls("../" * depth + "events")
+
+    def search(self, /, **parameters: str | None) -> str:
         query = urlencode({name: value for name, value in parameters.items() if value})
         return f"{self.events}?{query}" if query else self.events
 
@@ -43,9 +57,6 @@ class Links:
         if _SURVIVES_IN_A_PATH.fullmatch(row_id):
             return f"{self.events}/{row_id}"
         return self.search(q=row_id)
-
-
-FROM_LIST, FROM_DETAIL = Links("events"), Links("../events")
 
 
 _STYLE = (files("stripe_inbox._audit") / "templates" / "style.css").read_text(encoding="utf-8")
@@ -82,7 +93,10 @@ _TEMPLATES.filters.update(
     timestamp=timestamp,
     number="{:,}".format,
     money=money,
+    signed="{:+,}".format,
+    state_name=lambda row: "sent" if is_sent(row) else row.state,
     time=from_millis,
+    why_dead=why_dead,
 )
 
 
@@ -97,37 +111,54 @@ class Site:
     links: Links
     now: datetime
 
-    def listing(self, parameters: Mapping[str, str]) -> str:
+    def listing(self, parameters: Mapping[str, str], patience: timedelta) -> str:
         """The list, narrowed by the JSON list's filters and by `q`, which takes any id or type."""
-        given = {name: text.strip() for name, text in parameters.items() if text.strip()}
+        # Mail and chat add parameters of their own to a link.
+        texts = {name: parameters.get(name, "").strip() for name in ("q", *PARAMETERS)}
+        given = {name: text for name, text in texts.items() if text}
         filters = dict(given)
         subject, found_as = filters.pop("q", ""), None
         if subject:
             if row := self.search.find(parameters["q"]) or self.search.find(subject):
                 return self.detail(row)
             found_as = self._filter_for(subject)
-            filters[found_as] = subject
             given.pop(found_as, None)
+            filters[found_as] = subject if found_as == "type" else ""
         query = Query.parse(self.now, **filters)
-        page = self.search.page(query)
+        if found_as in (None, "type"):
+            page = self.search.page(query, patience)
+        else:
+            page = self._subjects.page(subject, str(found_as), query, patience)
+        unsent = self.search.dead_messages_of(page.rows) if query.kind is Kind.EVENT else []
         return self._render(
             "list.html",
             given=given,
             query=query,
             found_as=found_as,
             rows=[redacted(row) for row in page.rows],
+            unsent=[redacted(message) for message in unsent],
+            moved=None if found_as in (None, "type") else credits_moved(page.rows),
             cursor=page.cursor,
             overview=None if given else read_overview(self.search.reader, self.control, self.now),
             payments=None if given else DailyCheck.read(self.control),
             paused=self.control.pauses().since is not None,
-            states=list(State),
+            states=STATES,
         )
 
     def detail(self, row: Row) -> str:
-        messages = self.search.messages_of(row.id)[::-1] if row.kind is Kind.EVENT else []
-        timeline = Timeline(redacted(row), [redacted(message) for message in messages])
-        paused = row.state.is_open and self.control.pauses().since is not None
-        return self._render("detail.html", timeline=timeline, paused=paused)
+        is_event = row.kind is Kind.EVENT
+        messages = self.search.messages_of(row.id)[::-1] if is_event else []
+        story = self._subjects.payment_of(row.object_id) if is_event and row.object_id else []
+        return self._render(
+            "detail.html",
+            timeline=Timeline(redacted(row), [redacted(message) for message in messages]),
+            story=[redacted(each) for each in story[-_LONGEST_STORY:]],
+            left_out=len(story[:-_LONGEST_STORY]),
+            moved=credits_moved(story),
+            twins=self._subjects.twins_of(row),
+            command=self._command,
+            paused=row.state.is_open and self.control.pauses().since is not None,
+        )
 
     def error(self, status: int, message: str) -> str:
         """Reads nothing, and says nothing of the inbox: its reader may not have signed in."""
@@ -136,7 +167,17 @@ class Site:
     def _filter_for(self, subject: str) -> str:
         if not could_be_id(subject):
             raise InvalidQueryError("That cannot be an id or a type. Search for one at a time.")
-        return Subjects(self.search, payment_links.Links(self.control)).kind_of(subject) or "type"
+        return self._subjects.kind_of(subject) or "type"
+
+    @property
+    def _subjects(self) -> Subjects:
+        return Subjects(self.search, payment_links.Links(self.control))
+
+    def _command(self, *words: str) -> str:
+        """Spelled so that, pasted into any shell, it reaches this inbox."""
+        stack, _, inbox = self.control.settings.name.partition("/")
+        address = ("--stack", stack, *(("--inbox", inbox) if inbox else ()))
+        return shlex.join(("stripe-inbox", *words, *address))
 
     def _render(self, template: str, **values: Any) -> str:
         settings = self.control.settings

@@ -186,6 +186,8 @@ class LocalStack:
             "POST /webhook": _invoking(runtime, ingest.build(runtime)),
             "GET /events": read,
             "GET /events/{id}": read,
+            "GET /events/": read,
+            "GET /": read,
         }
         sweep = partial(_invoking(runtime, sweeper.build(runtime)), {})
         jobs: list[_Job] = [

@@ -3,14 +3,13 @@
 import base64
 import heapq
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from enum import StrEnum
-from itertools import chain, groupby, islice
-from typing import NamedTuple, Self, TypeVar
+from itertools import groupby, islice
+from typing import Final, Literal, NamedTuple, Self
 
-from stripe_inbox._clients.dynamodb import expressions
+from stripe_inbox._clients.dynamodb import Item, Request, expressions
 from stripe_inbox._core.clock import to_millis
 from stripe_inbox._core.event_types import matches
 from stripe_inbox._core.tables import (
@@ -30,12 +29,15 @@ from stripe_inbox.errors import StripeInboxError
 
 DEFAULT_LIMIT = 50
 MAX_LIMIT = 200
-PARAMETERS = ("state", "type", "object", "customer", "owner", "since", "kind", "limit", "cursor")
+PARAMETERS = (
+    *("state", "type", "object", "customer", "owner"),
+    *("since", "until", "kind", "limit", "cursor"),
+)
+OPEN: Final = "open"  # to filter by: any state that is neither finished nor dead
+STATES = (OPEN, *State)
 
 _LONGEST_ID = 255
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-
-Choice = TypeVar("Choice", bound=StrEnum)
 
 
 class InvalidQueryError(StripeInboxError, ValueError):
@@ -47,6 +49,10 @@ class Position(NamedTuple):
 
     millis: int
     id: str
+
+    @classmethod
+    def of(cls, row: Row) -> Self:
+        return cls(to_millis(row.received_at), row.id)
 
     @property
     def cursor(self) -> str:
@@ -66,12 +72,13 @@ class Position(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Query:
     kind: Kind = Kind.EVENT
-    state: State | None = None
+    state: State | Literal["open"] | None = None
     type: str | None = None  # a type or a pattern; for messages, the sender
     object_id: str | None = None
     customer: str | None = None
     owner: str | None = field(default=None, repr=False)  # with no `owner=`, that is the customer
     since: datetime | None = None
+    until: datetime | None = None  # up to, but not at
     limit: int = DEFAULT_LIMIT
     after: Position | None = None
 
@@ -84,14 +91,21 @@ class Query:
         for name in ("type", "object", "customer", "owner"):
             if name in given and not could_be_id(given[name]):
                 raise InvalidQueryError(f"{name} takes up to {_LONGEST_ID} printable characters.")
+        since, until = (
+            parse_time(given[name], now) if name in given else None for name in ("since", "until")
+        )
+        if since and until and since >= until:
+            raise InvalidQueryError("since must be earlier than until, as 3h is earlier than 1h.")
+        state = _choice("state", STATES, given["state"]) if "state" in given else None
         return cls(
-            kind=_choice("kind", Kind, given.get("kind", Kind.EVENT)),
-            state=_choice("state", State, given["state"]) if "state" in given else None,
+            kind=Kind(_choice("kind", tuple(Kind), given.get("kind", Kind.EVENT))),
+            state=None if state is None else OPEN if state == OPEN else State(state),
             type=given.get("type"),
             object_id=given.get("object"),
             customer=given.get("customer"),
             owner=given.get("owner"),
-            since=parse_time(given["since"], now) if "since" in given else None,
+            since=since,
+            until=until,
             limit=_limit(given["limit"]) if "limit" in given else DEFAULT_LIMIT,
             after=Position.from_cursor(given["cursor"]) if "cursor" in given else None,
         )
@@ -99,12 +113,14 @@ class Query:
     def matches(self, row: Row) -> bool:
         return (
             row.kind is self.kind
-            and self.state in (None, row.state)
+            and (row.state.is_open if self.state == OPEN else self.state in (None, row.state))
             and self.object_id in (None, row.object_id)
             and self.customer in (None, row.customer)
             and self.owner in (None, row.owner, row.customer)
             and (self.type is None or matches([self.type], row.type))
             and (self.since is None or to_millis(row.received_at) >= to_millis(self.since))
+            and (self.until is None or to_millis(row.received_at) < to_millis(self.until))
+            and (self.after is None or Position.of(row) < self.after)
         )
 
 
@@ -129,11 +145,10 @@ def parse_time(text: str, now: datetime) -> datetime:
         ) from None
 
 
-def _choice(name: str, choices: type[Choice], text: str) -> Choice:
-    try:
-        return choices(text.lower())
-    except ValueError:
-        raise InvalidQueryError(f"{name} must be one of {', '.join(choices)}.") from None
+def _choice(name: str, choices: tuple[str, ...], text: str) -> str:
+    if text.lower() not in choices:
+        raise InvalidQueryError(f"{name} must be one of {', '.join(choices)}.")
+    return text.lower()
 
 
 def _limit(text: str) -> int:
@@ -142,18 +157,27 @@ def _limit(text: str) -> int:
     return int(text)
 
 
-# One index serves one filter, and the others are checked on the rows. So that a rare combination
-# cannot walk the whole table, a page gives up after this many rows and returns its cursor.
-MOST_EXAMINED = 400
+# One index serves one filter, and the others are checked on the rows, so a rare combination reads
+# far. A page that has something to show reads on for no longer than this.
+_READS_ON = timedelta(seconds=5)
 
 _END_OF_TIME = 10**15
 _SMALLEST_READ = 25
+_LARGEST_READ = 1000
 
 
 @dataclass(frozen=True)
 class Page:
     rows: list[Row]
-    next: Position | None  # only None says that the list has ended: a page may be short or empty
+    next: Position | None  # None if nothing older matches
+
+    @classmethod
+    def of(cls, rows: Iterable[Row], limit: int, next: Position | None = None) -> Self:
+        """From rows in any order. `next` is where they end, if they are not all there are."""
+        ordered = sorted(rows, key=Position.of, reverse=True)
+        if len(ordered) > limit:
+            return cls(ordered[:limit], Position.of(ordered[limit - 1]))
+        return cls(ordered, next)
 
     @property
     def cursor(self) -> str | None:
@@ -176,31 +200,47 @@ class InboxSearch:
         """Of an object's rows, newest first, for a caller that reads many rows at once."""
         return (position.id for position in self._positions(Query(object_id=object_id)))
 
-    def rows(self, query: Query) -> Iterator[Row]:
-        """Every match, page after page."""
-        while True:
-            page = self.page(query)
-            yield from page.rows
-            if page.next is None:
-                return
-            query = replace(query, after=page.next)
+    def about(self, ids: Iterable[str], kind: Kind) -> list[Row]:
+        """The events of all these objects, or the messages of all these events."""
+        found = self.reader.summaries([row_id for each in ids for row_id in self.ids_about(each)])
+        return [row for row in found if row.kind is kind and self._is_retained(row)]
 
-    def page(self, query: Query) -> Page:
+    def dead_messages_of(self, events: Iterable[Row]) -> list[Row]:
+        if not any(self._positions(Query(kind=Kind.MESSAGE, state=State.DEAD))):
+            return []  # the usual case, which costs no query for each event
+        messages = self.about((row.id for row in events if row.operations), Kind.MESSAGE)
+        return [message for message in messages if message.state is State.DEAD]
+
+    def rows(self, query: Query) -> Iterator[Row]:
+        """Every match. Little more is read than is taken."""
+        return (row for _, row in self._examine(query) if row)
+
+    def page(self, query: Query, patience: timedelta | None = None) -> Page:
+        """It reads one match past its end, so that its cursor leads somewhere.
+
+        Only a page that ran out of time is short. Without `patience`, not even that one is empty.
+        """
+        clock, last = self.reader.dynamo.clock, None
+        began, rows = clock.now(), list[Row]()
+        for position, row in self._examine(query):
+            allowed = _READS_ON if rows else patience
+            is_late = last and allowed is not None and clock.now() - began > allowed
+            if len(rows) == query.limit if row else is_late:
+                return Page(rows, last)
+            last = position
+            if row:
+                rows.append(row)
+        return Page(rows, None)
+
+    def _examine(self, query: Query) -> Iterator[tuple[Position, Row | None]]:
+        """Each place in the index, with its row if that matches."""
         positions = (p for p in self._positions(query) if query.after is None or p < query.after)
-        candidates = islice(positions, MOST_EXAMINED)
-        rows: list[Row] = []
-        last = None
-        while batch := list(islice(candidates, max(query.limit - len(rows), _SMALLEST_READ))):
-            found = {row.id: row for row in self.reader.summaries([each.id for each in batch])}
-            for position in batch:
-                if len(rows) == query.limit:
-                    return Page(rows, last)
-                last, row = position, found.get(position.id)
-                if row and query.matches(row) and self._is_retained(row):
-                    rows.append(row)
-            if len(rows) == query.limit:
-                break
-        return Page(rows, last if next(positions, None) else None)
+        size = max(query.limit + 1, _SMALLEST_READ)
+        while batch := list(islice(positions, size)):
+            found = self.reader.summaries([each.id for each in batch])
+            wanted = {row.id: row for row in found if query.matches(row) and self._is_retained(row)}
+            yield from ((each, wanted.get(each.id)) for each in batch)
+            size = min(2 * size, MAX_LIMIT)
 
     def _is_retained(self, row: Row) -> bool:
         # DynamoDB can take days to delete what has expired.
@@ -209,44 +249,53 @@ class InboxSearch:
     def _positions(self, query: Query) -> Iterator[Position]:
         oldest = to_millis(query.since) if query.since else 0
         newest = query.after.millis if query.after else _END_OF_TIME
-        if oldest > newest:
+        if query.until:
+            newest = min(newest, to_millis(query.until) - 1)
+        if max(oldest, 0) > newest:
             return iter(())
         is_about_one = query.object_id or query.customer or query.owner
-        if query.state and query.state.is_open and not is_about_one:
-            return self._open_positions(query.kind, oldest)
+        if query.state and (query.state == OPEN or query.state.is_open) and not is_about_one:
+            return self._open_positions(query.kind, oldest, newest)
         partitions = _narrowest(query)
-        page_size = max(_SMALLEST_READ, 2 * query.limit // len(partitions))
-        streams = [self._partition(*each, oldest, newest, page_size) for each in partitions]
+        size = max(_SMALLEST_READ, 2 * query.limit // len(partitions))
+        streams = [self._partition(*each, query.kind, oldest, newest, size) for each in partitions]
         return (position for position, _ in groupby(heapq.merge(*streams, reverse=True)))
 
-    def _open_positions(self, kind: Kind, oldest: int) -> Iterator[Position]:
+    def _open_positions(self, kind: Kind, oldest: int, newest: int) -> Iterator[Position]:
         # Open rows are in order of due time, so all are read.
         entries = (entry for entry in self.reader.indexed(StateIndex.OPEN) if entry.kind is kind)
         positions = (Position(to_millis(entry.received_at), entry.id) for entry in entries)
-        return iter(sorted((each for each in positions if each.millis >= oldest), reverse=True))
+        return iter(sorted((p for p in positions if oldest <= p.millis <= newest), reverse=True))
 
     def _partition(
-        self, index: Index, partition: str, oldest: int, newest: int, page_size: int
+        self, index: Index, partition: str, kind: Kind, oldest: int, newest: int, size: int
     ) -> Iterator[Position]:
         request = expressions(
             {"partition": partition, "oldest": oldest, "newest": newest},
             {"partition": index.partition_key, "time": index.sort_key},
             KeyConditionExpression="#partition = :partition AND #time BETWEEN :oldest AND :newest",
         )
-        pages = self.reader.dynamo.client.get_paginator("query").paginate(
-            TableName=self.reader.table,
-            IndexName=index.name,
-            ScanIndexForward=False,
-            PaginationConfig={"PageSize": page_size},
-            **request,
-        )
         positions = (
             Position(int(item[index.sort_key]["N"]), item["id"]["S"])
-            for item in chain.from_iterable(page["Items"] for page in pages)
+            for item in self._entries(request | {"IndexName": index.name}, size)
+            # Where the index tells the kind, rows of the other one need not be read.
+            if "kind" not in item or item["kind"].get("S") == kind
         )
         # An index keeps equal times in no promised order, and the cursor needs one.
         for _, same_time in groupby(positions, key=lambda position: position.millis):
             yield from sorted(same_time, reverse=True)
+
+    def _entries(self, request: Request, size: int) -> Iterator[Item]:
+        """Newest first, in reads that grow, since most callers stop early and a few go far."""
+        while True:
+            reply = self.reader.dynamo.client.query(
+                TableName=self.reader.table, ScanIndexForward=False, Limit=size, **request
+            )
+            yield from reply["Items"]
+            if "LastEvaluatedKey" not in reply:
+                return
+            request = request | {"ExclusiveStartKey": reply["LastEvaluatedKey"]}
+            size = min(2 * size, _LARGEST_READ)
 
 
 def _narrowest(query: Query) -> list[tuple[Index, str]]:

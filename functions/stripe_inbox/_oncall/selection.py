@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime
 
-from stripe_inbox._core.clock import to_millis
 from stripe_inbox._core.settings import Manifest
 from stripe_inbox._inbox.row import Kind, Outcome, Row, State
-from stripe_inbox._inbox.search import MAX_LIMIT, InboxSearch, Position, Query
+from stripe_inbox._inbox.search import MAX_LIMIT, InboxSearch, Query
 
 
 def is_sent(row: Row) -> bool:
@@ -18,7 +16,6 @@ def is_sent(row: Row) -> bool:
 class Filters:
     query: Query
     kinds: tuple[Kind, ...]
-    until: datetime | None = None
     operation: str | None = None  # or a sender
 
     def select(self, search: InboxSearch, manifest: Manifest) -> list[Row]:
@@ -27,9 +24,8 @@ class Filters:
         return sorted(rows, key=lambda row: (row.received_at, row.id))
 
     def _candidates(self, search: InboxSearch) -> Iterator[Row]:
-        after = Position(to_millis(self.until), "") if self.until else None
         for kind in self.kinds:
-            yield from search.rows(replace(self.query, kind=kind, after=after, limit=MAX_LIMIT))
+            yield from search.rows(replace(self.query, kind=kind, limit=MAX_LIMIT))
 
     def _needs_operation(self, row: Row, manifest: Manifest) -> bool:
         if self.operation is None:

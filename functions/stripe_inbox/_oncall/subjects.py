@@ -1,16 +1,18 @@
 """Everything about an id of any kind: a row, a customer, an owner, or a part of a payment."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from datetime import timedelta
+from itertools import islice
 
 from botocore.exceptions import ClientError
 
-from stripe_inbox._core.clock import to_millis
 from stripe_inbox._inbox.links import Links
-from stripe_inbox._inbox.row import Kind, Row
+from stripe_inbox._inbox.row import Kind, Outcome, Row, State
 from stripe_inbox._inbox.search import MAX_LIMIT, InboxSearch, Page, Position, Query, could_be_id
+
+_NO_SUCH_INDEX = ("ValidationException", "ResourceNotFoundException")
+_RECENT = 100  # of a person's events: how many are searched for what is not filed with them
 
 
 @dataclass(frozen=True)
@@ -19,31 +21,75 @@ class Subjects:
     links: Links
 
     def kind_of(self, subject: str) -> str | None:
-        """`customer`, `object` or `owner`. None if no event is filed under it."""
+        """`customer`, `object` or `owner`. None if no row is filed under it."""
         if not could_be_id(subject):
             return None
         if self._has_any(Query(customer=subject)):
             return "customer"
         if self._has_any(Query(object_id=subject)) or self.payment_of(subject):
             return "object"
-        with suppress(ClientError):  # an older stack, or one whose deploy is building the index
+        try:
             if self._has_any(Query(owner=subject)):
                 return "owner"
-        return None
+        except ClientError as error:  # an older stack, or one whose deploy is building the index
+            if error.response["Error"]["Code"] not in _NO_SUCH_INDEX:
+                raise
+        # A message can outlive the event that sent it.
+        if self._has_any(Query(kind=Kind.MESSAGE, customer=subject)):
+            return "customer"
+        return "object" if self.search.messages_of(subject) else None
 
-    def page(self, subject: str, kind: str, limit: int, after: Position | None = None) -> Page:
-        """Newest first. A purchase brings all that followed it, however that was filed."""
+    def page(
+        self, subject: str, kind: str, query: Query, patience: timedelta | None = None
+    ) -> Page:
+        """What the query matches, of its events or of their messages.
+
+        A purchase brings all that followed it, however that was filed.
+        """
         if kind == "object":
-            rows = [row for row in self.payment_of(subject) if not after or _place(row) < after]
-            return Page(rows[:limit], _place(rows[limit - 1]) if len(rows) > limit else None)
-        query = Query(owner=subject) if kind == "owner" else Query(customer=subject)
-        page = self.search.page(replace(query, limit=limit, after=after))
-        unfiled = [row for row in self._beside(page.rows) if not query.matches(row)]
-        return Page(_newest_first([*page.rows, *unfiled]), page.next)
+            rows = self.payment_of(subject)
+            if query.kind is Kind.MESSAGE:
+                rows = [*self._sent_by(rows), *self.search.messages_of(subject)]
+            return Page.of(filter(query.matches, rows), query.limit)
+
+        theirs = _of_person(subject, kind, query)
+        filed = self.search.page(theirs, patience)
+        events = self.search.rows(_of_person(subject, kind, Query(limit=_RECENT)))
+        if query.kind is Kind.MESSAGE:  # a message has no owner, and may have no customer
+            rows = list(events if kind == "owner" else islice(events, _RECENT))
+            others = self._sent_by([*rows, *self._beside(rows[:_RECENT])])
+        else:
+            rows = [*islice(events, _RECENT), *filed.rows]
+            others = self._beside(rows)
+        unfiled = [
+            row
+            for row in others
+            if query.matches(row) and not theirs.matches(row)
+            if filed.next is None or Position.of(row) >= filed.next  # else a later page has it
+        ]
+        return Page.of([*filed.rows, *unfiled], query.limit, filed.next)
 
     def payment_of(self, object_id: str) -> list[Row]:
-        """The events of this object, and of every other that is part of the same payment."""
-        return _newest_first(self._follow({object_id}, set()))
+        """The events of this object, and of every other of the same payment. Oldest first."""
+        return sorted(self._follow({object_id}, set()), key=Position.of)
+
+    def twins_of(self, row: Row) -> dict[str, str | None]:
+        """A dead event's operations whose key has committed after all, each with the event that
+        did it, or None for an imported key. It goes by rows, as the keys may be out of reach.
+        """
+        owed = {(r.name, r.key) for r in row.operations.values() if r.key and not r.outcome.is_done}
+        if not owed or row.kind is Kind.MESSAGE or row.state is not State.DEAD:
+            return {}
+        others = self.payment_of(row.object_id) if row.object_id else []
+        if row.customer:
+            others += self.search.page(Query(customer=row.customer, limit=_RECENT)).rows
+        return {
+            record.name: other.id if record.outcome is Outcome.COMMITTED else record.winner
+            for other in others
+            for record in other.operations.values()
+            if (record.name, record.key) in owed
+            and record.outcome in (Outcome.COMMITTED, Outcome.DUPLICATE)
+        }
 
     def everything(self, subject: str) -> list[Row]:
         """For `erase`: each row of a person, an object or an event, with the messages of those."""
@@ -58,15 +104,16 @@ class Subjects:
             events = list(search.rows(replace(every, object_id=subject)))
         else:
             messages += search.rows(replace(every, kind=Kind.MESSAGE, customer=subject))
-            theirs = (
-                replace(every, owner=subject)
-                if kind == "owner"
-                else replace(every, customer=subject)
-            )
-            events = list(search.rows(theirs))
+            events = list(search.rows(_of_person(subject, kind, every)))
             events += self._beside(events)
-        sent = chain.from_iterable(search.messages_of(each.id) for each in events)
+        if kind == "owner":  # one invoice can have events with an owner, and events without
+            objects = sorted({each.object_id for each in events if each.object_id})
+            events += [each for each in search.about(objects, Kind.EVENT) if each.owner is None]
+        sent = search.about(dict.fromkeys(each.id for each in events), Kind.MESSAGE)
         return list({row.id: row for row in (*events, *messages, *sent)}.values())
+
+    def _sent_by(self, events: Sequence[Row]) -> list[Row]:
+        return self.search.about((row.id for row in events if row.operations), Kind.MESSAGE)
 
     def _beside(self, rows: Sequence[Row]) -> list[Row]:
         """The events of the other objects of these rows' payments."""
@@ -77,9 +124,7 @@ class Subjects:
     def _follow(self, wanted: set[str], known: set[str]) -> list[Row]:
         rows: list[Row] = []
         while wanted:
-            known = known | wanted
-            queries = (Query(object_id=each, limit=MAX_LIMIT) for each in sorted(wanted))
-            found = [row for query in queries for row in self.search.rows(query)]
+            known, found = known | wanted, self.search.about(sorted(wanted), Kind.EVENT)
             named = {each for row in found for each in row.related}
             rows, wanted = rows + found, (named | self.links.leading_to(wanted)) - known
         return rows
@@ -88,9 +133,5 @@ class Subjects:
         return next(self.search.rows(replace(query, limit=1)), None) is not None
 
 
-def _place(row: Row) -> Position:
-    return Position(to_millis(row.received_at), row.id)
-
-
-def _newest_first(rows: Iterable[Row]) -> list[Row]:
-    return sorted(rows, key=_place, reverse=True)
+def _of_person(subject: str, kind: str | None, query: Query) -> Query:
+    return replace(query, owner=subject) if kind == "owner" else replace(query, customer=subject)

@@ -1,5 +1,6 @@
 """What happened to an event, in order: deliveries, attempts, operations and messages."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -9,8 +10,14 @@ from stripe_inbox._inbox.row import HistoryEntry, Kind, OperationRecord, Outcome
 from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._keys import KeyStore
 from stripe_inbox._keys.encoding import OperationKey
+from stripe_inbox.errors import HandlerMissingError, OperationHeldError, WorkerLostError
 
 _LOOK_UP_TIME = timedelta(seconds=10)
+_KNOWN_CAUSES = {
+    HandlerMissingError.__name__: "was no longer in the app, and did not return by the deadline",
+    OperationHeldError.__name__: "was held until the deadline, as it looks renamed or moved",
+    WorkerLostError.__name__: "kept losing its worker, as to a timeout or too little memory",
+}
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,29 @@ class TimelineReader:
         key = OperationKey(self.app.key_name(record.name), record.key)
         commit = self.keys.look_up(key, self.search.reader.dynamo.clock.now() + _LOOK_UP_TIME)
         return replace(record, result=commit.result) if commit else record
+
+
+def credits_moved(rows: Iterable[Row]) -> int | None:
+    """The sum of these events' changes in credits. None if they made none."""
+    changes = [each.change for row in rows for each in row.operations.values() if each.change]
+    return sum(changes) if changes else None
+
+
+def why_dead(row: Row) -> list[str]:
+    """A sentence for each handler that did not finish, with no text that a handler wrote."""
+    if unfinished := [each for each in row.operations.values() if not each.outcome.is_done]:
+        return [f"{record.name} {_cause(record)}." for record in unfinished]
+    known = _KNOWN_CAUSES.get(row.error.error_class) if row.error else None
+    return [f"It {known}." if known else "No worker finished it by its deadline."]
+
+
+def _cause(record: OperationRecord) -> str:
+    if record.error is None:
+        return "was still waiting to run at the deadline"
+    name = record.error.error_class
+    if record.retry_at is None:
+        return f"raised {name}, which is never retried"
+    return _KNOWN_CAUSES.get(name, f"was still failing with {name} at the deadline")
 
 
 def _entries(row: Row) -> list[TimelineEntry]:

@@ -9,7 +9,7 @@ import typer
 from stripe_inbox._core.clock import SystemClock
 from stripe_inbox._inbox import payload, views
 from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, Row, State
-from stripe_inbox._inbox.search import DEFAULT_LIMIT, MAX_LIMIT, Query
+from stripe_inbox._inbox.search import DEFAULT_LIMIT, MAX_LIMIT, STATES, Query
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import note, plain, print_fields, print_json, print_table, say, status
 from stripe_inbox.cli._target import find_target
@@ -20,7 +20,7 @@ app = typer.Typer(name="events", help="List events, or look at one.", no_args_is
 
 @app.command("list")
 def list_events(
-    state: Annotated[str | None, typer.Option(help=f"One of {', '.join(State)}.")] = None,
+    state: Annotated[str | None, typer.Option(help=f"One of {', '.join(STATES)}.")] = None,
     event_type: Annotated[
         str | None, typer.Option("--type", help="An event type, or a pattern such as `invoice.*`.")
     ] = None,
@@ -34,6 +34,7 @@ def list_events(
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="An age such as 2h, or a date or time (UTC).")
     ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Received before then.")] = None,
     kind: Annotated[str, typer.Option(help="`message` lists the outbox instead.")] = "event",
     limit: Annotated[int, typer.Option(help=f"At most {MAX_LIMIT}.")] = DEFAULT_LIMIT,
     cursor: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
@@ -50,6 +51,7 @@ def list_events(
         customer=customer,
         owner=owner,
         since=since,
+        until=until,
         kind=kind,
         limit=str(limit),
         cursor=cursor,
@@ -61,7 +63,7 @@ def list_events(
     if page.rows:
         _print_rows(page.rows, query.kind)
     else:
-        note("None among the rows read so far." if page.cursor else f"No {query.kind}s match.")
+        note(f"No {'older ' if cursor else ''}{query.kind}s match.")
     if page.cursor:
         note(f"For older rows, add --cursor {page.cursor}")
 

@@ -12,9 +12,9 @@ from stripe_inbox._core.clock import timestamp
 from stripe_inbox._core.envelope import id_of
 from stripe_inbox._inbox import views
 from stripe_inbox._inbox.row import Kind, Row, State
-from stripe_inbox._inbox.search import MAX_LIMIT, Page, Position
+from stripe_inbox._inbox.search import MAX_LIMIT, Page, Position, Query
 from stripe_inbox._keys.dynamodb import DynamoKeys
-from stripe_inbox._oncall.timeline import Timeline, TimelineReader
+from stripe_inbox._oncall.timeline import Timeline, TimelineReader, credits_moved
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import Commands, counted, paragraph, print_json, say, status
 from stripe_inbox.cli._target import Target, find_target
@@ -46,8 +46,13 @@ def explain(
     found_as, page = _find(target, subject, limit, after)
     reader = TimelineReader(target.search, DynamoKeys(target.runtime.inbox), target.manifest)
     timelines = [reader.timeline_of(row) for row in reversed(page.rows)]
-    changes = [r.change for row in page.rows for r in row.operations.values() if r.change]
-    notes = [f"These events changed the credits by {sum(changes):+,} in all."] if changes else []
+    moved = credits_moved(page.rows)
+    notes = [] if moved is None else [f"These events changed the credits by {moved:+,} in all."]
+    notes += [
+        f"{row.id} is dead, but {name} did take effect: {twin or 'an imported key'} has its key."
+        for row in page.rows
+        for name, twin in target.subjects.twins_of(row).items()
+    ]
     if as_json:
         about = {"id": subject, "found_as": found_as, "notes": notes}
         print_json(about | {"events": list(map(_view, timelines)), "next": page.cursor})
@@ -80,7 +85,7 @@ def _find(target: Target, subject: str, limit: int, after: Position | None) -> t
         return row.kind.value, Page([sender or row], None)
     for each in chain([subject], _other_ids(target, subject)):
         if kind := target.subjects.kind_of(each):
-            return kind, target.subjects.page(each, kind, limit, after)
+            return kind, target.subjects.page(each, kind, Query(limit=limit, after=after))
     raise StripeInboxError(
         f"There is nothing about {subject} in {target.label}. No event for it arrived, or all have "
         "expired."

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from stripe_inbox._core.clock import SystemClock
-from stripe_inbox._inbox.row import Kind, Row, State
-from stripe_inbox._inbox.search import InvalidQueryError, Query
+from stripe_inbox._inbox.row import Kind, Row
+from stripe_inbox._inbox.search import STATES, InvalidQueryError, Query
 from stripe_inbox._oncall.repair import Repairer, require_replayable
 from stripe_inbox._oncall.selection import Filters, is_sent
 from stripe_inbox.cli import _options as options
@@ -22,7 +22,7 @@ def replay(
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="ID", help="Events or messages.")
     ] = None,
-    state: Annotated[str | None, typer.Option(help=f"One of {', '.join(State)}.")] = None,
+    state: Annotated[str | None, typer.Option(help=f"One of {', '.join(STATES)}.")] = None,
     event_type: Annotated[
         str | None, typer.Option("--type", help="An event type, a pattern, or a sender.")
     ] = None,
@@ -31,6 +31,7 @@ def replay(
         typer.Option(metavar="NAME", help="Rows that this operation or sender has yet to do."),
     ] = None,
     customer: Annotated[str | None, typer.Option(metavar="ID", help="One customer's.")] = None,
+    owner: Annotated[str | None, typer.Option(metavar="ID", help="One user's events.")] = None,
     object_id: Annotated[
         str | None, typer.Option("--object", metavar="ID", help="Those about one object.")
     ] = None,
@@ -60,6 +61,7 @@ def replay(
         type=event_type,
         operation=operation,
         customer=customer,
+        owner=owner,
         object=object_id,
         since=since,
         until=until,
@@ -97,10 +99,9 @@ def _filters(kind: Kind | None, **texts: str | None) -> Filters | None:
     for name, text in given.items():
         if not text:  # most likely an unset shell variable, and no filter would mean every row
             raise InvalidQueryError(f"--{name} is empty. Give it a value, or leave it out.")
-    now = SystemClock().now()
-    operation, until = given.pop("operation", None), given.pop("until", None)
-    query, (_, end) = Query.parse(now, **given), options.times(now, given.get("since"), until)
-    return Filters(query, (kind,) if kind else tuple(Kind), end, operation)
+    operation = given.pop("operation", None)
+    query = Query.parse(SystemClock().now(), **given)
+    return Filters(query, (kind,) if kind else tuple(Kind), operation)
 
 
 def _matching(target: Target, filters: Filters, job: Job, *, resend: bool) -> list[Row]:

@@ -51,7 +51,7 @@ def test_a_customer_or_an_object_shows_who_won_each_key(stepper, run, cli):
     newest = cli("explain", "cus_1", "--limit", 1).stdout
     older = run(*shlex.split(newest.splitlines()[-1])[1:])
     assert [each["id"] for each in older["events"]] == ["evt_1"]
-    assert "found by their own id" in refusal(cli("explain", "cus_unknown"))
+    assert "nothing about cus_unknown" in refusal(cli("explain", "cus_unknown"))
 
 
 def test_a_long_result_is_read_from_its_key(stepper, run):
@@ -75,3 +75,28 @@ def test_it_fits_80_columns_with_whole_ids_and_no_control_sequences(stepper, cli
     assert {event_id, session, *message_ids(stepper)} <= {word.strip(",:") for word in text.split()}
     assert ("\x1b" in text, r"\x1b[2J[bold]" in text) == (False, True)
     assert f"stripe-inbox replay {event_id}\n" in text
+
+
+def test_a_dead_event_says_that_its_twin_took_effect(stepper, run):
+    stepper.shop.during = [Reject("no"), Reject("no")]
+    stepper.deliver(event("evt_dead"), event("evt_alone", id="in_2"), event("evt_twin"))
+
+    assert run("explain", "cus_1")["notes"] == [
+        "evt_dead is dead, but grant did take effect: evt_twin has its key."
+    ]
+
+
+def test_events_are_listed_and_replayed_by_open_and_until(stepper, run):
+    stepper.clock.sleep(1)
+    stepper.shop.during = [ConnectionError()]
+    stepper.deliver(event("evt_retrying"), event("evt_done", id="in_2"))
+    stepper.clock.sleep(1)
+    stepper.post(event("evt_new", id="in_3"))
+
+    def listed(*filters):
+        return [each["id"] for each in run("events", "list", *filters)["events"]]
+
+    until = ("--until", stepper.clock.now().isoformat())
+    assert listed("--state", "open") == ["evt_new", "evt_retrying"]
+    assert listed("--state", "open", *until) == ["evt_retrying"]
+    assert run("replay", "--state", "open", *until, "--yes")["replayed"] == ["evt_retrying"]

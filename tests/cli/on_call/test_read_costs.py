@@ -22,7 +22,7 @@ COMMANDS = {
     "events list --customer cus_1": 0,
     "events list --type invoice.paid": 0,
     "events list --state processed --since 1d": 0,
-    "events list --type charge.* --state processed": 0,  # which nothing matches
+    "events list --state open": 0,
 }
 
 

@@ -61,8 +61,8 @@ def test_replay_refuses_what_could_mean_more_than_was_meant(stepper, cli):
         ("--state", "dead", "--customer", " "): "--customer is empty",
         ("evt_1", "--state", "dead"): "not both",
         ("evt_1", "evt_typo"): "no event evt_typo",
-        ("--state", "daed"): "one of received",
-        ("--since", "1h", "--until", "2h"): "earlier than --until",
+        ("--state", "daed"): "one of open, received",
+        ("--since", "1h", "--until", "2h"): "earlier than until",
         ("--operation", "grnat"): "It has: grant, receipt",
     }.items():
         assert remedy in refusal(cli("replay", *arguments, "--yes"))
@@ -211,7 +211,7 @@ def test_erasing_a_customer_covers_messages_names_the_dead_and_grants_nothing_ag
     second = cli("erase", "cus_1", "--yes")
     assert (second.exit_code, with_payloads(stepper)) == (0, others)
     assert "ann@example.com" not in repr(stored(stepper))
-    for beyond in ("Refunds", "Backups", "24 hours", "keys and results", "Your own tables"):
+    for beyond in ("not filed", "Backups", "24 hours", "keys, results", "Your own tables"):
         assert beyond in second.stdout
 
     stepper.deliver(event(), event("evt_twin"))
