@@ -10,12 +10,14 @@ import pytest
 
 from stripe_inbox import Postgres
 from stripe_inbox._core.settings import Deployment, Manifest
+from stripe_inbox._inbox.links import Links
 from stripe_inbox._inbox.overview import ArrivalCounts
 from stripe_inbox._inbox.payload import decompress
 from stripe_inbox._inbox.row import Kind, State
-from stripe_inbox._inbox.search import InboxSearch, Query
+from stripe_inbox._inbox.search import STATES, InboxSearch, Query
 from stripe_inbox._oncall.pause import PauseSwitch
 from stripe_inbox._oncall.repair import Repairer
+from stripe_inbox._oncall.subjects import Subjects
 from stripe_inbox._reconciler.progress import Lap, Reconciliations
 from stripe_inbox.lambdas import reconciler
 from stripe_inbox.testing import FakeStripe
@@ -86,11 +88,16 @@ def test_stored_rows_keep_their_timeline(on_ministack, pinned):
     search = InboxSearch(stepper.runtime.reader)
     events = [row for row in rows.values() if row.kind is Kind.EVENT]
     for query in (
-        *(Query(state=state) for state in State),
+        *(Query(state=state) for state in STATES),
         *(Query(type="invoice.paid"), Query(customer="cus_dead"), Query(object_id="in_dead")),
     ):
         expected = {row.id for row in events if query.matches(row)}
         assert {row.id for row in search.rows(query)} == expected != set()
+    subjects = Subjects(search, Links(stepper.runtime.control))
+    for subject in {each for row in events for each in (row.customer, row.object_id) if each}:
+        page = subjects.page(subject, subjects.kind_of(subject), Query())
+        expected = {row.id for row in events if subject in (row.customer, row.object_id)}
+        assert {row.id for row in page.rows} == expected
     assert sum(
         ArrivalCounts(stepper.runtime.control, stepper.runtime.reader).by_hour(START).values()
     ) == len(events)
