@@ -19,6 +19,7 @@ from stripe_inbox._inbox.row import OperationRecord, Outcome, Row
 from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox._oncall.status import read_health
 from stripe_inbox._oncall.timeline import why_dead
+from stripe_inbox._reconciler.payments.daily import DailyCheck, Pass
 from tests.audit.served import BROWSER, audit_of
 from tests.support.shop import Shop, event
 from tests.support.stepper import Stepper
@@ -259,6 +260,15 @@ def test_an_empty_inbox_a_pause_and_a_dead_message_are_all_said(on_ministack):
     assert re.search("Paused.* Completed 1 .* Dead 0 and 1 outbox message", overview)
     assert "The message to crm is not sent." in detail
     assert "hush" not in overview + detail
+
+
+def test_the_daily_check_shows_its_figures_and_findings(on_ministack):
+    stepper = with_pages(on_ministack(Shop().app))
+    finding = {"id": "in_1", "amount": 1000, "currency": "usd", "state": "missing"}
+    check = DailyCheck(last=Pass(0, 0, 0, {}, paid=3, done=2), findings={"in_1": finding})
+    check.save(stepper.runtime.control)
+    card = "Paid at Stripe 3 .* Taken effect 2 .* Need a person 1 .* in_1 , .*10.00.*: missing"
+    assert re.search(card, text(stepper.page()))
 
 
 def test_ingest_imports_none_of_it():

@@ -1,6 +1,7 @@
 """From any of a payment's ids, or its customer's or its owner's, to all that happened to it."""
 
 import json
+from datetime import timedelta
 
 import pytest
 from botocore.exceptions import ClientError
@@ -101,6 +102,9 @@ def test_a_refund_that_is_not_filed_is_on_one_page_only(business):
         pages.append(subjects(shop).page("cus_1", "customer", Query(limit=1, after=after)))
 
     assert [[row.id for row in page.rows] for page in pages] == [[each] for each in heard[::-1]]
+    hurried = subjects(shop).page("cus_1", "customer", Query(type="refund.*"), timedelta(-1))
+    rest = subjects(shop).page("cus_1", "customer", Query(type="refund.*", after=hurried.next))
+    assert (hurried.rows, [row.id for row in rest.rows]) == ([], [heard[1]])
 
 
 def test_an_owner_covers_the_events_of_its_objects_that_have_none(business):
