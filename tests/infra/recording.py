@@ -194,7 +194,12 @@ class LambdaRecording:
         filters = [
             {},
             *({"state": state} for state in ("retrying", "dead", "ignored", "processed")),
-            *({"type": "invoice.paid"}, {"customer": "cus_1"}, {"object": "in_1"}),
+            *(
+                {"type": "invoice.paid"},
+                {"customer": "cus_1"},
+                {"object": "in_1"},
+                {"owner": "cus_1"},
+            ),
         ]
         requests = [
             *({"queryStringParameters": each} for each in filters),

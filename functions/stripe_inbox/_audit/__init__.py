@@ -19,7 +19,7 @@ from stripe_inbox.errors import SecretUnavailableError
 USER = "audit"
 
 _PASSWORD_CACHE = timedelta(minutes=1)
-_SHARE_FOR_SEARCHING = 0.6  # of the Lambda's time
+_PATIENCE = timedelta(seconds=15)  # of the Lambda's 25, for finding a first match
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff", "vary": "accept"}
 _CHALLENGE = {"www-authenticate": 'Basic realm="stripe-inbox", charset="UTF-8"'}
 
@@ -55,13 +55,10 @@ def endpoint(runtime: Runtime) -> Handler:
         messages = map(views.redacted, search.messages_of(row.id))
         return _json(200, views.detail_view(views.redacted(row), messages))
 
-    def listing(parameters: Mapping[str, str], site: Site | None, context: Any) -> Response:
-        patience = _SHARE_FOR_SEARCHING * timedelta(
-            milliseconds=context.get_remaining_time_in_millis()
-        )
+    def listing(parameters: Mapping[str, str], site: Site | None) -> Response:
         if site:
-            return _html(200, site.listing(parameters, patience))
-        page = search.page(Query.parse(runtime.clock.now(), **parameters), patience)
+            return _html(200, site.listing(parameters, _PATIENCE))
+        page = search.page(Query.parse(runtime.clock.now(), **parameters), _PATIENCE)
         return _json(200, views.page_view(map(views.redacted, page.rows), page.cursor))
 
     def audit(request: Any, context: Any) -> Response:
@@ -77,7 +74,7 @@ def endpoint(runtime: Runtime) -> Handler:
             if elsewhere:
                 raise _RefusedError(404, "not_found", "Nothing is here. The list is at `/events`.")
             authorize(request)
-            return detail(row_id, site) if row_id else listing(parameters, site, context)
+            return detail(row_id, site) if row_id else listing(parameters, site)
         except _RefusedError as error:
             return _error(site, error.status, error.code, str(error))
         except InvalidQueryError as error:
