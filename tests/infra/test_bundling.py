@@ -19,6 +19,7 @@ from tests.infra.stacks import HANDLERS, add_inbox, short
 pytestmark = pytest.mark.slow
 
 SHOP = {"shop.py": f"import native\n{HANDLERS}", "needs.txt": "native\n"}
+SDK_DATA = ("botocore/data/dynamodb/service-2.json", "botocore/data/ses/service-2.json")
 ON_POSTGRES = """
 from stripe_inbox import App, Postgres
 app = App(store=Postgres(dsn="host=database"))
@@ -26,19 +27,21 @@ app.operation("grant", on="invoice.paid", key=lambda event: event.id)(lambda eve
 """
 
 
-def write_wheel(folder, name, tag):
+def write_wheel(folder, name, tag, files=()):
     about = f"{name}-1.0.dist-info"
     with zipfile.ZipFile(folder / f"{name}-1.0-{tag}.whl", "w") as wheel:
         wheel.writestr(f"{name}.py", f"TAG = {tag!r}\n")
         wheel.writestr(f"{about}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
         wheel.writestr(f"{about}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n")
         wheel.writestr(f"{about}/RECORD", "")
+        for file in files:
+            wheel.writestr(file, "{}")
 
 
 @pytest.fixture(scope="module")
 def index(tmp_path_factory):
     folder = tmp_path_factory.mktemp("index")
-    write_wheel(folder, "runtime", "py3-none-any")
+    write_wheel(folder, "runtime", "py3-none-any", SDK_DATA)
     write_wheel(folder, "native", "cp313-cp313-manylinux_2_28_aarch64")
     write_wheel(folder, "native", "cp313-cp313-manylinux_2_28_x86_64")
     write_wheel(folder, "intel", "cp313-cp313-manylinux_2_28_x86_64")
@@ -80,10 +83,12 @@ def names_in(folder):
 
 def test_only_the_consumer_holds_the_users_code_and_lambdas_own_wheels(project, bundle):
     code = bundle(project(SHOP | {".env": "KEY=sk_test_1"}))
-    ours = {"stripe_inbox", "runtime.py", "runtime-1.0.dist-info"}
+    ours = {"stripe_inbox", "botocore", "runtime.py", "runtime-1.0.dist-info"}
     assert code["Ingest"] == code["Relay"] == code["Sweeper"]
     assert names_in(code["Ingest"]) == ours
     assert names_in(code["Consumer"]) == ours | {*SHOP, "native.py", "native-1.0.dist-info"}
+    assert names_in(code["Ingest"] / "botocore" / "data") == {"dynamodb"}
+    assert names_in(code["Consumer"] / "botocore" / "data") == {"dynamodb", "ses"}
     assert "aarch64" in (code["Consumer"] / "native.py").read_text()
     assert not names_in(code["Ingest"] / "stripe_inbox") & {"cli", "_dev", "testing"}
 

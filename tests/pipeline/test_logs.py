@@ -63,12 +63,48 @@ def test_new_events_are_matched_by_finished_ones_whatever_the_duplicates(on_moto
     counts |= {"OperationsCommitted": 1, "OperationsDuplicate": 1}
     counts |= {"MessagesStaged": 1, "MessagesSent": 1}
     assert {name: sum(stepper.metric(name)) for name in counts} == counts
-    dimensions = {
-        tuple(names)
+    published = {
+        (metric["Name"], *names)
         for line in stepper.logs()
-        for names in line["_aws"]["CloudWatchMetrics"][0]["Dimensions"]
+        for directive in line["_aws"]["CloudWatchMetrics"]
+        for metric in directive["Metrics"]
+        for names in directive["Dimensions"]
     }
-    assert dimensions == {("Inbox",), ("Inbox", "Operation")}
+    assert published == {
+        *((name, "Inbox") for name in (*counts, "TimeToAcknowledge", "TimeToComplete")),
+        ("OperationsCommitted", "Inbox", "Operation"),
+        ("OperationsDuplicate", "Inbox", "Operation"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("during", "lines"),
+    [
+        ([], [("processed", "grant", "committed")]),
+        ([Skip("no")], [("ignored", "grant", "skipped")]),
+        ([Reject("no")], [("failed", "grant", None), ("dead", None, None)]),
+    ],
+)
+def test_the_consumer_logs_one_line_for_an_event_unless_it_fails(on_moto, during, lines):
+    shop = Shop()
+    shop.during = list(during)
+    stepper = on_moto(shop.app)
+
+    stepper.deliver(event("evt_1"))
+
+    _, *logged = (line for line in stepper.logs() if line.get("id") == "evt_1")
+    assert [(e["message"], e.get("Operation"), e.get("outcome")) for e in logged] == lines
+
+
+def test_each_of_several_operations_is_counted_under_its_own_name(on_moto):
+    shop = Shop()
+    shop.app.operation("second", on="invoice.paid", key=lambda e: e.id)(lambda event, op: None)
+    stepper = on_moto(shop.app)
+
+    stepper.deliver(event("evt_1"))
+
+    counted = [line["Operation"] for line in stepper.logs() if "OperationsCommitted" in line]
+    assert counted == ["grant", "second"]
 
 
 _LOGGING = """

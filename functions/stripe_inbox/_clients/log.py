@@ -10,7 +10,7 @@ import json
 import logging
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -76,10 +76,21 @@ class Telemetry:
 @cache
 def _template(inbox: str, operation: str | None, *metrics: Metric) -> Mapping[str, Any]:
     """Lines with the same metrics differ only in their time and values."""
+    by_operation = [metric for metric in metrics if operation and metric.startswith("Operations")]
+    others = [metric for metric in metrics if metric not in by_operation]
+    if not (by_operation and others):
+        return _metric_set(inbox, operation if by_operation else None, metrics)
+    # Each directive has its own dimensions. With one, every metric would be billed by operation.
+    first, second = _metric_set(inbox, None, others), _metric_set(inbox, operation, by_operation)
+    directives = first["_aws"]["CloudWatchMetrics"] + second["_aws"]["CloudWatchMetrics"]
+    return {**first, **second, "_aws": first["_aws"] | {"CloudWatchMetrics": directives}}
+
+
+def _metric_set(inbox: str, operation: str | None, metrics: Iterable[Metric]) -> Mapping[str, Any]:
     provider = AmazonCloudWatchEMFProvider(namespace=NAMESPACE)
     provider.service = ""  # POWERTOOLS_SERVICE_NAME would add a dimension, and hide them all
     provider.add_dimension(INBOX_DIMENSION, inbox)
-    if operation and all(metric.startswith("Operations") for metric in metrics):
+    if operation:
         provider.add_dimensions(**{INBOX_DIMENSION: inbox, OPERATION_DIMENSION: operation})
     for metric in metrics:
         provider.add_metric(metric.value, metric.unit, 0)

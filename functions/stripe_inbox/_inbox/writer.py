@@ -71,6 +71,12 @@ class Inbox:
             return bool(refused.item.get("writer") == writer)  # a resend meets its own write
         return True
 
+    def connect(self) -> None:
+        """Open the connection with a write that no row allows: ingest has no right to read."""
+        never = "attribute_exists(#id) AND attribute_not_exists(#id)"
+        with suppress(Refused):
+            self.dynamo.update(self._change("connect", {}, never, add="deliveries"))
+
     def count_delivery(self, row_id: str, now: datetime) -> None:
         changes = {"redelivered_at": to_millis(now)}
         self.dynamo.update(self._change(row_id, changes, "attribute_exists(#id)", add="deliveries"))

@@ -110,28 +110,32 @@ class Consumer:
                 attempt.record(OperationRecord(name, Outcome.COMMITTED, self.clock.now()))
 
     def _report(self, attempt: Attempt) -> None:
-        row = attempt.row
-        for record in attempt.fresh.values():
-            metric = _OUTCOME_METRICS.get(record.outcome) if row.kind is Kind.EVENT else None
-            if not (metric or record.error):
-                continue
+        """One line for the row, which also tells of its last operation if nothing failed."""
+        row, verdict = attempt.row, attempt.settled
+        counted = _OUTCOME_METRICS if row.kind is Kind.EVENT else {}
+        records = [each for each in attempt.fresh.values() if each.outcome in counted or each.error]
+        went_well = verdict and not verdict.error and not any(each.error for each in records)
+        last = records.pop() if went_well and records else None
+        for record in records:
             log = self.telemetry.warning if record.error else self.telemetry.info
             log(
                 record.outcome.value,
-                {metric: 1} if metric else None,
+                {counted[record.outcome]: 1} if record.outcome in counted else None,
                 id=row.id,
                 operation=record.name,
                 error_class=record.error and record.error.error_class,
                 where=record.error and record.error.where,
             )
-        if verdict := attempt.settled:
+        if verdict:
             log = self.telemetry.warning if verdict.state is State.DEAD else self.telemetry.info
             log(
                 verdict.state.value,
-                _metrics(attempt, verdict),
+                _metrics(attempt, verdict) | ({counted[last.outcome]: 1} if last else {}),
                 id=row.id,
                 type=row.type,
                 attempts=row.attempts,
+                operation=last and last.name,
+                outcome=last and last.outcome.value,
                 error_class=verdict.error and verdict.error.error_class,
             )
 

@@ -1,5 +1,9 @@
 """POST /webhook. It never imports the user's code, so a broken deploy loses nothing."""
 
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from threading import Thread
 from typing import Any
 
 from stripe_inbox._clients import HASTY, api_gateway
@@ -9,15 +13,31 @@ from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._pipeline.ingest import Ingest
 from stripe_inbox._runtime import Handler, Runtime, entry_point
 
+_WARM_UP_SECONDS = 1.0  # Lambda gives init ten, and Stripe is waiting
+
 
 def build(runtime: Runtime) -> Handler:
+    return _serving(_ingest(runtime))
+
+
+def build_warm(runtime: Runtime) -> Handler:
+    """Read the secret and connect to the table during init, which has a whole CPU for TLS."""
+    ingest = _ingest(runtime)
+    if _end_within(_WARM_UP_SECONDS, ingest.keyring.current, ingest.inbox.connect):
+        return _serving(ingest)
+    return build(runtime)  # a late answer must not put an old secret in the keyring that is used
+
+
+def _ingest(runtime: Runtime) -> Ingest:
     settings, session, clock = runtime.settings, runtime.session, runtime.clock
     # One try per write: ingest retries conflicts too, within its own time budget.
     dynamo = Dynamo(session.client("dynamodb", config=HASTY), clock, runtime.random, tries=1)
     secrets = Secrets(session.client("secretsmanager", config=HASTY))
     keyring = Keyring(secrets, settings.signing_secret_id, clock)
-    ingest = Ingest(Inbox(dynamo, settings), keyring, clock, runtime.telemetry)
+    return Ingest(Inbox(dynamo, settings), keyring, clock, runtime.telemetry)
 
+
+def _serving(ingest: Ingest) -> Handler:
     def receive(request: Any, context: Any) -> dict[str, Any]:
         answer = ingest.receive(
             api_gateway.raw_body(request), api_gateway.header(request, "stripe-signature")
@@ -27,4 +47,20 @@ def build(runtime: Runtime) -> Handler:
     return receive
 
 
-handler = entry_point(build)
+def _end_within(seconds: float, *calls: Callable[[], object]) -> bool:
+    """In threads, since no timeout of the SDK's covers the look-up of a name."""
+
+    def quietly(call: Callable[[], object]) -> None:
+        with suppress(Exception):  # the first request tries again, and reports it
+            call()
+
+    threads = [Thread(target=quietly, args=[call], daemon=True) for call in calls]
+    deadline = time.monotonic() + seconds
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(deadline - time.monotonic())
+    return not any(thread.is_alive() for thread in threads)
+
+
+handler = entry_point(build_warm)

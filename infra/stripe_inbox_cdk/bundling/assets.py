@@ -12,7 +12,7 @@ import stripe_inbox
 from stripe_inbox._app.loading import import_roots
 from stripe_inbox._keys.deployed import driver_modules
 from stripe_inbox.errors import ConfigurationError
-from stripe_inbox_cdk.bundling import target
+from stripe_inbox_cdk.bundling import sdk_data, target
 from stripe_inbox_cdk.bundling.bytecode import compile_folder, find_compiler
 from stripe_inbox_cdk.bundling.files import Files, fingerprint, source_files
 from stripe_inbox_cdk.bundling.imports import (
@@ -62,7 +62,7 @@ def lambda_code(scope: Construct, project: Project) -> tuple[lambda_.Code, lambd
     check_postgres_driver(driver_modules(stores), installed)
     consumer = _Bundle(packages, ours | theirs)
     consumer.require_fits()
-    return _Bundle(install(Requirements.read()), ours).code(), consumer.code()
+    return _Bundle(install(Requirements.read()), ours, only_ours=True).code(), consumer.code()
 
 
 def _moved_up_from_src(files: Files, taken: set[str]) -> dict[str, Path]:
@@ -74,15 +74,17 @@ def _moved_up_from_src(files: Files, taken: set[str]) -> dict[str, Path]:
 
 @jsii.implements(ILocalBundling)
 class _Bundle:
-    def __init__(self, packages: Packages, files: Files) -> None:
+    def __init__(self, packages: Packages, files: Files, *, only_ours: bool = False) -> None:
         self.packages = packages
         self.files = files
+        self.only_ours = only_ours
 
     def code(self) -> lambda_.Code:
+        services = sdk_data.SERVICES if self.only_ours else ()
         # Given the hash, the CDK asks for a build only if cdk.out does not have it yet.
         return lambda_.Code.from_asset(
             str(_OUR_PACKAGE),
-            asset_hash=fingerprint(self.files, self.packages.digest),
+            asset_hash=fingerprint(self.files, self.packages.digest, *services),
             bundling=BundlingOptions(local=self, image=DockerImage.from_registry("never-used")),
         )
 
@@ -92,7 +94,10 @@ class _Bundle:
             (output / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, output / name)
         compile_folder(output)
-        shutil.copytree(self.packages.folder, output, dirs_exist_ok=True)
+        if self.only_ours:
+            sdk_data.copy_for_our_clients(self.packages.folder, output)
+        else:
+            shutil.copytree(self.packages.folder, output, dirs_exist_ok=True)
         for path in output.rglob("*"):  # Lambda runs as another user, whatever the umask here
             path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
         return True
