@@ -3,101 +3,66 @@
 import json
 import os
 import platform
+import shutil
 import sys
 import time
-import zlib
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import mean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks import acknowledging, background, bundles, cost, growth, load, payments, usage
-from benchmarks.emulator import Emulator
-from benchmarks.events import LARGEST, SMALLEST, Event, Events
+from benchmarks import (
+    acknowledging,
+    background,
+    bundles,
+    growth,
+    load,
+    payments,
+    pricing,
+    recorded,
+    retrying,
+)
+from benchmarks.emulator import emulated
+from benchmarks.events import LARGEST, SMALLEST, Events
 from benchmarks.stacks import Stacks
-from stripe_inbox._dev.emulator import ministack
-from stripe_inbox._inbox import payload
+from benchmarks.tls import Certificates
 
 Figures = dict[str, Any]
 
 _TARGETS = {
-    "cold_start_ratio": 0.5,
+    "first_retry_seconds": 5,
+    "cold_start_ratio": 0.7,
     "ack_cpu_ratio": 0.7,
-    "calls_before_200": 1,
-    "dynamodb_calls": 4,
-    "usd_per_million": 15,
-    "usd_per_idle_month": 15,
+    "cost_ratio": 0.85,
     "growth_ratio": 1.2,
-    "ingest_peak_mb": 100,
+    "usd_per_idle_month": 12,
+    "ingest_peak_mb": 70,
+    "calls_before_200": 1,
     "slowest_ack_seconds": 5,
     "verify_peak_mb": 150,
     "verify_time_ratio": 1.2,
 }
-
-
-def bill(stacks: Stacks, warm_up: Event, events: Sequence[Event]) -> Figures:
-    figures: Figures = {
-        "events": {
-            "count": len(events),
-            "mean_bytes": mean(len(each.body) for each in events),
-            "in_plain_zlib": mean(len(zlib.compress(each.body)) for each in events),
-            "as_stored": mean(len(payload.compress(each.body)) for each in events),
-        }
-    }
-    for name, stack in stacks.both().items():
-        new, duplicate = usage.per_event(stack, warm_up, events)
-        figures[name] = {
-            "calls": usage.call_counts(new, duplicate),
-            "new_event": vars(new),
-            "duplicate": vars(duplicate),
-            "usd_per_million": cost.per_million(name, new, stacks.bundles),
-        }
-    return figures
-
-
-def costs(stacks: Stacks, events: Events, count: int, folder: Path | None) -> Figures:
-    warm_up, *mix = events.take(count + 1)
-    figures, sweep = bill(stacks, warm_up, mix), usage.per_idle_sweep(stacks.ours())
-    ours, baseline = figures["ours"], figures["baseline"]
-    for name, idle in (("usd_per_idle_month", True), ("usd_per_month_in_use", False)):
-        ours[name] = cost.per_month(sweep, stacks.bundles, idle=idle)
-        baseline[name] = cost.baseline_per_month(idle=idle)
-    own = (
-        {"cost_of_your_events": bill(stacks, warm_up, events.from_folder(folder))} if folder else {}
-    )
-    return {
-        "calls_before_200": ours["calls"]["before_200"],
-        "dynamodb_calls": ours["calls"]["dynamodb"],
-        "usd_per_million": ours["usd_per_million"]["total"],
-        "baseline_usd_per_million": baseline["usd_per_million"]["total"],
-        "usd_per_idle_month": ours["usd_per_idle_month"]["total"],
-        "cost": figures,
-        **own,
-    }
+_OBJECTS = "STRIPE_INBOX_OBJECTS"
 
 
 def parts(options: Namespace) -> dict[str, Callable[[Stacks, Events], Figures]]:
     def scaled(count: int) -> int:
-        return count // 50 if options.quick else count
+        return max(4, count // 50) if options.quick else count
 
     return {
-        "cold": partial(acknowledging.cold_start, rounds=max(2, scaled(11))),
-        "warm": partial(acknowledging.warm, count=scaled(2000)),
-        "cost": partial(costs, count=scaled(300), folder=options.events),
-        "memory": partial(acknowledging.flatness, count=scaled(10_000)),
-        "growth": partial(
-            growth.growth, rows=scaled(50_000), count=scaled(300), sweeps=max(2, scaled(15))
-        ),
-        "burst": partial(load.burst, count=scaled(5000)),
-        "hot": partial(load.hot_customer, count=scaled(1000)),
-        "backlog": partial(background.backlog, rows=scaled(5000)),
+        "retry": partial(retrying.first_retry, count=scaled(31)),
+        "cold": partial(acknowledging.cold_start, rounds=scaled(15)),
+        "warm": partial(acknowledging.warm, count=scaled(1200)),
+        "cost": partial(pricing.costs, count=scaled(120), folder=options.events),
+        "memory": partial(acknowledging.flatness, count=scaled(5000)),
+        "growth": partial(growth.growth, rows=scaled(20_000), count=scaled(120), sweeps=scaled(11)),
+        "burst": partial(load.burst, count=scaled(2000)),
+        "hot": partial(load.hot_customer, count=scaled(400)),
+        "backlog": partial(background.backlog, rows=scaled(2000)),
         "recovery": partial(background.recovery, count=scaled(500)),
-        "verify": lambda stacks, _: payments.verifying(
-            stacks.emulator.url, scaled(payments.PAYMENTS)
-        ),
+        "verify": lambda stacks, _: payments.verifying(stacks.emulator.url, scaled(10_000)),
     }
 
 
@@ -115,12 +80,20 @@ def arguments() -> Namespace:
             f"{options.events} has no test-mode event of {SMALLEST} to {LARGEST} bytes. "
             "Give a folder with one event in each .json file."
         )
+    folder = os.environ.get(_OBJECTS)
+    options.objects = recorded.objects_in(Path(folder)) if folder else []
+    if folder and not options.objects:
+        parser.error(f"{_OBJECTS} names no folder with Stripe's objects in .json files. Unset it.")
+    if not shutil.which("openssl"):
+        parser.error("The benchmark makes its certificates with openssl. Put that on the PATH.")
     return options
 
 
 def rounded(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: rounded(each) for name, each in value.items()}
+    if isinstance(value, set):
+        return sorted(value)
     return round(value, 3) if isinstance(value, float) else value
 
 
@@ -128,16 +101,17 @@ def main() -> None:
     options, runs = arguments(), dict[str, Any]()
     machine = {"platform": platform.platform(), "cores": os.cpu_count()}
     figures: Figures = {"machine": machine, "quick": options.quick, "parts": runs}
+    figures["recorded_objects"] = len(options.objects)
     options.output.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix="stripe-inbox-bench-") as folder:
-        built = bundles.build(Path(folder))
+        built, certificates = bundles.build(Path(folder)), Certificates.create(Path(folder, "tls"))
         for name, measure in parts(options).items():
             if options.only and name not in options.only:
                 continue
             print(f"Measuring: {name}", file=sys.stderr)
             started, load_before = time.monotonic(), os.getloadavg()[0]
-            with ministack() as url:  # a new one, so that no part pays for another's rows
-                figures |= measure(Stacks(Emulator(url), built), Events())
+            with emulated(certificates) as emulator:  # so that no part pays for another's rows
+                figures |= measure(Stacks(emulator, built), Events(options.objects))
             if under_load := ours_under_load(figures):
                 slowest = max(run["acknowledged_ms"]["max"] for run in under_load.values())
                 figures["slowest_ack_seconds"] = slowest / 1000

@@ -1,41 +1,62 @@
-"""Ingest: its cold start, its CPU time when warm, and whether its memory stays flat."""
+"""Cold starts, ingest's CPU time when warm, and whether its memory stays flat."""
 
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from statistics import mean, median
 from typing import Any
 
-from benchmarks.events import Events
+from benchmarks.cost import MB_PER_CPU
+from benchmarks.emulator import Stream
+from benchmarks.events import Event, Events
 from benchmarks.instance import Instance
-from benchmarks.stacks import Stacks, acknowledge
+from benchmarks.stacks import Stack, Stacks, acknowledge
 
 _WARM_UP = 20
 
 
 def cold_start(stacks: Stacks, events: Events, rounds: int) -> dict[str, Any]:
-    ours, baseline, built = stacks.ours(), stacks.baseline(), stacks.bundles
-    starters: dict[str, Callable[[], Instance]] = {
-        "ours": lambda: ours.start("ingest"),
-        "baseline": lambda: baseline.start("ingest", bundle=built.baseline),
-        "baseline_with_sdk_bytecode": lambda: baseline.start(
-            "ingest", bundle=built.baseline_sdk_compiled
-        ),
-        "baseline_with_bytecode": lambda: baseline.start("ingest"),
-    }
-    seconds = defaultdict(list)
-    for _ in range(rounds + 1):  # the first fills the disk cache
-        for (name, start), event in zip(starters.items(), events.take(len(starters)), strict=True):
-            started = time.perf_counter()
-            with start() as ingest:
-                acknowledge(ingest, event)
-                seconds[name].append(time.perf_counter() - started)
-    millis = {name: 1000 * median(each[1:]) for name, each in seconds.items()}
+    """Each step in a new process, one after the other, with no wait for a poller."""
+    slowdown = max(1, MB_PER_CPU / stacks.bundles.function("ingest")["MemorySize"])
+    both, floor, seconds = stacks.both(), stacks.baseline(), defaultdict(list)
+
+    def timed(stack: Stack, step: str, invoke: Callable[[Instance], Any]) -> tuple[float, Any]:
+        started = time.perf_counter()
+        with stack.start(step) as instance:
+            invocation = invoke(instance)
+            return time.perf_counter() - started, invocation
+
+    def chain(stack: Stack, event: Event) -> dict[str, float]:
+        stream = Stream(stack.emulator, stack.inbox)
+        ingest, first = timed(stack, "ingest", lambda each: acknowledge(each, event))
+        relay, _ = timed(stack, "relay", lambda each: each({"Records": stream.read()}))
+        consumer, _ = timed(stack, "consumer", stack.consume)
+        return {
+            "to_200": ingest,
+            # A model: init has a whole CPU, and an invocation the share that its memory buys.
+            "to_200_at_deployed_memory": ingest + first.cpu * (slowdown - 1),
+            "first_invocation_cpu": first.cpu,
+            "to_effect": ingest + relay + consumer,
+        }
+
+    for event in events.take(rounds + 1):  # the first fills the disk cache
+        for name, stack in both.items():
+            for figure, took in chain(stack, event).items():
+                seconds[figure, name].append(took)
+        bare, _ = timed(floor, "floor", partial(acknowledge, event=event))
+        seconds["to_200", "floor"].append(bare)
+    for stack in both.values():
+        stack.require(processed=rounds + 1, credits=rounds + 1)
+    millis: dict[str, dict[str, float]] = defaultdict(dict)
+    for (figure, name), each in seconds.items():
+        millis[figure][name] = 1000 * median(each[1:])
+    ratio = {figure: each["ours"] / each["baseline"] for figure, each in millis.items()}
     return {
-        "cold_start_ratio": millis["ours"] / millis["baseline"],
-        "cold_start_ratio_with_sdk_bytecode": millis["ours"] / millis["baseline_with_sdk_bytecode"],
-        "cold_start_ratio_with_bytecode": millis["ours"] / millis["baseline_with_bytecode"],
+        "cold_start_ratio": ratio["to_200"],
+        "cold_start_ratio_at_deployed_memory": ratio["to_200_at_deployed_memory"],
+        "cold_chain_ratio": ratio["to_effect"],
         "cold_start_ms": millis,
     }
 

@@ -20,7 +20,6 @@ SOURCE = Path(__file__).with_name("ours")
 _BASELINE = Path(__file__).with_name("baseline")
 _PINS = Path(requirements.__file__).with_name("runtime-requirements.txt")
 _ZIP_TIME = datetime(1980, 1, 1, tzinfo=UTC).timestamp()  # what the CDK gives every file
-_IN_LAMBDAS_RUNTIME = ("boto3", "botocore", "dateutil", "jmespath", "s3transfer", "urllib3")
 
 
 @dataclass(frozen=True)
@@ -28,12 +27,12 @@ class Bundles:
     core: Path
     consumer: Path
     baseline: Path
-    baseline_sdk_compiled: Path  # stands for a baseline that uses the boto3 in Lambda's runtime
-    baseline_compiled: Path
-    template: dict[str, Any]
+    template: dict[str, Any]  # with the audit endpoint
+    default_template: dict[str, Any]
 
     def resources(self, kind: str) -> list[dict[str, Any]]:
-        return _resources(self.template, kind)
+        """Those that are deployed by default."""
+        return _resources(self.default_template, kind)
 
     def function(self, name: str) -> dict[str, Any]:
         """What the construct deploys for this Lambda."""
@@ -49,40 +48,39 @@ def lambda_python() -> str:
 def build(folder: Path) -> Bundles:
     """`folder` must be empty."""
     python = lambda_python()
-    app = cdk.App(outdir=str(folder / "cdk.out"))
-    stack = cdk.Stack(app, "Billing")
-    StripeInbox(stack, "Inbox", handlers=HANDLERS, source=SOURCE, audit_endpoint=True)
-    template = app.synth().get_stack_by_name("Billing").template
+    template = _synthesized(cdk.App(outdir=str(folder / "cdk.out")), audit_endpoint=True)
+    unbundled = cdk.App(outdir=str(folder / "default"), context={"aws:cdk:bundling-stacks": []})
 
     def asset(name: str) -> Path:
         key = _function(template, name)["Code"]["S3Key"]
         return folder / "cdk.out" / f"asset.{key.removesuffix('.zip')}"
 
-    baseline, sdk_compiled, compiled = (folder / name for name in ("plain", "sdk", "compiled"))
+    baseline = folder / "baseline"
     pip = [
-        python,
         "-m",
         "pip",
         "install",
         "-q",
+        "--no-compile",
         "--disable-pip-version-check",
         "--no-warn-conflicts",
     ]
-    packages = ["aws-lambda-powertools", "boto3", "stripe"]
-    subprocess.run([*pip, f"--target={baseline}", f"--constraint={_PINS}", *packages], check=True)
+    packages = [f"--constraint={_PINS}", "aws-lambda-powertools", "boto3", "stripe"]
+    subprocess.run([python, *pip, f"--target={baseline}", *packages], check=True)
     for source in _BASELINE.glob("*.py"):
         shutil.copy(source, baseline)
-    for copy in (sdk_compiled, compiled):
-        shutil.copytree(baseline, copy, ignore=shutil.ignore_patterns("__pycache__"))
-    for package in _IN_LAMBDAS_RUNTIME:
-        compile_folder(sdk_compiled / package)
-    compile_folder(compiled)
+    compile_folder(baseline)  # as ours is, though the bytecode of a plain `pip install` is void
 
-    folders = (asset("ingest"), asset("consumer"), baseline, sdk_compiled, compiled)
+    folders = (asset("ingest"), asset("consumer"), baseline)
     for path in (path for each in folders for path in each.rglob("*") if path.is_file()):
         os.utime(path, (_ZIP_TIME, _ZIP_TIME))
         path.chmod(0o444)
-    return Bundles(*folders, template)
+    return Bundles(*folders, template, _synthesized(unbundled))
+
+
+def _synthesized(app: cdk.App, **options: Any) -> Any:
+    StripeInbox(cdk.Stack(app, "Billing"), "Inbox", handlers=HANDLERS, source=SOURCE, **options)
+    return app.synth().get_stack_by_name("Billing").template
 
 
 def _resources(template: dict[str, Any], kind: str) -> list[dict[str, Any]]:

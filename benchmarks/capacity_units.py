@@ -1,7 +1,7 @@
-"""DynamoDB's published rules for the size of an item, and for what a write is billed."""
+"""DynamoDB's published rules for the size of an item, and for what a call is billed."""
 
 from base64 import b64decode
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from math import ceil
 from typing import Any
 
@@ -19,6 +19,11 @@ def size(item: Item) -> int:
 def write_units(before: Item, after: Item) -> int:
     """Also what a write costs when its condition fails. A transaction costs double."""
     return max(1, ceil(max(size(before), size(after)) / 1024))
+
+
+def read_units(items: Iterable[Item], is_consistent: bool) -> float:
+    """Of one get, or one page of a query. Finding nothing costs as much as a small item."""
+    return max(1, ceil(sum(map(size, items)) / 4096)) * (1 if is_consistent else 0.5)
 
 
 def index_entry(table: Table, index: Index, item: Item) -> Item:
@@ -45,6 +50,8 @@ def _value_size(value: Mapping[str, Any]) -> int:
     match kind:
         case "S":
             return len(content.encode())
+        case "SS":
+            return sum(len(each.encode()) for each in content)
         case "B":
             return len(b64decode(content))
         case "N":

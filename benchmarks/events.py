@@ -1,14 +1,19 @@
-"""The events: the SDK's own object shapes, filled with random ids, amounts, times and text."""
+"""The events: recorded objects under new ids, or else the SDK's shapes, filled at random."""
 
 import json
 import re
 import string
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from random import Random
 from typing import Any
+from uuid import UUID
 
 import stripe
+
+from benchmarks.recorded import TYPES, Json, another_like
 
 SMALLEST, LARGEST = 2048, 8192
 
@@ -33,11 +38,27 @@ class Event:
 
 
 class Events:
-    def __init__(self, seed: int = 0) -> None:
-        self._random = Random(seed)
+    def __init__(self, recorded: Sequence[Json] = ()) -> None:
+        self._random = Random(0)
+        self._recorded = cycle(self._random.sample(recorded, len(recorded)))
 
     def take(self, count: int, customer: str | None = None) -> list[Event]:
         return [self._event(customer or f"cus_{self._letters(14)}") for _ in range(count)]
+
+    def twin_of(self, event: Event) -> Event:
+        """Another event about the same object."""
+        document = json.loads(event.body)
+        return self._about(document["type"], document["data"]["object"])
+
+    def paid_invoices(self, count: int, at: int) -> list[Event]:
+        paid: list[Event] = []
+        while len(paid) < count:
+            found = json.loads(self.take(1)[0].body)["data"]["object"]
+            if found["object"] == "invoice":
+                found |= {"status": "paid", "amount_paid": 1900, "created": at}
+                found["status_transitions"]["paid_at"] = at
+                paid.append(self._about("invoice.paid", found))
+        return paid
 
     def from_folder(self, folder: Path) -> list[Event]:
         """Its test-mode events of the same sizes, each under a new id."""
@@ -51,22 +72,29 @@ class Events:
         return events
 
     def _event(self, customer: str) -> Event:
-        event_id, event_type = f"evt_{self._letters(24)}", self._random.choice(list(_MIX))
+        if found := next(self._recorded, None):
+            found = another_like(found, self._letters)
+            return self._about(TYPES[found["object"]], found | {"customer": customer})
+        event_type = self._random.choice(list(_MIX))
         while True:
-            document = {
-                "id": event_id,
-                "object": "event",
-                "api_version": stripe.api_version,
-                "created": self._time(),
-                "data": {"object": self._object(_MIX[event_type]) | {"customer": customer}},
-                "livemode": False,
-                "pending_webhooks": 1,
-                "request": {"id": f"req_{self._letters(14)}", "idempotency_key": None},
-                "type": event_type,
-            }
-            body = json.dumps(document, indent=2).encode()
-            if SMALLEST <= len(body) <= LARGEST:
-                return Event(event_id, body)
+            event = self._about(event_type, self._object(_MIX[event_type]) | {"customer": customer})
+            if SMALLEST <= len(event.body) <= LARGEST:
+                return event
+
+    def _about(self, event_type: str, found: Json) -> Event:
+        event_id, key = f"evt_{self._letters(24)}", UUID(int=self._random.getrandbits(128))
+        document = {
+            "id": event_id,
+            "object": "event",
+            "api_version": stripe.api_version,
+            "created": self._time(),
+            "data": {"object": found},
+            "livemode": False,
+            "pending_webhooks": 1,
+            "request": {"id": f"req_{self._letters(14)}", "idempotency_key": str(key)},
+            "type": event_type,
+        }
+        return Event(event_id, json.dumps(document, indent=2).encode())
 
     def _object(self, shape: Any) -> dict[str, Any]:
         kind = vars(shape).get("OBJECT_NAME")

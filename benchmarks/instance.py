@@ -32,6 +32,7 @@ class Instance:
     def __init__(self, function: Function) -> None:
         self._handler = function.handler
         self.peak_mb = 0.0
+        self.cpu_seconds = 0.0  # of its invocations
         self._process = subprocess.Popen(
             # -B: Lambda's code folder is read-only, even to root.
             [lambda_python(), "-ISB", _HOST, function.bundle, str(function.timeout)],
@@ -49,6 +50,7 @@ class Instance:
             raise RuntimeError(f"{self._handler} failed. Its error is above.")
         invocation = Invocation(*json.loads(reply))
         self.peak_mb = invocation.peak_bytes / 2**20
+        self.cpu_seconds += invocation.cpu
         return invocation
 
     def __enter__(self) -> Self:

@@ -4,27 +4,39 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from queue import SimpleQueue
 from statistics import quantiles
 from threading import Event as Signal
 from typing import Any
 
-from benchmarks.emulator import Stream
+from benchmarks.emulator import Stream, emulated
 from benchmarks.events import Event, Events
 from benchmarks.instance import Instance
-from benchmarks.stacks import Stack, Stacks, acknowledge
+from benchmarks.stacks import STREAM_POLL_SECONDS, Stack, Stacks, acknowledge
 
 SENDERS, CONSUMERS = 8, 4
 
-_STREAM_POLL_SECONDS = 0.25
 _SWEEP_SECONDS = 60
 _STALLED_SECONDS = 90
 
 
 def burst(stacks: Stacks, events: Events, count: int) -> dict[str, Any]:
-    sent = events.take(count)
-    return {"burst": {name: Run(stack).of(sent, all=sent) for name, stack in stacks.both().items()}}
+    """Each run has an emulator of its own, whose CPU time is set beside the Lambdas'."""
+    makers: dict[str, Callable[[Stacks], Stack]] = {
+        "ours": Stacks.ours,
+        "baseline": Stacks.baseline,
+        "baseline_one_at_a_time": lambda each: replace(each.baseline(), batch_size=1),
+    }
+    sent, runs, certificates = events.take(count), {}, stacks.emulator.certificates
+    with emulated(certificates) as unused:
+        pass
+    for name, make in makers.items():
+        with emulated(certificates) as emulator:
+            runs[name] = Run(make(replace(stacks, emulator=emulator))).of(sent, all=sent)
+        runs[name]["cpu_seconds"]["emulator"] = emulator.cpu_seconds - unused.cpu_seconds
+    return {"burst": runs}
 
 
 def hot_customer(stacks: Stacks, events: Events, count: int) -> dict[str, Any]:
@@ -49,7 +61,7 @@ class Run:
 
     def of(self, events: Sequence[Event], **groups: Sequence[Event]) -> dict[str, Any]:
         """Each sender posts its next event as soon as its last is acknowledged."""
-        stream = Stream(self._stack.emulator, self._stack.inbox)
+        stream, before = Stream(self._stack.emulator, self._stack.inbox), time.process_time()
         with self._running, ThreadPoolExecutor(CONSUMERS + 2) as pollers:
             polls = [partial(self._relay, stream, self._start("relay"))]
             polls += [partial(self._consume, self._start("consumer")) for _ in range(CONSUMERS)]
@@ -68,6 +80,7 @@ class Run:
                 self._over.set()
             for loop in loops:
                 loop.result()
+        driving = time.process_time() - before
         outcome = self._stack.outcome()
         return {
             "events": len(events),
@@ -77,6 +90,10 @@ class Run:
             "acknowledged_ms": self._waits(self._acknowledged, events),
             "completed_ms": {
                 name: self._waits(self._completed, group) for name, group in groups.items()
+            },
+            "cpu_seconds": {
+                "lambdas": sum(each.cpu_seconds for _, each in self._instances),
+                "senders_and_pollers": driving,
             },
             "peak_mb": {
                 name: max(each.peak_mb for its, each in self._instances if its == name)
@@ -108,7 +125,7 @@ class Run:
     def _relay(self, stream: Stream, relay: Instance) -> None:
         records = stream.read()
         if records is None:
-            self._over.wait(_STREAM_POLL_SECONDS)
+            self._over.wait(STREAM_POLL_SECONDS)
         elif records:
             relay({"Records": records})
 

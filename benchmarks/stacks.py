@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from itertools import count, islice
 from typing import Any
 
@@ -14,13 +15,22 @@ from benchmarks.events import Event
 from benchmarks.instance import Function, Instance, Invocation
 from stripe_inbox._app.loading import load_app
 from stripe_inbox._clients.stripe import sign
-from stripe_inbox._core.settings import SETTINGS_VARIABLE, Settings
+from stripe_inbox._core.settings import (
+    DEPLOYMENT_PARAMETER,
+    MANIFEST_PARAMETER,
+    SETTINGS_VARIABLE,
+    Deployment,
+    Settings,
+    parameter_path,
+)
 from stripe_inbox._core.tables import CONTROL, INBOX, KEYS, Table
 from stripe_inbox._dev.emulator import emulator_environment, emulator_session
 from stripe_inbox._dev.resources import provision, table_definition
+from stripe_inbox.testing._fake_stripe import FakeStripe
 
 STEPS = ("ingest", "relay", "consumer")
 LAMBDAS = (*STEPS, "sweeper", "reconciler", "audit")
+STREAM_POLL_SECONDS = 0.25  # as Lambda polls
 
 _SECRET = "whsec_benchmark"
 _VISIBILITY_SECONDS = 180
@@ -50,32 +60,54 @@ class Stack:
         }
         return replace(self, functions=functions)
 
+    def connect(self, stripe: FakeStripe) -> None:
+        """Store the API key, and what a deploy records for the reconciler."""
+        settings, session = self.settings, emulator_session(self.emulator.url)
+        assert settings
+        assert settings.api_key_secret_id
+        assert settings.stripe_api_base == stripe.url
+        session.client("secretsmanager").put_secret_value(
+            SecretId=settings.api_key_secret_id, SecretString=stripe.api_key
+        )
+        records = {
+            DEPLOYMENT_PARAMETER: Deployment(settings=settings, webhook_url=stripe.url).to_dict(),
+            MANIFEST_PARAMETER: load_app(settings.handlers, SOURCE).manifest().to_dict(),
+        }
+        for name, record in records.items():
+            session.client("ssm").put_parameter(
+                Name=parameter_path(settings.name, name), Value=json.dumps(record), Type="String"
+            )
+
     def consume(self, consumer: Instance, wait: int = 0) -> tuple[list[str], Invocation] | None:
         """Take one batch from the queue to the consumer. Returns its event ids."""
-        queue = {"QueueUrl": self.queue_url}
+        handed = self.hand_over(self.queue_url, consumer, self.batch_size, wait)
+        return handed and ([json.loads(body)["id"] for body in handed[0]], handed[1])
+
+    def hand_over(
+        self, queue_url: str, instance: Instance, batch_size: int, wait: int = 0
+    ) -> tuple[list[str], Invocation] | None:
+        """One poll by Lambda's mapping. Returns the messages' bodies."""
         messages = self.emulator.call(
             "sqs",
             "ReceiveMessage",
-            MaxNumberOfMessages=self.batch_size,
+            QueueUrl=queue_url,
+            MaxNumberOfMessages=batch_size,
             WaitTimeSeconds=wait,
             AttributeNames=["All"],
-            **queue,
         ).get("Messages")
         if not messages:
             return None
-        records = [
-            {"messageId": each["MessageId"], "body": each["Body"], "attributes": each["Attributes"]}
-            for each in messages
-        ]
-        invocation = consumer({"Records": records})
+        fields = ("MessageId", "ReceiptHandle", "Body", "Attributes")
+        records = [{name[0].lower() + name[1:]: each[name] for name in fields} for each in messages]
+        invocation = instance({"Records": records})
         if invocation.result["batchItemFailures"]:
-            raise RuntimeError(f"The consumer failed: {invocation.log}")
+            raise RuntimeError(f"A message failed: {invocation.log}")
         entries = [
             {"Id": str(place), "ReceiptHandle": each["ReceiptHandle"]}
             for place, each in enumerate(messages)
         ]
-        self.emulator.call("sqs", "DeleteMessageBatch", Entries=entries, **queue)
-        return [json.loads(each["Body"])["id"] for each in messages], invocation
+        self.emulator.call("sqs", "DeleteMessageBatch", QueueUrl=queue_url, Entries=entries)
+        return [each["Body"] for each in messages], invocation
 
     def put_copies(self, table: str, items: Iterable[Mapping[str, Any]]) -> None:
         puts = ({"PutRequest": {"Item": item}} for item in items)
@@ -90,6 +122,10 @@ class Stack:
             "credits": sum(int(item["balance"]["N"]) for item in credits),
         }
 
+    def require(self, **outcome: int) -> None:
+        if (found := self.outcome()) != outcome:
+            raise RuntimeError(f"The tables should hold {outcome}, and hold {found}.")
+
 
 def acknowledge(ingest: Instance, event: Event) -> Invocation:
     headers = {"content-type": "application/json", "stripe-signature": sign(event.body, _SECRET)}
@@ -101,18 +137,21 @@ def acknowledge(ingest: Instance, event: Event) -> Invocation:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """One instance of each step, for taking events through one at a time."""
+    """One instance of each step."""
 
     stack: Stack
     stream: Stream
     instances: Mapping[str, Instance]
 
-    def run(self, event: Event) -> Iterator[tuple[str, Invocation]]:
-        yield "ingest", acknowledge(self.instances["ingest"], event)
-        yield "relay", self.instances["relay"]({"Records": self.stream.read()})
-        consumed = self.stack.consume(self.instances["consumer"])
-        assert consumed, f"{event.id} did not reach the queue"
-        yield "consumer", consumed[1]
+    def run(self, *events: Event) -> Iterator[tuple[str, Invocation]]:
+        """These arrive together, and it goes on until their messages too are sent."""
+        for event in events:
+            yield "ingest", acknowledge(self.instances["ingest"], event)
+        while (records := self.stream.read()) is not None:
+            if records:
+                yield "relay", self.instances["relay"]({"Records": records})
+                while consumed := self.stack.consume(self.instances["consumer"]):
+                    yield "consumer", consumed[1]
 
 
 @contextmanager
@@ -132,13 +171,15 @@ class Stacks:
     def both(self) -> dict[str, Stack]:
         return {"ours": self.ours(), "baseline": self.baseline()}
 
-    def ours(self, **options: Any) -> Stack:
+    def ours(self, handlers: str = HANDLERS, stripe: FakeStripe | None = None) -> Stack:
+        since = (datetime.now(UTC) - timedelta(days=7)).isoformat()
+        options: Any = {"stripe_api_base": stripe.url, "reconcile_since": since} if stripe else {}
         session = emulator_session(self.emulator.url)
         settings = provision(
             session,
-            load_app(HANDLERS, SOURCE),
+            load_app(handlers, SOURCE),
             name=f"Billing-Inbox{next(_numbers)}",
-            handlers=HANDLERS,
+            handlers=handlers,
             visibility_seconds=_VISIBILITY_SECONDS,
             **options,
         )
@@ -184,11 +225,12 @@ class Stacks:
             AWS_LAMBDA_FUNCTION_NAME=name,
         )
         functions = {
-            step: Function(self.bundles.baseline_compiled, f"{step}.handler", environment, 30)
+            step: Function(self.bundles.baseline, f"{step}.handler", environment, 30)
             for step in (*STEPS, "floor")
         }
         return Stack(self.emulator, functions, tables, inbox, credits, queue_url, 10)
 
     def _environment(self, **variables: str) -> dict[str, str]:
         files = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
-        return emulator_environment(self.emulator.url) | files | variables
+        trust = {"AWS_CA_BUNDLE": self.emulator.certificates.trusted}
+        return emulator_environment(self.emulator.secure_url) | files | trust | variables

@@ -1,5 +1,6 @@
-"""What one event uses, and one idle sweep: calls, write units, stored bytes and log lines."""
+"""What an event uses, and a sweep, and the reconciler: calls, units, stored bytes and log lines."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -14,11 +15,9 @@ from benchmarks.capacity_units import (
 from benchmarks.events import Event
 from benchmarks.instance import Invocation
 from benchmarks.meter import Call, Write, metered
-from benchmarks.stacks import Stack, acknowledge, pipeline
+from benchmarks.stacks import Stack, pipeline
 from stripe_inbox._core.clock import SCHEDULED_PARTS
-
-# These fill a cache, so their number follows the clock and not the events.
-_CACHED = ("GetSecretValue", "GetItem")
+from stripe_inbox.testing._fake_stripe import FakeStripe
 
 
 def _amounts() -> defaultdict[str, float]:
@@ -29,21 +28,36 @@ def _amounts() -> defaultdict[str, float]:
 class Usage:
     """Means."""
 
+    invocations: dict[str, float] = field(default_factory=_amounts)
     calls: dict[str, dict[str, float]] = field(default_factory=lambda: defaultdict(_amounts))
     cpu_ms: dict[str, float] = field(default_factory=_amounts)
+    read_units: float = 0
     write_units: dict[str, float] = field(default_factory=_amounts)
     stored_bytes: dict[str, float] = field(default_factory=_amounts)
     log_lines: float = 0
     log_bytes: float = 0
+    metrics: set[str] = field(default_factory=set)  # each with its dimensions, as it is billed
 
     def add(self, step: str, invocation: Invocation, calls: Iterable[Call], weight: float) -> None:
+        self.invocations[step] += weight
         self.cpu_ms[step] += weight * 1000 * invocation.cpu
         self.log_lines += weight * len(invocation.log)
         self.log_bytes += weight * sum(len(line.encode()) + 1 for line in invocation.log)
+        self.metrics |= {
+            " ".join([metric["Name"], *dimensions])
+            for line in invocation.log
+            for directive in json.loads(line).get("_aws", {}).get("CloudWatchMetrics", [])
+            for metric in directive["Metrics"]
+            for dimensions in directive["Dimensions"]
+        }
         for call in calls:
             self.calls[step][call.operation] += weight
+            self.read_units += weight * call.read_units
             for write in call.writes:
                 self._add_write(write, call.operation == "TransactWriteItems", weight)
+
+    def count(self, *operations: str) -> float:
+        return sum(calls.get(name, 0) for calls in self.calls.values() for name in operations)
 
     def _add_write(self, write: Write, in_transaction: bool, weight: float) -> None:
         table, before, after = write.table, write.before, write.after
@@ -57,25 +71,19 @@ class Usage:
                     self.stored_bytes[name] += sign * (size(entry) + STORAGE_OVERHEAD)
 
 
-def per_event(stack: Stack, warm_up: Event, events: Sequence[Event]) -> tuple[Usage, Usage]:
-    """For a new event, and for a duplicate."""
-    new, duplicate, weight = Usage(), Usage(), 1 / len(events)
+def per_event(
+    stack: Stack, earlier: Sequence[Event], events: Sequence[Event], at_once: int = 1
+) -> Usage:
+    """The `earlier` events warm the instances, and are not counted."""
+    usage = Usage()
     with metered(stack) as meter, pipeline(meter.stack) as steps:
-
-        def calls() -> list[Call]:
-            return [call for call in meter.take() if call.operation not in _CACHED]
-
-        list(steps.run(warm_up))
+        list(steps.run(*earlier))
         meter.take()
-        for event in events:
-            for step, invocation in steps.run(event):
-                new.add(step, invocation, calls(), weight)
-        for event in events:
-            duplicate.add("ingest", acknowledge(steps.instances["ingest"], event), calls(), weight)
-    done = len(events) + 1
-    if (outcome := stack.outcome()) != {"processed": done, "credits": done}:
-        raise RuntimeError(f"{done} events came to {outcome}.")
-    return new, duplicate
+        for start in range(0, len(events), at_once):
+            for step, invocation in steps.run(*events[start : start + at_once]):
+                calls = [call for call in meter.take() if not call.fills_a_cache]
+                usage.add(step, invocation, calls, 1 / len(events))
+    return usage
 
 
 def per_idle_sweep(stack: Stack) -> Usage:
@@ -86,6 +94,21 @@ def per_idle_sweep(stack: Stack) -> Usage:
         for part in SCHEDULED_PARTS:
             usage.add("sweeper", sweeper({"part": part}), meter.take(), 1)
     return usage
+
+
+def of_the_reconciler(stack: Stack, stripe: FakeStripe, count: int) -> tuple[Usage, Usage]:
+    """For each of the `count` things that Stripe lists, and for a run that finds nothing new."""
+    each, idle = Usage(), Usage()
+    with metered(stack) as meter, meter.stack.start("reconciler") as reconciler:
+        for shares in ([(each, 1 / count)], [(each, -1 / count), (idle, 1)]):
+            stripe.requests.clear()
+            invocation = reconciler({})
+            if trouble := [line for line in invocation.log if json.loads(line)["level"] != "INFO"]:
+                raise RuntimeError(f"The reconciler did not find all well: {trouble}")
+            calls = [*meter.take(), *(Call("StripePage") for _ in stripe.requests)]
+            for usage, weight in shares:
+                usage.add("reconciler", invocation, calls, weight)
+    return each, idle
 
 
 def call_counts(new: Usage, duplicate: Usage) -> dict[str, float]:
