@@ -184,7 +184,7 @@ class Functions(Construct):
         function, may = self._add("Reconciler", Duration.seconds(RECONCILE_TIMEOUT.total_seconds()))
         function.configure_async_invoke(retry_attempts=0, max_event_age=every)
         self._allow_fetching(may)
-        may.query(self._tables.inbox, BY_STATE)
+        may.query(self._tables.inbox, BY_STATE, BY_TIME)
         may.table(self._tables.control, "GetItem", "PutItem")
         may.read_parameters(parameter_path(self._settings.name, DEPLOYMENT_PARAMETER))
         return events.Rule(

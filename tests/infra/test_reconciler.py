@@ -27,6 +27,7 @@ def test_its_role(starter):
         "<TablesInbox>": table("DescribeTable", "BatchGetItem", "PutItem", "UpdateItem"),
         "<TablesInbox>/index/by-lane": table("Query"),
         "<TablesInbox>/index/by-object": table("Query"),
+        "<TablesInbox>/index/by-time": table("Query"),
         "<TablesKeys>": table("BatchGetItem"),
         "<TablesControl>": table("GetItem", "BatchGetItem", "PutItem"),
         "<SecretsApiKey>": READ_SECRET,

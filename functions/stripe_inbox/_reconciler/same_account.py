@@ -45,7 +45,7 @@ def _delivered(pages: Pages, reader: InboxReader) -> Iterator[Envelope]:
     since = pages.clock.now() - _STILL_LISTED
     for summary in islice(InboxSearch(reader).rows(Query(since=since)), _ROWS_READ):
         is_stripes = not summary.recovered and _STRIPES_ID.fullmatch(summary.id)
-        if is_stripes and (row := reader.get(summary.id)) and row.body:
-            event = Envelope.parse(payload.decompress(row.body))
+        for body in reader.bodies([summary.id] if is_stripes else []).values():
+            event = Envelope.parse(payload.decompress(body))
             if event.created >= since.timestamp() and pages.stripe.account_of(event) is None:
                 yield event
