@@ -11,8 +11,10 @@ from stripe_inbox_cdk import findings
 from stripe_inbox_cdk.log_groups import log_group
 
 # Stripe retries a 429, so a throttled event is late, not lost.
-_WEBHOOK_THROTTLE = apigatewayv2.ThrottleSettings(rate_limit=2000, burst_limit=1000)
-_AUDIT_THROTTLE = {"ThrottlingRateLimit": 10, "ThrottlingBurstLimit": 20}
+_WEBHOOK_THROTTLE = {"ThrottlingRateLimit": 2000, "ThrottlingBurstLimit": 1000}
+# The audit routes' is the stage's default. A route's own settings outlive it, and the stage then
+# refuses every update, so only the route that never goes has any.
+_DEFAULT_THROTTLE = apigatewayv2.ThrottleSettings(rate_limit=10, burst_limit=20)
 
 # No address, user agent, path or query: those can identify a person.
 _ACCESS_LOG = {
@@ -42,14 +44,16 @@ class Api(Construct):
             "Stage",
             http_api=self.http,
             auto_deploy=True,
-            throttle=_WEBHOOK_THROTTLE,
+            throttle=_DEFAULT_THROTTLE,
         )
         self._log_requests(name)
-        self.http.add_routes(
+        webhook = self.http.add_routes(
             path="/webhook",
             methods=[apigatewayv2.HttpMethod.POST],
             integration=HttpLambdaIntegration("Ingest", ingest),
         )
+        self._stage.node.add_dependency(*webhook)  # its settings may name only what exists
+        self._stage_resource.route_settings = {"POST /webhook": _WEBHOOK_THROTTLE}
         self.webhook_url = f"{self.http.api_endpoint}/webhook"
         self.audit_url = self._serve_audit(audit) if audit else None
 
@@ -72,9 +76,7 @@ class Api(Construct):
         paths = ["/events", "/events/{id}", "/", "/{path+}"]
         integration = HttpLambdaIntegration("Audit", audit)
         for path in paths:
-            routes = self.http.add_routes(
+            self.http.add_routes(
                 path=path, methods=[apigatewayv2.HttpMethod.GET], integration=integration
             )
-            self._stage.node.add_dependency(*routes)  # its settings may name only what exists
-        self._stage_resource.route_settings = {f"GET {path}": _AUDIT_THROTTLE for path in paths}
         return f"{self.http.api_endpoint}/events"

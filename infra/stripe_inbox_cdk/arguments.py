@@ -17,6 +17,8 @@ from stripe_inbox.errors import ConfigurationError
 
 _TIMEOUT_SECONDS = range(5, 901)
 _CONCURRENCY = range(2, 1001)  # what an SQS event source accepts
+_MEMORY_MB = range(128, 10_241)
+_EVENT_SOURCE = re.compile(r"aws\.partner/stripe\.com/[A-Za-z0-9._-]{1,233}")
 _STRIPE_SECRET = re.compile(r"\b(whsec|[sr]k_(live|test))_\w")
 _REFUSED_VARIABLES = {
     "POWERTOOLS_IDEMPOTENCY_DISABLED": "it turns off the layer that commits each operation once",
@@ -81,6 +83,21 @@ def max_concurrency(limit: object, *, uses_postgres: bool) -> int:
             f"{_CONCURRENCY[-1]}. To run no handlers at all, use `stripe-inbox pause`."
         )
     return limit
+
+
+def check_memory(memory: object) -> None:
+    if not isinstance(memory, int) or memory not in _MEMORY_MB:
+        raise ConfigurationError(
+            f"memory is {memory!r}. Give whole megabytes, from {_MEMORY_MB[0]} to {_MEMORY_MB[-1]}."
+        )
+
+
+def check_event_source(name: object) -> None:
+    if name is not None and not (isinstance(name, str) and _EVENT_SOURCE.fullmatch(name)):
+        raise ConfigurationError(
+            f"event_source is {name!r}. Give the name of Stripe's partner source as plain text, "
+            'such as "aws.partner/stripe.com/ed_123". `stripe-inbox setup --eventbridge` prints it.'
+        )
 
 
 def check_environment(environment: Mapping[str, object]) -> None:

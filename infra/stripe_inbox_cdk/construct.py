@@ -31,7 +31,8 @@ from stripe_inbox_cdk.access import Grants
 from stripe_inbox_cdk.api import Api
 from stripe_inbox_cdk.bundling.assets import lambda_code
 from stripe_inbox_cdk.bundling.project import Project
-from stripe_inbox_cdk.functions import Functions
+from stripe_inbox_cdk.event_source import EventSource
+from stripe_inbox_cdk.functions import DEFAULT_MEMORY_MB, Functions
 from stripe_inbox_cdk.monitoring.alarms import Alarms
 from stripe_inbox_cdk.monitoring.dashboard import add_dashboard
 from stripe_inbox_cdk.monitoring.signals import Signals
@@ -39,6 +40,7 @@ from stripe_inbox_cdk.operators import Operators
 from stripe_inbox_cdk.queues import Queues
 from stripe_inbox_cdk.secrets import Secrets, secret_id
 from stripe_inbox_cdk.tables import Tables
+from stripe_inbox_cdk.undo import Undo
 
 DEFAULT_TIMEOUT = Duration.seconds(30)
 DEFAULT_RETENTION = Duration.days(DEFAULT_RETENTION_DAYS)
@@ -56,12 +58,15 @@ class StripeInbox(Construct):
             Default: the current folder.
         requirements: A pip requirements file for what the handlers import.
         livemode: Whether to accept live events rather than test events.
+        event_source: Stripe's partner source, "aws.partner/stripe.com/ed_...", to take events
+            from EventBridge as well as from the webhook.
         tables: Existing tables, by their name in the app. The others are created.
         secrets: What `app.secret(name)` may read, by name.
         environment: Variables for the consumer. They show in the template, so no secrets.
         vpc: Runs the consumer, and only the consumer, in this VPC's private subnets.
         encryption_key: Encrypts the tables, queues and secrets. Default: keys that AWS manages.
         timeout: For one attempt at one event, all its operations together.
+        memory: The consumer's, in megabytes.
         max_concurrency: How many consumers run at once. Default: 200, or 20 with a Postgres store.
         retention: How long a finished event is kept. Operation keys are kept for ever.
         alarm_topic: Where alarms go. Default: a new topic.
@@ -73,6 +78,7 @@ class StripeInbox(Construct):
 
     webhook_url: str
     consumer: lambda_.Function
+    sweeper: lambda_.Function
     alarm_topic: sns.ITopic
     tables: Mapping[str, dynamodb.ITable]  # the app's, created or bound
 
@@ -85,12 +91,14 @@ class StripeInbox(Construct):
         source: str | Path | None = None,
         requirements: str | Path | None = None,
         livemode: bool = False,
+        event_source: str | None = None,
         tables: Mapping[str, dynamodb.ITable] | None = None,
         secrets: Mapping[str, secretsmanager.ISecret] | None = None,
         environment: Mapping[str, str] | None = None,
         vpc: ec2.IVpc | None = None,
         encryption_key: kms.IKey | None = None,
         timeout: Duration = DEFAULT_TIMEOUT,
+        memory: int = DEFAULT_MEMORY_MB,
         max_concurrency: int | None = None,
         retention: Duration = DEFAULT_RETENTION,
         alarm_topic: sns.ITopic | None = None,
@@ -104,6 +112,8 @@ class StripeInbox(Construct):
             livemode=livemode, audit_endpoint=audit_endpoint, start_paused=start_paused
         )
         arguments.check_timeout(timeout)
+        arguments.check_memory(memory)
+        arguments.check_event_source(event_source)
         arguments.check_retention(retention)
         arguments.check_environment(environment)
         arguments.check_secrets(secrets)
@@ -143,17 +153,19 @@ class StripeInbox(Construct):
         )
 
         core_code, consumer_code = lambda_code(self, project)
+        Undo(self, "Undo", stack, core_code, storage)
         functions = Functions(
             self, "Functions", settings, core_code, storage, queues, stripe_secrets
         )
         ingest = functions.add_ingest()
         functions.add_relay()
-        functions.add_sweeper()
+        self.sweeper = functions.add_sweeper()
         reconciler_schedule = functions.add_reconciler()
         self._fulfil = functions.add_fulfil()
         self.consumer = functions.add_consumer(
             consumer_code,
             timeout=timeout,
+            memory=memory,
             max_concurrency=consumers,
             environment=environment,
             secrets=secrets.values(),
@@ -161,9 +173,15 @@ class StripeInbox(Construct):
         )
         audit = functions.add_audit(stripe_secrets.audit) if stripe_secrets.audit else None
         api = Api(self, "Api", settings.name, ingest, audit)
+        partner = None
+        if event_source:
+            partner = EventSource(self, "EventSource", event_source, encryption_key)
+            functions.add_bridge(partner)
 
         signals = Signals(settings.name, api.http, queues, functions.by_name)
         alarms = Alarms(self, "Alarms", signals, alarm_topic)
+        if partner:
+            alarms.watch_event_source(partner)
         dashboard = add_dashboard(self, signals, alarms.all, list(project.app.operations))
 
         self.webhook_url = api.webhook_url
@@ -179,6 +197,9 @@ class StripeInbox(Construct):
             dead_letter_queue_url=queues.dead_letters.queue_url,
             alarm_topic_arn=alarms.topic.topic_arn,
             alarms=alarms.names,
+            event_source=event_source,
+            unstored_queue_url=partner.unstored.queue_url if partner else None,
+            max_concurrency=consumers,
             fulfil_function=self._fulfil.function_arn,
         )
         recorded_app = self._record(MANIFEST_PARAMETER, manifest.to_dict())
@@ -191,13 +212,7 @@ class StripeInbox(Construct):
         recorded_app.node.add_dependency(preflight, self.consumer)
 
         self._output("WebhookUrl", api.webhook_url)
-        self._output(
-            "NextSteps",
-            f"1. In Stripe ({'live' if livemode else 'test'} mode), add a webhook endpoint for "
-            f"{api.webhook_url} 2. Run `stripe-inbox secret --stack {stack}` and paste its "
-            "signing secret; until then the endpoint answers 503 and Stripe retries. "
-            "3. Subscribe to the alarm topic.",
-        )
+        self._output("NextSteps", _next_steps(stack, deployment))
         self._output("AlarmTopic", alarms.topic.topic_arn)
         self._output("Dashboard", dashboard.dashboard_name)
         self._output("ApiKeySecret", secret_id(stripe_secrets.api_key))
@@ -238,6 +253,21 @@ class StripeInbox(Construct):
     def _output(self, label: str, value: str) -> None:
         prefix = re.sub(r"[^A-Za-z0-9]", "", _address(self)[1])
         CfnOutput(self, label, key=prefix + label, value=value)
+
+
+def _next_steps(stack: str, deployment: Deployment) -> str:
+    if deployment.event_source:
+        return (
+            f"Events come from {deployment.event_source}, and need no signing secret. "
+            f"1. Store an API key with `stripe-inbox secret --api-key --stack {stack}`. "
+            f"2. Subscribe to the alarm topic. 3. Run `stripe-inbox doctor --stack {stack}`."
+        )
+    mode = "live" if deployment.settings.livemode else "test"
+    return (
+        f"1. In Stripe ({mode} mode), add a webhook endpoint for {deployment.webhook_url} "
+        f"2. Run `stripe-inbox secret --stack {stack}` and paste its signing secret; until then "
+        "the endpoint answers 503 and Stripe retries. 3. Subscribe to the alarm topic."
+    )
 
 
 def _address(inbox: Construct) -> tuple[str, str]:

@@ -14,9 +14,11 @@ from constructs import Construct
 from stripe_inbox._core.clock import SCHEDULED_PARTS
 from stripe_inbox._core.settings import (
     DEPLOYMENT_PARAMETER,
+    EVENT_SOURCE_VARIABLE,
     LONGEST_FULFIL_SECONDS,
     MANIFEST_PARAMETER,
     SETTINGS_VARIABLE,
+    UNSTORED_QUEUE_VARIABLE,
     Manifest,
     Settings,
     parameter_path,
@@ -24,9 +26,10 @@ from stripe_inbox._core.settings import (
 from stripe_inbox._core.tables import BY_OBJECT, BY_STATE, BY_TIME, BY_TYPE, INBOX
 from stripe_inbox._inbox.row import State
 from stripe_inbox._reconciler.progress import RECONCILE_EVERY, RECONCILE_TIMEOUT
-from stripe_inbox_cdk import findings
+from stripe_inbox_cdk import findings, variables
 from stripe_inbox_cdk.access import Access
 from stripe_inbox_cdk.bundling import target
+from stripe_inbox_cdk.event_source import BRIDGE_TIMEOUT, EventSource
 from stripe_inbox_cdk.log_groups import log_group
 from stripe_inbox_cdk.queues import Queues
 from stripe_inbox_cdk.secrets import Secrets
@@ -34,12 +37,12 @@ from stripe_inbox_cdk.tables import Tables
 
 # Each peaks under 70 MB (see docs/design/performance.md), so these are bought for the CPU that
 # comes with them. Most wait for AWS more than they compute, and waiting is billed by the size.
-_MEMORY_MB = 512
-_MORE_MEMORY_MB = {"Sweeper": 1769, "Reconciler": 1024}  # 1,769 MB is one whole CPU
+# A new account may allow no more.
+DEFAULT_MEMORY_MB = 512
 
 # These run for every event and hold none of the user's code, so Lambda's own three lines for each
 # invocation say nothing new. A timeout or a crash is a warning, and is still logged.
-_QUIET = ("Ingest", "Relay")
+_QUIET = ("Ingest", "Bridge", "Relay")
 
 
 class Functions(Construct):
@@ -57,6 +60,7 @@ class Functions(Construct):
         self._settings = settings
         self._code = code
         self._tables = tables
+        self._longest_names = tables.longest_names
         self._queue = queues.work
         self._retries = queues.retries
         self._secrets = secrets
@@ -67,6 +71,24 @@ class Functions(Construct):
         function, may = self._add("Ingest", Duration.seconds(10))
         may.table(self._tables.inbox, "PutItem", "UpdateItem")
         may.read_secret(self._secrets.signing)
+        return function
+
+    def add_bridge(self, source: EventSource) -> lambda_.Function:
+        environment = {
+            EVENT_SOURCE_VARIABLE: source.name,
+            UNSTORED_QUEUE_VARIABLE: source.unstored.queue_url,
+        }
+        function, may = self._add("Bridge", BRIDGE_TIMEOUT, environment=environment)
+        may.receive(source.arrivals)
+        may.table(self._tables.inbox, "PutItem", "UpdateItem")
+        may.send(source.unstored)
+        function.add_event_source_mapping(
+            "Queue",
+            event_source_arn=source.arrivals.queue_arn,
+            batch_size=10,
+            report_batch_item_failures=True,
+            max_concurrency=40,  # 2,000 events a second, like the webhook
+        )
         return function
 
     def add_relay(self) -> lambda_.Function:
@@ -101,12 +123,13 @@ class Functions(Construct):
         code: lambda_.Code,
         *,
         timeout: Duration,
+        memory: int,
         max_concurrency: int,
         environment: Mapping[str, str],
         secrets: Iterable[secretsmanager.ISecret],
         vpc: ec2.IVpc | None,
     ) -> lambda_.Function:
-        function, may = self._add("Consumer", timeout, code, environment, vpc)
+        function, may = self._add("Consumer", timeout, code, environment, vpc, memory)
         may.receive(self._queue)
         may.table(self._tables.inbox, "PutItem", "UpdateItem")
         may.table(self._tables.keys, "UpdateItem", "DeleteItem")
@@ -224,6 +247,7 @@ class Functions(Construct):
         code: lambda_.Code | None = None,
         environment: Mapping[str, str] | None = None,
         vpc: ec2.IVpc | None = None,
+        memory: int = DEFAULT_MEMORY_MB,
     ) -> tuple[lambda_.Function, Access]:
         logs = log_group(self, f"{name}Logs")
         may = Access(self, f"{name}Role")
@@ -231,6 +255,8 @@ class Functions(Construct):
         if vpc:
             may.join_vpc()
         settings = json.dumps(self._settings.to_dict(), separators=(",", ":"))
+        environment = {**(environment or {}), SETTINGS_VARIABLE: settings}
+        variables.check_size(self, environment, self._settings, self._longest_names)
         quiet = name in _QUIET
         self.by_name[name] = lambda_.Function(
             self,
@@ -240,8 +266,8 @@ class Functions(Construct):
             architecture=target.ARCHITECTURE,
             code=code or self._code,
             handler=f"stripe_inbox.lambdas.{name.lower()}.handler",
-            environment={**(environment or {}), SETTINGS_VARIABLE: settings},
-            memory_size=_MORE_MEMORY_MB.get(name, _MEMORY_MB),
+            environment=environment,
+            memory_size=memory,
             timeout=timeout,
             role=may.role,
             log_group=logs,

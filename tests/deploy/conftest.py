@@ -48,10 +48,10 @@ class Cloud:
         output = f"--output={self.scratch / 'cdk.out'}"
         run(self.cli, "--no-notices", output, *arguments, cwd=ROOT, env=environment)
 
-    def deploy(self, *arguments):
+    def deploy(self, *arguments, stack="StripeInbox"):
         """Deploy, and return what the stack recorded for the commands."""
         self.cdk("deploy", "--require-approval=never", *arguments)
-        reply = self.client("ssm").get_parameter(Name="/stripe-inbox/StripeInbox/Inbox/deployment")
+        reply = self.client("ssm").get_parameter(Name=f"/stripe-inbox/{stack}/Inbox/deployment")
         return json.loads(reply["Parameter"]["Value"])
 
 

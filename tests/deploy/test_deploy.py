@@ -47,8 +47,11 @@ def receipt_of(invoice_id):
 
 
 class Deployed:
-    def __init__(self, cloud, *arguments):
-        self.cloud, self.deployment = cloud, Deployment.from_dict(cloud.deploy(*arguments))
+    def __init__(self, cloud, *arguments, **options):
+        self.cloud, self.deployment = (
+            cloud,
+            Deployment.from_dict(cloud.deploy(*arguments, **options)),
+        )
         self.settings = self.deployment.settings
         self.dynamodb = cloud.client("dynamodb")
 

@@ -25,6 +25,7 @@ def stack():
         stack,
         "Full",
         audit_endpoint=True,
+        event_source="aws.partner/stripe.com/ed_123",
         vpc=ec2.Vpc(stack, "Vpc", max_azs=1),
         encryption_key=kms.Key(stack, "Key", enable_key_rotation=True),
         secrets={"db": secretsmanager.Secret(stack, "Db")},

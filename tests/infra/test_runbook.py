@@ -17,7 +17,7 @@ RUNBOOK = Path(__file__).parents[2] / "docs" / "operating" / "runbook.md"
 def test_every_alarm_links_to_a_section_with_commands_and_an_end(starter):
     sections = dict(re.findall(r"^## (\S+)\n(.*?)(?=^## |\Z)", RUNBOOK.read_text(), re.M | re.S))
     del sections["wrong-amount"]  # no alarm can know of one
-    assert sections.keys() == starter.alarms().keys()
+    assert sections.keys() == {*starter.alarms(), Alarm.UNSTORED_EVENTS}
     assert [slug for slug, text in sections.items() if "```sh" not in text] == []
     assert [slug for slug, text in sections.items() if "**Clears**" not in text] == []
 
@@ -26,8 +26,8 @@ def test_status_names_real_alarms_and_uses_their_limits(starter):
     found, sweep = starter.alarms(), AWS_TIMING.sweep_every.total_seconds()
     source = Path(problems.__file__).read_text()
     named = {Alarm[name] for name in re.findall(r"Problem\(\s*Alarm\.(\w+)", source)}
-    assert len(named) == 10
-    assert named <= found.keys()
+    assert len(named) == 11
+    assert named <= {*found, Alarm.UNSTORED_EVENTS}
     assert found["old-open-rows"]["Threshold"] == problems.SWEEPS_UNTIL_OLD * sweep
     assert found["pause-left-on"]["Threshold"] == problems.SWEEPS_UNTIL_LEFT_ON * sweep
     silent = found["silent-sweeper"]

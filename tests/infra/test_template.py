@@ -116,7 +116,7 @@ def test_lambdas_are_arm64_python_with_logs_that_expire(audited):
     functions = audited.all("Lambda::Function")
     names = ("ingest", "preflight", "relay", "consumer", "sweeper", "reconciler", "fulfil", "audit")
     assert {each["Handler"] for each in functions} == {
-        f"stripe_inbox.lambdas.{name}.handler" for name in names
+        f"stripe_inbox.lambdas.{name}.handler" for name in (*names, "undo")
     }
     assert {(each["Runtime"], *each["Architectures"]) for each in functions} == {
         ("python3.13", "arm64")
@@ -149,7 +149,8 @@ def test_the_audit_routes_exist_only_when_asked_for(starter, audited):
 
 def test_the_api_is_throttled_and_logs_nothing_personal(starter):
     stage = starter["ApiStage"]
-    assert stage["DefaultRouteSettings"]["ThrottlingRateLimit"] == 2000
+    assert stage["RouteSettings"]["POST /webhook"]["ThrottlingRateLimit"] == 2000
+    assert stage["DefaultRouteSettings"]["ThrottlingRateLimit"] == 10
     logged = stage["AccessLogSettings"]["Format"]
     assert "$context.status" in logged
     assert "identity" not in logged

@@ -51,6 +51,18 @@ def test_the_longest_overdue_go_first_and_the_rest_next_time(backlog, monkeypatc
     assert backlog.deduplication_ids() == [f"{each}#1" for each in IDS[:12]]
 
 
+def test_a_sweep_reads_little_more_than_it_has_time_to_move(backlog, monkeypatch):
+    monkeypatch.setattr(sweep, "_READ_AHEAD", 2)
+    read, overdue = [], reader.InboxReader.overdue
+    monkeypatch.setattr(
+        reader.InboxReader, "overdue", lambda *a: (read.append(e) or e for e in overdue(*a))
+    )
+    context = backlog.context()
+    context.get_remaining_time_in_millis = lambda: 0 if backlog.deduplication_ids()[2:] else 9000
+    backlog.sweeper({}, context)
+    assert len(read) == len(backlog.deduplication_ids()) == 4
+
+
 def test_the_scheduled_parts_share_out_every_overdue_row(backlog):
     shares = []
     for part in SCHEDULED_PARTS:

@@ -101,5 +101,6 @@ class Part(NamedTuple):
 
 WHOLE = Part(0, 1)
 
-# One CPU moves a few hundred rows a second, and one schedule can start up to five invocations.
+# Each moves about a hundred rows a second. More would crowd ingest out of a new account, which
+# may run only ten Lambdas at once.
 SCHEDULED_PARTS = tuple(Part(number, 4) for number in range(4))

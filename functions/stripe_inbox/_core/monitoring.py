@@ -75,6 +75,7 @@ class Alarm(StrEnum):
     SIGNATURE_FAILURES = "signature-failures"
     REJECTED_REQUESTS = "rejected-requests"
     EVENT_TOO_LARGE = "event-too-large"
+    UNSTORED_EVENTS = "unstored-events"  # only with an event source
     SILENT_SWEEPER = "silent-sweeper"
     FAILING_SWEEPER = "failing-sweeper"
     PAUSE_LEFT_ON = "pause-left-on"

@@ -17,6 +17,9 @@ from stripe_inbox._core.event_types import is_thin, matches, snapshot_twin, thin
 from stripe_inbox.errors import ConfigurationError
 
 SETTINGS_VARIABLE = "STRIPE_INBOX_SETTINGS"
+# Only the bridge has these two.
+EVENT_SOURCE_VARIABLE = "STRIPE_INBOX_EVENT_SOURCE"
+UNSTORED_QUEUE_VARIABLE = "STRIPE_INBOX_UNSTORED_QUEUE"
 
 DEFAULT_RETENTION_DAYS = 90
 # Stripe can resend an event for 30 days, and only its row marks the resend as a duplicate.
@@ -104,6 +107,8 @@ class Deployment:
     alarms: Mapping[str, str] | None = None  # the runbook's name -> CloudWatch's
     forwarder: str | None = None  # what brings Stripe's events, where no endpoint does
     event_source: str | None = None  # Stripe's partner source, where events come by EventBridge
+    unstored_queue_url: str | None = None  # what came that way, and could not be stored
+    max_concurrency: int | None = None
     fulfil_function: str | None = None
     lambda_endpoint: str | None = None  # where that function is, if not on AWS
     log_hint: str | None = None  # where to read the log, where that is not CloudWatch

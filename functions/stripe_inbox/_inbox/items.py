@@ -39,7 +39,7 @@ SUMMARY = (
     *("deliveries", "attempts", "unreported", "dispatches", "unanswered", "due", "not_before"),
     *("retry_for", "redelivered_at", "replayed_at", "finished_at", "expires_at", "error"),
     *("commits", "notes", "history", "recovered", "stripe_delivery"),
-    *("fetched_by", "only", "owner", "related", "filed"),
+    *("fetched_by", "only", "owner", "related", "filed", "bridged"),
 )
 
 
@@ -75,6 +75,7 @@ def new_item(row: Row, due: datetime, writer: str) -> Item:
         object_id=row.object_id,
         related=list(row.related) or None,
         secret=row.secret,
+        bridged=row.bridged or None,
         recovered=row.recovered or None,
         fetched_by=row.fetched_by and row.fetched_by.value,
         only=list(row.only) or None,
@@ -118,6 +119,7 @@ def _row(item: Mapping[str, Any]) -> Row:
         customer=item.get("customer"),
         object_id=item.get("object_id"),
         secret=item.get("secret"),
+        bridged=item.get("bridged", False),
         recovered=item.get("recovered", False),
         fetched_by=FetchedBy(item["fetched_by"]) if "fetched_by" in item else None,
         only=tuple(item.get("only", ())),

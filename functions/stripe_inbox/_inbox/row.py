@@ -112,6 +112,7 @@ class Row:
     related: tuple[str, ...] = ()  # other objects of the same payment
     is_filed: bool = False  # a look-up of its customer, owner and payment has succeeded
     secret: str | None = None  # the name of the signing secret that matched
+    bridged: bool = False  # delivered by EventBridge, which needs no signature
     recovered: bool = False  # stored by the reconciler, from Stripe's event list
     fetched_by: FetchedBy | None = None
     only: tuple[str, ...] = ()  # the operations that a fetched row is for
@@ -140,6 +141,17 @@ class Row:
     def opened_at(self) -> datetime:
         """When the clock for this row's deadline started."""
         return self.replayed_at or self.received_at
+
+    @property
+    def came_by(self) -> str | None:
+        """The way that was first with this event."""
+        if self.fetched_by:
+            return self.fetched_by.value
+        if self.recovered:
+            return "reconciler"
+        if self.bridged:
+            return "eventbridge"
+        return "webhook" if self.secret else None
 
     @property
     def is_erased(self) -> bool:

@@ -57,6 +57,7 @@ def row_view(row: Row) -> Json:
         "state": row.state.value,
         "attempts": row.attempts,
         "deliveries": row.deliveries,
+        "came_by": row.came_by,
         "signed_with": row.secret,
         "recovered": row.recovered,
         "fetched_by": row.fetched_by and row.fetched_by.value,

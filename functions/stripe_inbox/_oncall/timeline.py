@@ -120,6 +120,10 @@ def _arrival(row: Row) -> TimelineEntry:
         return TimelineEntry(
             row.received_at, "recovered by the reconciler, from Stripe's event list"
         )
+    if row.bridged:
+        return TimelineEntry(row.received_at, "delivered by EventBridge, from Stripe's source")
+    if row.secret is None:
+        return TimelineEntry(row.received_at, "stored by a command")
     return TimelineEntry(row.received_at, f"delivered, and verified with the secret {row.secret}")
 
 

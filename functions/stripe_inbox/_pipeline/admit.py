@@ -24,6 +24,7 @@ class Source:
     """How an event came, as its row will say."""
 
     secret: str | None = None  # the name of the signing secret that matched
+    bridged: bool = False
     recovered: bool = False
     stripe_delivery: StripeDelivery | None = None
     fetched_by: FetchedBy | None = None
@@ -52,6 +53,7 @@ def admit(
         object_id=event.object_id,
         related=event.related,
         secret=source.secret,
+        bridged=source.bridged,
         recovered=source.recovered,
         stripe_delivery=source.stripe_delivery,
         fetched_by=source.fetched_by,

@@ -20,6 +20,7 @@ from stripe_inbox._pipeline.attempt import Deadlines, deadline_exceeded
 from stripe_inbox._pipeline.dispatch import Dispatcher, in_batches
 
 _MOST_PER_SWEEP = 25_000  # the rest are still overdue, and first in line, at the next one
+_READ_AHEAD = 2_000  # reading rows that there is no time to move would only take that time
 _MOST_UNREPORTED = 3  # a consumer that can write has recorded a failure by then
 
 
@@ -88,9 +89,10 @@ class Sweeper:
             return
         overdue = islice(self.reader.overdue(self.clock.now(), part), _MOST_PER_SWEEP)
         recover = partial(self._recover, pauses, has_time)
-        for redispatched, buried in in_batches([row.id for row in overdue], recover, self.threads):
-            moved.redispatched += redispatched
-            moved.buried += buried
+        while has_time() and (ids := [row.id for row in islice(overdue, _READ_AHEAD)]):
+            for redispatched, buried in in_batches(ids, recover, self.threads):
+                moved.redispatched += redispatched
+                moved.buried += buried
 
     def _recover(
         self, pauses: Pauses, has_time: Callable[[], bool], ids: Sequence[str]

@@ -125,6 +125,7 @@ def _print_detail(row: Row, messages: list[Row]) -> None:
             "Owner": row.owner,
             "State": status(row.state),
             "Received": row.received_at,
+            "Came by": row.came_by,
             "Signed with": row.secret,
             "Deliveries": row.deliveries if is_event else None,
             "Attempts": row.attempts,

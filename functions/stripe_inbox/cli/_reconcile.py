@@ -82,7 +82,7 @@ def _print(target: Target, run: Run, *, dry_run: bool) -> None:
                 (
                     row.id,
                     row.type,
-                    "reconciler" if row.recovered else "webhook",
+                    row.came_by,
                     row.stripe_delivery,
                     status(row.state),
                 )

@@ -74,6 +74,11 @@ def problems_of(
         )
         commands = [_tail_log(target, "Consumer"), f"aws sqs purge-queue --queue-url {url}"]
         yield Problem(Alarm.DEAD_LETTER_QUEUE, message, commands)
+    if unstored := _messages_in(target, target.deployment.unstored_queue_url):
+        message = f"EventBridge brought {counted(unstored, 'event')} that could not be stored."
+        url = target.deployment.unstored_queue_url
+        look = f"aws sqs receive-message --message-attribute-names All --queue-url {url}"
+        yield Problem(Alarm.UNSTORED_EVENTS, message, [_tail_log(target, "Bridge"), look])
     for conflict in held_operations(target.runtime.memory, target.manifest, health):
         yield Problem(Alarm.OLD_OPEN_ROWS, conflict, [])
 
@@ -176,7 +181,7 @@ def status(
     target = find_target(stack, inbox)
     runtime = target.runtime
     health = read_health(runtime.reader, runtime.control, runtime.clock.now())
-    dead_letters = _dead_letters(target)
+    dead_letters = _messages_in(target, target.deployment.dead_letter_queue_url)
     problems = list(problems_of(target, health, dead_letters, Commands(target.stack, inbox)))
     if as_json:
         print_json(_view(target, health, dead_letters, problems))
@@ -188,8 +193,8 @@ def status(
         raise typer.Exit(1)
 
 
-def _dead_letters(target: Target) -> int | None:
-    if (url := target.deployment.dead_letter_queue_url) is None:
+def _messages_in(target: Target, url: str | None) -> int | None:
+    if url is None:
         return None
     sqs = target.runtime.session.client("sqs", config=PATIENT)
     reply = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["ApproximateNumberOfMessages"])

@@ -4,14 +4,11 @@ import json
 from hashlib import sha256
 from typing import Any
 
-import urllib3
-
-from stripe_inbox._clients import PATIENT
+from stripe_inbox._clients import PATIENT, cloudformation
 from stripe_inbox._core.settings import MANIFEST_PARAMETER, Manifest, parameter_path
 from stripe_inbox._runtime import Handler, Runtime, entry_point
 
 _REPLACED = "replaced_app"  # the one before the last deploy that was let through
-_LONGEST_REASON = 3000  # the whole answer may take 4 KB
 
 
 def refusal(runtime: Runtime, app: Manifest, address: str) -> str | None:
@@ -51,17 +48,7 @@ def build(runtime: Runtime) -> Handler:
                 reason = refusal(runtime, app, runtime.settings.name)
         except Exception as error:  # the consumer asks again, and a rollback must never be stuck
             runtime.telemetry.error("not checked", error)
-        answer = {
-            **{name: request[name] for name in ("StackId", "RequestId", "LogicalResourceId")},
-            "PhysicalResourceId": request.get("PhysicalResourceId", "preflight"),
-            "Status": "FAILED" if reason else "SUCCESS",
-            "Reason": (reason or "")[:_LONGEST_REASON],
-        }
-        # The URL is signed for a request with no content type.
-        headers = {"content-type": ""}
-        urllib3.request(
-            "PUT", request["ResponseURL"], body=json.dumps(answer), headers=headers, timeout=5
-        )
+        cloudformation.answer(request, "preflight", reason)
 
     return preflight
 

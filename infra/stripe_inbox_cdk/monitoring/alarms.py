@@ -19,7 +19,8 @@ from stripe_inbox._core.monitoring import (
     Metric,
 )
 from stripe_inbox._reconciler.progress import STALLED_AFTER
-from stripe_inbox_cdk.monitoring.signals import Signals
+from stripe_inbox_cdk.event_source import EventSource
+from stripe_inbox_cdk.monitoring.signals import PERIOD, Signals
 
 _SWEEP = AWS_TIMING.sweep_every
 # Three periods of an hour's twelve: a stray request is not enough, and Stripe's retries are sparse.
@@ -122,6 +123,13 @@ class Alarms(Construct):
             "The daily check of payments has not finished for two days.",
             signals.hourly_gauge(Metric.PAYMENT_CHECK_STALLED),
             missing=_KEEP_STATE,
+        )
+
+    def watch_event_source(self, source: EventSource) -> None:
+        self._add(
+            Alarm.UNSTORED_EVENTS,
+            "An event that came by EventBridge is not stored, and Stripe will not send it again.",
+            source.trouble(PERIOD),
         )
 
     def _add_heartbeat(

@@ -8,6 +8,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._doctor.aws import AwsChecks
+from stripe_inbox.cli._doctor.concurrency import ConcurrencyChecks
 from stripe_inbox.cli._doctor.finding import Finding, Findings, Level
 from stripe_inbox.cli._doctor.inbox import InboxChecks
 from stripe_inbox.cli._doctor.stripe import StripeChecks
@@ -30,6 +31,7 @@ def examine(target: Target) -> Iterator[tuple[str, Finding]]:
         "alarm-topic": aws.topic,
         "alarm-state": aws.alarm_states,
         "sweeper": inbox.sweeper,
+        "concurrency": ConcurrencyChecks(target).concurrency,
         "reconciler": inbox.reconciler,
         "round-trip": inbox.round_trip,
         "ping": stripe.ping,

@@ -3,10 +3,12 @@
 import json
 from datetime import timedelta
 
+from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._core.event_types import PROBE_TYPE
 from stripe_inbox._core.monitoring import Alarm
 from stripe_inbox._inbox.overview import ArrivalCounts
 from stripe_inbox._oncall.status import held_operations, is_sweeper_silent, read_health
+from stripe_inbox._pipeline.admit import Source, admit
 from stripe_inbox._reconciler.progress import Reconciliations, RunState, is_silent
 from stripe_inbox.cli._doctor.finding import STORE_KEY, Checks, Finding, Findings, Level
 from stripe_inbox.cli._samples import new_id
@@ -57,25 +59,33 @@ class InboxChecks(Checks):
 
     def round_trip(self) -> Findings:
         secret = next(iter(self._secrets.by_name.values()), None)
-        if secret is None:
-            yield Finding(Level.SKIPPED, "There is no secret to sign with.")
-            return
         probe_id, url = new_id("evt_probe"), self._target.deployment.webhook_url
         probe = {"id": probe_id, "type": PROBE_TYPE, "livemode": self._settings.livemode}
-        reply = deliver(url, json.dumps(probe).encode(), secret)
-        if not reply.is_stored:
-            message = f"{url} answered a signed event with {reply.status}."
-            remedy = str(reply.body.get("message") or "Look at the ingest Lambda's log.")
-            yield Finding(Level.FAILED, message, remedy)
-        elif self._runtime.control.pauses().active:
-            message = "A signed event was stored, but the inbox is paused."
-            yield Finding(Level.WARNING, message, "Run `stripe-inbox resume` when you are ready.")
-        elif self._finishes(probe_id):
-            yield Finding(Level.OK, "A signed event was stored, queued and consumed.")
+        body = json.dumps(probe).encode()
+        if secret is not None:
+            reply = deliver(url, body, secret)
+            if reply.is_stored:
+                yield self._follow(probe_id, "A signed event")
+            else:
+                message = f"{url} answered a signed event with {reply.status}."
+                remedy = str(reply.body.get("message") or "Look at the ingest Lambda's log.")
+                yield Finding(Level.FAILED, message, remedy)
+        elif self._target.deployment.event_source:
+            now = self._runtime.clock.now()
+            admit(self._runtime.inbox, Envelope.parse(body), body, Source(), now)
+            yield self._follow(probe_id, "Only Stripe can send to the bus. An event put in past it")
         else:
-            message = f"{probe_id} was stored, but not consumed in {_ROUND_TRIP.seconds} seconds."
-            remedy = "Run `stripe-inbox status`, and look at the relay's and the consumer's logs."
-            yield Finding(Level.FAILED, message, remedy)
+            yield Finding(Level.SKIPPED, "There is no secret to sign with.")
+
+    def _follow(self, probe_id: str, what: str) -> Finding:
+        if self._runtime.control.pauses().active:
+            message = f"{what} was stored, but the inbox is paused."
+            return Finding(Level.WARNING, message, "Run `stripe-inbox resume` when you are ready.")
+        if self._finishes(probe_id):
+            return Finding(Level.OK, f"{what} was stored, queued and consumed.")
+        message = f"{probe_id} was stored, but not consumed in {_ROUND_TRIP.seconds} seconds."
+        remedy = "Run `stripe-inbox status`, and look at the relay's and the consumer's logs."
+        return Finding(Level.FAILED, message, remedy)
 
     def _finishes(self, row_id: str) -> bool:
         clock = self._runtime.clock

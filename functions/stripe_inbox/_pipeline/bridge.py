@@ -1,0 +1,73 @@
+"""The door for EventBridge. Stripe will not send these again, so none may be dropped."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from stripe_inbox._clients.log import Telemetry
+from stripe_inbox._core.clock import Clock
+from stripe_inbox._core.envelope import Envelope, dig
+from stripe_inbox._core.monitoring import Metric
+from stripe_inbox._inbox.writer import Inbox
+from stripe_inbox._pipeline.admit import Source, TooLargeError, WrongModeError, admit
+from stripe_inbox.errors import NotAnEventError, StripeInboxError
+
+
+class WrongSourceError(StripeInboxError):
+    """The message is not from this inbox's partner source."""
+
+
+_REFUSALS: dict[type[Exception], str] = {
+    WrongSourceError: "wrong_source",
+    NotAnEventError: "not_an_event",
+    WrongModeError: "wrong_mode",
+    TooLargeError: "too_large",
+}
+
+
+@dataclass(frozen=True)
+class Bridge:
+    inbox: Inbox
+    event_source: str
+    set_aside: Callable[[str, str], None]  # a message that no retry will store, and why
+    clock: Clock
+    telemetry: Telemetry
+
+    def receive(self, message: str) -> bool:
+        """Whether the message is safe elsewhere, so that its queue may forget it."""
+        try:
+            self._store_or_set_aside(message)
+        except Exception as error:
+            self.telemetry.error("not stored", error, {Metric.INGEST_UNAVAILABLE: 1})
+            return False
+        return True
+
+    def _store_or_set_aside(self, message: str) -> None:
+        now, event = self.clock.now(), None
+        try:
+            event = Envelope.parse(body := self._unwrap(message))
+            is_new = admit(self.inbox, event, body, Source(bridged=True), now)
+        except tuple(_REFUSALS) as refusal:
+            code = _REFUSALS[type(refusal)]
+            self.set_aside(message, code)
+            self.telemetry.warning("set aside", code=code, id=event and event.id)
+            return
+        if not is_new:
+            with suppress(Exception):  # the count is a courtesy, and the event is safe
+                self.inbox.count_delivery(event.id, now)
+        counted = Metric.EVENTS_NEW if is_new else Metric.EVENTS_DUPLICATE
+        self.telemetry.info(
+            "stored" if is_new else "duplicate", {counted: 1}, id=event.id, type=event.type
+        )
+
+    def _unwrap(self, message: str) -> bytes:
+        """Stripe's event, laid out as in a webhook, which is what compresses best."""
+        try:
+            wrapper = json.loads(message)
+            body = json.dumps(dig(wrapper, "detail"), indent=2).encode()
+        except (ValueError, RecursionError):
+            raise NotAnEventError("The message is not JSON.") from None
+        if dig(wrapper, "source") != self.event_source:
+            raise WrongSourceError(f"The message is not from {self.event_source}.")
+        return body
