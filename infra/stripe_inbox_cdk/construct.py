@@ -188,7 +188,7 @@ class StripeInbox(Construct):
         self.alarm_topic = alarms.topic
         self.tables = storage.of_app
         databases = [secrets[each] for each in secrets if each in manifest.postgres.values()]
-        self._operators = Operators(storage, queues, stripe_secrets, alarms, databases)
+        self._operators = Operators(storage, queues, stripe_secrets, alarms, databases, partner)
 
         deployment = Deployment(
             settings=settings,

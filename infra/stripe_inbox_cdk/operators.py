@@ -8,6 +8,7 @@ from aws_cdk import aws_secretsmanager as secretsmanager
 from stripe_inbox._core.monitoring import NAMESPACE
 from stripe_inbox._core.tables import INBOX
 from stripe_inbox_cdk.access import Grants
+from stripe_inbox_cdk.event_source import EventSource
 from stripe_inbox_cdk.monitoring.alarms import Alarms
 from stripe_inbox_cdk.queues import Queues
 from stripe_inbox_cdk.secrets import Secrets
@@ -21,6 +22,7 @@ class Operators:
     secrets: Secrets
     alarms: Alarms
     databases: Sequence[secretsmanager.ISecret]  # those that hold keys
+    event_source: EventSource | None
 
     def allow(self, may: Grants) -> None:
         tables = self.tables
@@ -30,6 +32,8 @@ class Operators:
         may.table(tables.control, "GetItem", "BatchGetItem", "PutItem")
         may.send(self.queues.work)
         may.allow("sqs", ["GetQueueAttributes"], [self.queues.dead_letters.queue_arn])
+        if self.event_source:
+            may.allow("sqs", ["GetQueueAttributes"], [self.event_source.unstored.queue_arn])
         for secret in (self.secrets.signing, self.secrets.api_key):
             may.read_secret(secret)
             may.write_secret(secret)
@@ -42,4 +46,5 @@ class Operators:
         topic = self.alarms.topic
         may.allow("cloudwatch", ["DescribeAlarms"], [alarm.alarm_arn for alarm in self.alarms.all])
         may.allow("sns", ["GetTopicAttributes", "ListSubscriptionsByTopic"], [topic.topic_arn])
+        may.allow("lambda", ["GetAccountSettings"], ["*"])
         may.use_key(topic.master_key, "DescribeKey", "GetKeyPolicy")

@@ -7,6 +7,7 @@ from datetime import timedelta
 from unittest.mock import patch
 
 import boto3
+from botocore.awsrequest import AWSResponse
 from typer.testing import CliRunner
 
 from stripe_inbox import App, Postgres, Reject, billing, cli
@@ -95,6 +96,9 @@ class CommandRecording:
 
         session = boto3.Session()
         session.events.register("provide-client-params", note_call)
+        limit = {"AccountLimit": {"UnreservedConcurrentExecutions": 1000}}  # moto has none
+        answer = (AWSResponse("", 200, {}, None), limit)
+        session.events.register("before-call.lambda.GetAccountSettings", lambda **_: answer)
         with (
             patch("stripe_inbox.cli._target.new_session", lambda: session),
             patch("stripe_inbox.cli._target.SystemClock", lambda: self.stepper.clock),

@@ -62,6 +62,8 @@ def asked_by_iam(service, operation, request, names):
     match action, request:
         case "sts:GetCallerIdentity", _:
             return []  # anyone may
+        case "lambda:GetAccountSettings", _:
+            return [(action, "*")]
         case "ssm:GetParametersByPath", {"Path": path}:
             return [(action, PARAMETERS + path)]
         case "cloudwatch:PutMetricData", {"Namespace": namespace}:
