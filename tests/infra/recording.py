@@ -13,6 +13,7 @@ import boto3
 
 from stripe_inbox import App, Reject, RetryLater, Skip, billing
 from stripe_inbox._clients.log import Telemetry
+from stripe_inbox._inbox.items import row_in_stream
 from stripe_inbox._inbox.payload import MAX_BODY_BYTES
 from stripe_inbox._reconciler.payments.daily import DailyCheck
 from stripe_inbox.lambdas import (
@@ -138,6 +139,8 @@ class LambdaRecording:
         for invoice in ENDINGS:
             with suppress(Killed):
                 self.stepper.deliver(event(f"evt_{invoice}", id=invoice))
+        images = self.stepper.dynamodb.scan(TableName=self.stepper.settings.inbox_table)["Items"]
+        self.stepper.relay_retries((row_in_stream(image), image) for image in images)
         self.stepper.post(event("evt_lost"))
         self.stepper.lose_stream()
         with suppress(Killed):

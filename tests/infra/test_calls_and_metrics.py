@@ -29,6 +29,9 @@ POLLING = {
         ("dynamodb:DescribeStream", "<TablesInbox>"),
         ("dynamodb:GetShardIterator", "<TablesInbox>"),
         ("dynamodb:GetRecords", "<TablesInbox>"),
+        ("sqs:ReceiveMessage", "<QueuesRetries>"),
+        ("sqs:DeleteMessage", "<QueuesRetries>"),
+        ("sqs:GetQueueAttributes", "<QueuesRetries>"),
     },
     "Consumer": {
         ("sqs:ReceiveMessage", "<QueuesWork>"),

@@ -64,7 +64,7 @@ def test_each_acknowledged_rule_has_its_reason_in_the_manual(stack, pytestconfig
         for rule, reason in entry.data.items()
         if "AwsSolutions-" in rule
     }
-    assert set(reasons) == {"APIG4", "SMG4", "L1", "IAM5"}
+    assert set(reasons) == {"APIG4", "SMG4", "L1", "IAM5", "SQS3"}
     manual = (pytestconfig.rootpath / "docs" / "reference" / "deploying.md").read_text()
     assert [rule for rule in reasons if not reasons[rule] or f"`{rule}`" not in manual] == []
 

@@ -14,6 +14,7 @@ from tests.infra.stacks import Template, add_inbox, new_stack, synthesize, text
 pytestmark = pytest.mark.slow
 
 LOGS = {"logs:CreateLogStream", "logs:PutLogEvents"}
+RECEIVE = {"sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"}
 READ_SECRET = {"secretsmanager:GetSecretValue"}
 PARAMETERS = "arn:<AWS::Partition>:ssm:<AWS::Region>:<AWS::AccountId>:parameter"
 PARAMETERS += "/stripe-inbox/StripeInbox"
@@ -39,6 +40,7 @@ def test_relay(starter):
         "<FunctionsRelayLogs>": LOGS,
         "<TablesInbox>": table("DescribeStream", "GetRecords", "GetShardIterator"),
         "*": table("ListStreams"),
+        "<QueuesRetries>": {"sqs:SendMessage", *RECEIVE},
         "<QueuesWork>": {"sqs:SendMessage"},
     }
 
@@ -48,12 +50,12 @@ def test_consumer(starter):
     assert set(app_tables) == set(app.tables)
     assert starter.grants("Consumer") == {
         "<FunctionsConsumerLogs>": LOGS,
-        "<QueuesWork>": {"sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"},
+        "<QueuesWork>": RECEIVE,
         "<TablesInbox>": table("PutItem", "UpdateItem", "BatchGetItem"),
         "<TablesInbox>/index/by-time": table("Query"),
         "<TablesInbox>/index/by-type": table("Query"),
         "<TablesKeys>": APP_TABLE | table("BatchGetItem", "Scan"),
-        "<TablesControl>": table("GetItem", "PutItem"),
+        "<TablesControl>": table("GetItem", "PutItem", "UpdateItem"),
         "<SecretsApiKey>": READ_SECRET,
         **dict.fromkeys(app_tables.values(), APP_TABLE),
     }
@@ -101,11 +103,11 @@ def test_a_web_app_can_find_and_invoke_one_lambda_and_touch_no_table_or_secret()
 
 
 def test_audit(audited):
-    indexes = ("lane", "time", "type", "customer", "object")
+    indexes = ("lane", "time", "type", "customer", "object", "owner")
     assert audited.grants("Audit") == {
         "<FunctionsAuditLogs>": LOGS,
         "<TablesInbox>": table("GetItem", "BatchGetItem"),
-        "<TablesControl>": table("GetItem"),
+        "<TablesControl>": table("GetItem", "BatchGetItem"),
         "<SecretsAudit>": READ_SECRET,
         **{f"<TablesInbox>/index/by-{name}": table("Query") for name in indexes},
     }

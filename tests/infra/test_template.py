@@ -74,7 +74,10 @@ def test_inbox_rows_expire_and_operation_keys_do_not(starter):
 def test_the_relay_gets_every_insert_and_cannot_block_its_shard(starter):
     mapping = starter["FunctionsRelayStream"]
     assert starter["TablesInbox"]["StreamSpecification"] == {"StreamViewType": "NEW_IMAGE"}
-    assert mapping["FilterCriteria"] == {"Filters": [{"Pattern": '{"eventName":["INSERT"]}'}]}
+    assert [each["Pattern"] for each in mapping["FilterCriteria"]["Filters"]] == [
+        '{"eventName":["INSERT"]}',
+        '{"dynamodb":{"NewImage":{"state":{"S":["retrying"]}}}}',
+    ]
     assert mapping["StartingPosition"] == "TRIM_HORIZON"
     assert mapping["MaximumRetryAttempts"] == 3
     assert mapping["FunctionResponseTypes"] == ["ReportBatchItemFailures"]
