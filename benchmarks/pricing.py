@@ -16,6 +16,7 @@ from benchmarks.usage import Usage
 from stripe_inbox._inbox import payload
 from stripe_inbox._reconciler.events import OVERLAP
 from stripe_inbox._reconciler.payments.daily import _LOOKS_BACK
+from stripe_inbox._reconciler.payments.listing import REACH
 from stripe_inbox._reconciler.progress import RECONCILE_EVERY
 from stripe_inbox.testing._fake_stripe import FakeStripe
 
@@ -39,6 +40,10 @@ def costs(stacks: Stacks, events: Events, count: int, folder: Path | None) -> Fi
         "a_grants_purchase": purchase,
         "a_payment_in_the_daily_check": daily_check,
     }
+    # The baseline's bill follows the size of an event, and ours hardly does.
+    invoices = [each for each in mix if json.loads(each.body)["type"].startswith("invoice.")]
+    if invoices:
+        figures["invoices_alone"] = _compared(stacks, first, invoices)
     if folder:
         figures["your_events"] = _compared(stacks, first, events.from_folder(folder))
 
@@ -146,10 +151,10 @@ def _purchases(stacks: Stacks, events: Events, count: int) -> tuple[float, float
         purchase.calls["consumer"]["StripeRead"] = len(stripe.requests) / (count + 1)
         stack.require(processed=count + 1, credits=count + 1)
         checked, idle_run = usage.of_the_reconciler(stack, stripe, count + 1)
-    once, check = (
-        cost.per_million("ours", u, stacks.bundles)["total"] for u in (purchase, checked)
-    )
-    return once, check * _LOOKS_BACK.days, idle_run
+    once, check = (cost.per_million("ours", u, stacks.bundles) for u in (purchase, checked))
+    # Each pass judges the last few days' payments, and lists a season's invoices to find them.
+    listing = check["lambda_time"] * (_LOOKS_BACK + REACH).days
+    return once["total"], listing + check["reads"] * _LOOKS_BACK.days, idle_run
 
 
 def _earlier() -> int:

@@ -19,6 +19,8 @@ from benchmarks.stacks import Stack, pipeline
 from stripe_inbox._core.clock import SCHEDULED_PARTS
 from stripe_inbox.testing._fake_stripe import FakeStripe
 
+_PAGE = 100
+
 
 def _amounts() -> defaultdict[str, float]:
     return defaultdict(float)
@@ -108,6 +110,7 @@ def of_the_reconciler(stack: Stack, stripe: FakeStripe, count: int) -> tuple[Usa
             calls = [*meter.take(), *(Call("StripePage") for _ in stripe.requests)]
             for usage, weight in shares:
                 usage.add("reconciler", invocation, calls, weight)
+    each.calls["reconciler"]["StripePage"] = 1 / _PAGE  # in the long run pages are full
     return each, idle
 
 

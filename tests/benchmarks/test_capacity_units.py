@@ -1,6 +1,6 @@
 """The benchmark's bill rests on these rules."""
 
-from benchmarks.capacity_units import index_units, size, write_units
+from benchmarks.capacity_units import index_units, read_units, size, write_units
 from stripe_inbox._core.tables import BY_STATE, Table
 
 TABLE = Table("inbox", "id", indexes=(BY_STATE,))
@@ -22,3 +22,9 @@ def test_an_index_is_billed_only_for_what_changes_in_it():
     assert index_units(TABLE, OPEN, OPEN | {"replayed_at": {"N": "2"}}) == 1
     assert index_units(TABLE, OPEN, OPEN | {"due": {"N": "2"}}) == 2
     assert index_units(TABLE, OPEN, {"id": OPEN["id"]}) == 1
+
+
+def test_a_read_is_billed_by_the_started_4_kb_even_if_it_finds_nothing():
+    half = {"a": {"S": "x" * 2048}}
+    assert [read_units(items, True) for items in ([], [half], [half, half])] == [1, 1, 2]
+    assert read_units([half], False) == 0.5

@@ -1,5 +1,8 @@
 """What ingest does during Lambda's init."""
 
+import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -68,3 +71,15 @@ def test_init_leaves_a_call_that_hangs_and_never_uses_its_answer(stepper, monkey
 
     assert stepper.post(event(), secret=SECRET)[0] == 400
     assert stepper.post(event(), secret="whsec_newer")[0] == 200
+
+
+@pytest.mark.parametrize("name", ["ingest", "relay"])
+def test_the_garbage_collector_is_off_for_the_imports_and_on_after_them(name):
+    module = f"stripe_inbox.lambdas.{name}"
+    code = f"import gc, stripe_inbox.lambdas; a = gc.isenabled(); import {module}; "
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code + "print(a, gc.isenabled())"],
+        env=os.environ | {"_HANDLER": f"{module}.handler"},
+    )
+
+    assert printed.split() == [b"False", b"True"]
