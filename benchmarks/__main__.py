@@ -62,7 +62,9 @@ def parts(options: Namespace) -> dict[str, Callable[[Stacks, Events], Figures]]:
         "hot": partial(load.hot_customer, count=scaled(400)),
         "backlog": partial(background.backlog, rows=scaled(2000)),
         "recovery": partial(background.recovery, count=scaled(500)),
-        "verify": lambda stacks, _: payments.verifying(stacks.emulator.url, scaled(10_000)),
+        "verify": lambda stacks, _: payments.verifying(
+            stacks.emulator.url, scaled(payments.PAYMENTS)
+        ),
     }
 
 

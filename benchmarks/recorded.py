@@ -22,6 +22,7 @@ TYPES = {
 _ONLY_ON_REQUEST = ("confirmation_secret", "payments", "refunds")
 _ALWAYS_WHOLE = ("plan",)
 _ID = re.compile(r"(?<=_)(?=[a-z0-9]*[A-Z])[A-Za-z0-9]{14,}")
+_MASKED_SECRET = re.compile(r"[A-Z_]+_PLACEHOLDER")
 _MASKED_URL = re.compile(r"https://example\.com/(\w+)/PLACEHOLDER")
 
 
@@ -51,4 +52,4 @@ def another_like(found: Json, letters: Callable[[int], str]) -> Json:
     token = f"acct_{letters(16)}/test_{letters(110)}"  # an invoice's two links share theirs
     text = _MASKED_URL.sub(rf"https://pay.stripe.com/\1/{token}?s=ap", text)
     secret = f"{renewed(found['id'])}_secret_{letters(25)}"
-    return dict(json.loads(text.replace("CLIENT_SECRET_PLACEHOLDER", secret)))
+    return dict(json.loads(_MASKED_SECRET.sub(secret, text)))
