@@ -49,7 +49,8 @@ def test_the_object_is_fetched_once_for_each_attempt(business):
     assert (row.state, len(shop.reads())) == ("retrying", 1)
     assert shop.states() == {purchase.id: "pending"}
     shop.stripe.requests.clear()
-    shop.advance(120)
+    shop.clock.sleep(60)  # so that both are due at the next attempt
+    shop.advance(0)
 
     assert (shop.balances(), shop.reads()) == ({"cus_1": 1000}, [f"/v1/invoices/{purchase.id}"])
 

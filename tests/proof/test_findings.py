@@ -58,7 +58,7 @@ def test_lost_workers_do_not_kill_an_event_over_an_operation_that_never_applied(
     stepper.consume("evt_1")
     assert stepper.row("evt_1").error.error_class == "WorkerLostError"
 
-    stepper.clock.sleep(20)
+    stepper.clock.sleep(30)
     stepper.consume("evt_1")
     assert stepper.row("evt_1").state == "processed"
     assert stepper.outcomes("evt_1") == {"grant": "committed"}
