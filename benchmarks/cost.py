@@ -31,7 +31,7 @@ SECRET_MONTH = 0.40
 SECRET_READ = 0.05 / 10_000
 
 # Assumed, since an emulator cannot tell.
-CALL_MS = {"TransactWriteItems": 20, "SendMessageBatch": 15, "StripeRead": 250, "StripePage": 1000}
+CALL_MS = {"TransactWriteItems": 20, "SendMessageBatch": 15, "StripeRead": 250, "StripePage": 500}
 OTHER_CALL_MS = 6
 MB_PER_CPU = 1769
 QUEUE_POLLS_A_MINUTE = 15  # five pollers, each waiting 20 seconds
