@@ -102,6 +102,9 @@ def of_the_reconciler(stack: Stack, stripe: FakeStripe, count: int) -> tuple[Usa
     """For each of the `count` things that Stripe lists, and for a run that finds nothing new."""
     each, idle = Usage(), Usage()
     with metered(stack) as meter, meter.stack.start("reconciler") as reconciler:
+        with stripe.outage(401):  # makes its clients, and gets no further
+            reconciler({})
+        meter.take()
         for shares in ([(each, 1 / count)], [(each, -1 / count), (idle, 1)]):
             stripe.requests.clear()
             invocation = reconciler({})

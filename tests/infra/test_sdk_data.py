@@ -54,6 +54,8 @@ def test_each_client_is_made_as_from_the_whole_data(data, monkeypatch):
         return [(each.meta.endpoint_url, each.meta.partition) for each in clients]
 
     assert made(cut) == made(whole)
+    put = cut.get_service_model("dynamodb").operation_model("PutItem")
+    assert (put.documentation, put.input_shape.required_members) == ("", ["TableName", "Item"])
     assert cut.get_waiter_model("dynamodb").get_waiter("TableExists")
     assert cut.get_paginator_model("cloudformation").get_paginator("DescribeStackEvents")
     with pytest.raises(UnknownServiceError):
