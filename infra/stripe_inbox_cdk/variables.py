@@ -25,6 +25,7 @@ def check_size(
     """Names that the stack generates count at their longest. Other tokens can only warn."""
     addresses = [
         settings.queue_url,
+        settings.retry_queue_url,
         settings.signing_secret_id,
         settings.api_key_secret_id,
         settings.audit_secret_id,

@@ -20,7 +20,7 @@ def bridged():
 
 def test_without_a_source_there_is_no_door(starter):
     assert starter.all("Events::EventBus") == []
-    assert len(starter.all("SQS::Queue")) == 2
+    assert len(starter.all("SQS::Queue")) == 3
 
 
 def test_only_the_rule_on_stripes_bus_may_send(bridged):

@@ -90,7 +90,7 @@ def test_an_idle_inbox_costs_under_15_dollars_a_month(audited):
     sweeps = cost.MINUTES * len(audited["FunctionsSweeperSchedule"]["Targets"])
     gigabytes = audited["FunctionsSweeper"]["MemorySize"] / 1024
     dollars = (
-        cost.METRIC_MONTH * cost.IDLE_METRICS
+        cost.METRIC_MONTH * 13  # the gauges of the sweeper and the reconciler
         + cost.ALARM_MONTH * len(audited.alarms())
         + cost.DASHBOARD_MONTH * len(audited.all("CloudWatch::Dashboard"))
         + cost.SECRET_MONTH * len(audited.all("SecretsManager::Secret"))

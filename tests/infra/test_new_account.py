@@ -58,6 +58,6 @@ def test_variables_are_measured_as_lambda_will_get_them(starter):
 def test_values_of_unknown_length_near_the_limit_are_a_warning():
     stack = new_stack()
     later = CfnParameter(stack, "Later").value_as_string
-    add_inbox(stack, environment={"A": "x" * 2500, "B": later * 3})
+    add_inbox(stack, environment={"A": "x" * 2100, "B": later * 3})
     warning = assertions.Match.string_like_regexp("plus 3 values")
     assertions.Annotations.from_stack(stack).has_warning("*", warning)

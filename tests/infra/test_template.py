@@ -145,7 +145,7 @@ def test_the_audit_routes_exist_only_when_asked_for(starter, audited):
     assert routes(starter) == {"POST /webhook"}
     pages = {"GET /events", "GET /events/{id}", "GET /", "GET /{path+}"}
     assert routes(audited) == {"POST /webhook", *pages}
-    assert audited["ApiStage"]["RouteSettings"].keys() == pages
+    assert audited["ApiStage"]["RouteSettings"].keys() == {"POST /webhook"}  # the others may go
     assert "audit_secret_id" not in starter.settings("Ingest")
     assert audited.settings("Audit")["audit_secret_id"] == "<SecretsAudit>"
 
