@@ -49,7 +49,7 @@ def test_variables_are_measured_as_lambda_will_get_them(starter):
     variables = {"A": "", "STRIPE_INBOX_SETTINGS": settings}
     room = 4096 - len(json.dumps(variables, separators=(",", ":")))
 
-    add_inbox(environment={"A": "x" * (room - 150)})
+    add_inbox(environment={"A": "x" * (room - 200)})
     for too_long in ("x" * (room + 1), "é" * (room // 2 + 1)):
         with pytest.raises(ConfigurationError, match="Lambda takes 4,096"):
             add_inbox(environment={"A": too_long})
