@@ -112,9 +112,21 @@ class Storm:
             if not worker.stalled:
                 worker.finish()
         if self._has_renamed:  # someone notices, and says `formerly=` or rolls back
-            world.deploy(world.business.release(*self.random.choice((("bonus", "reward"), ()))))
+            app = world.business.release(*self.random.choice((("bonus", "reward"), ())))
+            if "bonus" not in app.operations and self._failed_unremembered("bonus"):
+                app.retire("bonus")  # as its `HandlerMissingError` would make them
+            world.deploy(app)
         for each in self.deliveries:
             world.deliver(each)
+
+    def _failed_unremembered(self, name):
+        """It met an outage before the inbox could note whose keys it stands for."""
+        has_failed = any(
+            name in row.get("notes", {}).get("M", {}) for row in self.world.rows().values()
+        )
+        return has_failed and name not in str(
+            self.world.dynamodb.items["control"].get("operations")
+        )
 
     def _run(self, worker):
         worker.step()
