@@ -19,6 +19,7 @@ from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox._reconciler.progress import Lap, Reconciliations
 from stripe_inbox.lambdas.reconciler import reconciler_of
 from stripe_inbox.testing import FakeStripe
+from tests.formats import payments
 from tests.formats.shop import GRANTS_TABLE, START, Shop, paid, subscription_changed
 from tests.support.postgres import Database
 from tests.support.shop import event
@@ -184,9 +185,11 @@ def main(arguments):
             "postgres": on_postgres(make_stepper),
             "keys": [encoding_of(value) for value in KEYS],
         }
+    files["payments"] = payments.record()
     (PINNED / arguments[0]).mkdir(parents=True)
     for name, content in files.items():
-        (PINNED / arguments[0] / f"{name}.json").write_text(_lines(content, 3) + "\n")
+        text = _lines(content, 3).replace(str(PINNED.parents[2]), "/var/task")  # in stacks
+        (PINNED / arguments[0] / f"{name}.json").write_text(text + "\n")
 
 
 if __name__ == "__main__":
