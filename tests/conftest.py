@@ -1,11 +1,14 @@
 import gc
 import os
 from contextlib import closing
+from functools import cache
 from unittest.mock import patch
 
 import boto3
 import pytest
+from botocore.hooks import EventAliaser
 from moto import mock_aws
+from moto.core.utils import method_names_from_class
 
 from stripe_inbox import Postgres
 from stripe_inbox.testing import FakeStripe
@@ -36,6 +39,17 @@ os.environ.update(
 @pytest.fixture(scope="session", autouse=True)
 def shared_service_models():
     with patch("botocore.session.create_loader", lambda *_: shared_loader()):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_look_ups():
+    """botocore works these out again for each client, and moto for each call."""
+    alias = cache(EventAliaser(None)._alias_event_name)
+    with (
+        patch.object(EventAliaser, "_alias_event_name", staticmethod(alias)),
+        patch("moto.core.responses.method_names_from_class", cache(method_names_from_class)),
+    ):
         yield
 
 

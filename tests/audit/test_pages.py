@@ -24,6 +24,8 @@ from tests.audit.served import BROWSER, audit_of
 from tests.support.shop import Shop, event
 from tests.support.stepper import Stepper
 
+pytestmark = pytest.mark.slow
+
 EVENTS = ["evt_new", "evt_fail", "evt_closed", "evt_skip", "evt_twin", "evt_done", "evt_dead"]
 
 

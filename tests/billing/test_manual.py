@@ -11,6 +11,8 @@ from tests.billing import first_recipes
 from tests.billing.till import only
 from tests.support.payments import Payments, bought, prorated
 
+pytestmark = pytest.mark.slow
+
 PAGE = (Path(__file__).parents[2] / "docs/guides/billing.md").read_text()
 FIRST, MOVED, BONUS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
@@ -54,7 +56,6 @@ def test_the_first_example_gives_the_worths_in_its_table(stripe_harness):
         assert (harness.item("credits", user=user) or {"balance": 0})["balance"] == int(worth)
 
 
-@pytest.mark.slow
 def test_the_first_example_passes_the_test_kits_own_check():
     session = t.checkout_session(lines=[bought()], client_reference_id="ann")
     events = [
@@ -70,7 +71,6 @@ def test_the_first_example_passes_the_test_kits_own_check():
     assert balance == 350
 
 
-@pytest.mark.slow
 def test_an_app_on_the_first_recipes_moves_with_no_second_grant(running, fake):
     stepper, pay = running(first_recipes.app), Payments(fake)
     plan, pack = pay.subscribe(), pay.checkout(invoice=True)

@@ -13,6 +13,8 @@ from stripe_inbox import testing as t
 from tests.support.recorded import public_events, recorded_objects
 from tests.support.subscriptions import Tracked, change, fetched, of_user, user_id
 
+pytestmark = pytest.mark.slow
+
 ACTIVE = t.subscription()
 PAST_DUE = t.subscription(status="past_due")
 PAUSED = {"pause_collection": {"behavior": "void", "resumes_at": None}}
@@ -148,7 +150,6 @@ def test_an_owner_that_cannot_be_worked_out_fails_the_event(track, owner, error)
     assert (tracked.rows(), tracked.harness.sent()) == ([], [])
 
 
-@pytest.mark.slow
 def test_the_rows_and_their_owners_are_the_same_in_any_order():
     app = App(owner=user_id)
     billing.track_subscriptions(app)

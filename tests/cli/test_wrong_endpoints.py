@@ -11,6 +11,8 @@ from stripe_inbox.starter import handlers
 from stripe_inbox.testing import FakeStripe
 from tests.support.stripe_account import Installation
 
+pytestmark = pytest.mark.slow
+
 PAGE = "<!doctype html>\n<html><body><h1>Sign in<br></h1></body></html>"
 GARBAGE = [
     *((status, PAGE) for status in (200, 302, 403, 404, 502)),
@@ -97,14 +99,12 @@ def misled(cli, deploy, stack, other):
     return Installation(cli, stack, deploy(stripe_api_base=other.url), FakeStripe)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("command", ["setup --yes", "reconcile"])
 def test_whatever_answers_for_stripe_is_named_in_one_line(cli, misled, other, command):
     for other.answer in GARBAGE:
         assert "Stripe" in error_of(cli(*command.split())), other.answer
 
 
-@pytest.mark.slow
 def test_an_endpoint_is_not_called_created_on_any_other_answer(cli, misled, other):
     other.to_get = (200, '{"data": []}')
     for other.answer in GARBAGE:

@@ -11,6 +11,8 @@ from tests.keys.shop import KEY, Shop, paid, raising
 from tests.support.postgres import Database
 from tests.support.stepper import Killed
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shop(on_ministack):

@@ -11,6 +11,8 @@ from stripe_inbox._keys.postgres.connection import KeyConnection
 from tests.keys.shop import KEY, Shop, paid
 from tests.support.stepper import Killed
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shop(on_ministack, postgres, database):

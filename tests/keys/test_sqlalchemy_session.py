@@ -9,6 +9,8 @@ from sqlalchemy.exc import DBAPIError
 from tests.keys.shop import GRANT, KEY, paid, raising
 from tests.support.alchemy import AlchemyShop, Grant, drivers, store_on, within
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=drivers("asyncpg"))
 def shop(request, on_ministack, database):

@@ -21,6 +21,8 @@ from tests.keys.test_postgres_settings import NOTE_THE_SETTING
 from tests.support.alchemy import AlchemyShop, drivers, sessions_at, store_on, url_of
 from tests.support.postgres import PASSWORD, shared_server
 
+pytestmark = pytest.mark.slow
+
 URL = "postgresql+psycopg://me:hunter2@127.0.0.1/shop"
 
 
@@ -233,7 +235,6 @@ with testing.Harness(app) as harness:
 """
 
 
-@pytest.mark.slow
 def test_another_driver_needs_no_psycopg(database):
     url = url_of(database.dsn, "asyncpg").render_as_string(hide_password=False)
     subprocess.run(

@@ -8,6 +8,8 @@ from aws_lambda_powertools.utilities.idempotency import exceptions as powertools
 from tests.support.shop import Shop, balances, event
 from tests.support.stepper import Killed
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "error",

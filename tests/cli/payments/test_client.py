@@ -17,6 +17,8 @@ from tests.support.payments import Payments
 from tests.support.postgres import free_port
 from tests.support.stepper import this_second, together
 
+pytestmark = pytest.mark.slow
+
 HANDLERS = """
 from stripe_inbox import billing
 from tests.support.credits import credits_app
@@ -111,7 +113,6 @@ def test_so_does_a_stack_that_has_no_such_lambda(shop):
         Client().fulfil("cs_1")
 
 
-@pytest.mark.slow
 def test_under_dev_sixteen_pages_and_the_webhook_make_one_grant(tmp_path, monkeypatch):
     (tmp_path / "handlers.py").write_text(HANDLERS)
     with (

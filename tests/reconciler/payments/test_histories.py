@@ -80,7 +80,7 @@ def took_effect(heard):
     return ids
 
 
-@pytest.mark.parametrize("seed", range(12 if FULL else 2))
+@pytest.mark.parametrize("seed", range(12 if FULL else 1))
 def test_verify_names_what_had_no_effect_and_backfill_mends_it(shop, seed):
     random = Random(seed)
     sales, events = history(Payments(shop.stripe, version=random.choice([BASIL, ACACIA])), random)
