@@ -97,3 +97,32 @@ def test_a_hook_s_context_reaches_the_handler_also_under_a_running_loop(stripe_h
         return stripe_harness(app).deliver(paid(1))
 
     assert asyncio.run(as_in_an_async_test()).operations["grant"].result == '"grant"'
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize("is_async", [True, False])
+def test_a_forgotten_await_fails_the_operation_and_spends_no_key(stripe_harness, is_async):
+    app, is_mended = App(), []
+    table = app.table("grants", partition_key="id")
+
+    async def add_credits(event, op):
+        op.put(table, Item={"id": event.object_id})
+
+    def grant(event, op):
+        work = add_credits(event, op)
+        return work if is_mended else None
+
+    async def grant_later(event, op):
+        await asyncio.sleep(0)
+        return grant(event, op)
+
+    app.operation("grant", on=billing.invoice_paid())(grant_later if is_async else grant)
+    harness = stripe_harness(app)
+
+    row = harness.deliver(paid(1))
+    assert (row.state, harness.items(table)) == ("retrying", [])
+    assert "add_credits(), which never ran. Add `await`" in row.error.message
+
+    is_mended.append(True)
+    harness.advance(60)
+    assert (harness.row(row).state, harness.items(table)) == ("processed", [{"id": "in_1"}])

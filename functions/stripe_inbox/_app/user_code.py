@@ -1,13 +1,14 @@
 """The one door into the user's code. Nothing that left its work undone passes for success."""
 
 import inspect
+import warnings
 from asyncio import CancelledError
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 from stripe_inbox._core.loop import wait_for
-from stripe_inbox._keys.late_use import failing_on_late_use
+from stripe_inbox._keys.late_use import fail_this_call, failing_on_late_use
 from stripe_inbox.errors import ConfigurationError, HandlerExitedError
 
 RUNS_USER_CODE = True  # so what libraries log beneath this module is the user's to decide
@@ -37,3 +38,18 @@ def _finished(result: Any) -> Any:
         getattr(deferred, "close", lambda: None)()
         raise ConfigurationError("It returned work that has not run. Use no generator.")
     return result
+
+
+def _notice_forgotten_awaits() -> None:
+    """Python only warns, and through filters that anyone may reset. This is its hook for that."""
+    warn = vars(warnings)["_warn_unawaited_coroutine"]
+
+    def fail_and_warn(coroutine: Any) -> None:
+        name = coroutine.__qualname__
+        fail_this_call(ConfigurationError(f"It called {name}(), which never ran. Add `await`."))
+        warn(coroutine)
+
+    vars(warnings)["_warn_unawaited_coroutine"] = fail_and_warn
+
+
+_notice_forgotten_awaits()

@@ -13,7 +13,7 @@ from stripe_inbox.errors import StagingError
 class _Call:
     """One call of the user's code."""
 
-    refusal: StagingError | None = None
+    refusal: Exception | None = None
 
 
 _CURRENT: ContextVar[_Call | None] = ContextVar("call", default=None)
@@ -22,6 +22,12 @@ _RUNNING: set[_Call] = set()
 
 def is_user_code_running() -> bool:
     return bool(_RUNNING)
+
+
+def fail_this_call(error: Exception) -> None:
+    """For a mistake that is noticed where nothing can be raised."""
+    if call := _CURRENT.get():
+        call.refusal = call.refusal or error
 
 
 def refuse_late_use(what: str) -> NoReturn:
