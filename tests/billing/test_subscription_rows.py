@@ -136,6 +136,44 @@ def test_the_owner_comes_from_the_checkout_session(track):
     assert has_access(tracked, 7)
 
 
+OPEN_SESSION = t.checkout_session(
+    mode="subscription", status="open", subscription=None, client_reference_id="7"
+)
+
+
+def test_a_new_subscription_waits_for_the_session_that_names_its_owner(track):
+    tracked = track(owner=lambda event: billing.reference(event, "user_id"))
+    harness = tracked.harness
+    harness.stripe.add(OPEN_SESSION)
+
+    row = harness.deliver(change("created", ACTIVE["created"], ACTIVE))
+    assert (row.state, row.error, tracked.rows()) == ("retrying", None, [])
+
+    harness.stripe.add(OPEN_SESSION | {"status": "complete", "subscription": "sub_1"})
+    harness.advance(15)
+    assert has_access(tracked, 7)
+
+
+@pytest.mark.parametrize(
+    ("sessions", "age"),
+    [
+        ([OPEN_SESSION | {"mode": "payment"}], 0),
+        ([OPEN_SESSION | {"created": ACTIVE["created"] + 1}], 0),
+        ([OPEN_SESSION, t.checkout_session("cs_2", subscription="sub_1")], 0),
+        ([OPEN_SESSION], 86400),
+    ],
+    ids=["one-off", "opened later", "another made it", "a day old"],
+)
+def test_but_not_for_one_that_cannot_be_its_own(stripe_harness, sessions, age):
+    tracked = Tracked(stripe_harness, owner=lambda event: billing.reference(event, "user_id"))
+    for session in sessions:
+        tracked.harness.stripe.add(session)
+
+    tracked.deliver(change("updated", ACTIVE["created"] + age, ACTIVE))
+
+    assert tracked.row("status", "owner") == ("active", None)
+
+
 @pytest.mark.parametrize(
     ("owner", "error"),
     [

@@ -10,11 +10,14 @@ from stripe_inbox._app.event import Event, Owner
 from stripe_inbox._clients import purchases
 from stripe_inbox._clients.stripe import Json
 from stripe_inbox._core import facts
-from stripe_inbox._core.envelope import dig, id_of
+from stripe_inbox._core.envelope import dig, id_of, integer
 from stripe_inbox.billing._lookups import payment
-from stripe_inbox.errors import ObjectDeletedError, Reject, RetryLater, Skip
+from stripe_inbox.errors import ObjectDeletedError, Reject, RetryLater, Skip, StripeRequestError
 
 _BASIL = "2025-03-31"
+_IN_CHECKOUT = "The Checkout session that may name its owner is still open"
+_GIVES_ACCESS = ("active", "trialing")
+_CHECKOUT_SECONDS = 24 * 3600  # the longest that a session stays open
 
 
 def is_session(found: Json) -> bool:
@@ -56,11 +59,28 @@ def owner_of(event: Event, session: Json | None) -> Owner:
         if (owner := source.owner) is not None:
             return owner
     if session is None and _may_be_in_checkout(event):
-        raise RetryLater(30, "The Checkout session that may name its owner is still open")
+        raise RetryLater(30, _IN_CHECKOUT)
     raise Reject(
         "Nobody is known to own this payment. Create sessions with client_reference_id or a "
         "customer, and see App(owner=). Then replay this event, or grant by hand and close it."
     )
+
+
+def owner_of_subscription(event: Event) -> Owner | None:
+    """A subscription is made before its session completes, and may have no event for a month."""
+    found, api = event.object, event.api
+    made = integer(found.get("created")) or 0
+    is_new = event._as_of - made < _CHECKOUT_SECONDS and found["status"] in _GIVES_ACCESS
+    if event.owner is not None or not (is_new and event.customer and api.has_key):
+        return event.owner
+    with suppress(StripeRequestError):  # a key that may not read sessions finds no owner in one
+        session = purchases.session_with(api, customer=event.customer, status="open") or {}
+        may_be_its_own = session.get("mode") == "subscription" and session["created"] <= made
+        if purchases.session_with(api, subscription=found["id"]):
+            return event._about(event.type, found).owner  # it may have completed just now
+        if may_be_its_own:
+            raise RetryLater(10, _IN_CHECKOUT)
+    return None
 
 
 def _sources(event: Event, session: Json | None) -> Iterator[Event]:

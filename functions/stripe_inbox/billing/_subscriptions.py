@@ -15,6 +15,7 @@ from stripe_inbox._core.settings import TRACKER
 from stripe_inbox._core.tables import Table
 from stripe_inbox._keys import Store, Subscriptions
 from stripe_inbox._keys.dynamodb import DynamoDB
+from stripe_inbox.billing._attribution import owner_of_subscription
 from stripe_inbox.billing._history import ENDED, History, Ownership, Snapshot, State
 from stripe_inbox.billing._holdings import Holding, Holdings
 from stripe_inbox.errors import NoApiKeyError, ObjectDeletedError, Skip
@@ -63,7 +64,8 @@ class _Tracker:
         if not (subscription and customer and event.object.get("status")):
             raise Skip("The event holds no subscription with an id, a customer and a status.")
 
-        owner = event.owner if self.has_owners else None  # before any lock, since it may be slow
+        # Before any lock, since it may be slow.
+        owner = owner_of_subscription(event) if self.has_owners else None
         kept = claim_of(op).subscriptions(customer)
         # Read before any fetch, so that a slower worker cannot commit an older answer.
         stored = kept.read_state(subscription)

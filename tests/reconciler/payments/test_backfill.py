@@ -283,3 +283,19 @@ def test_a_row_for_one_operation_says_nothing_of_another(business):
     shop.backfill("thanks")
 
     assert shop.states() == {purchase.id: "missing"}
+
+
+def test_a_subscription_that_is_named_gets_the_owner_that_a_mended_function_finds(business):
+    app, owners = plain_app(), {}
+    app.owner = lambda event: owners.get(event.customer)
+    table = billing.track_subscriptions(app)
+    shop = business(app)
+    subscription = shop.pay.subscribe().subscription["id"]
+    shop.backfill("track-subscriptions")
+
+    owners["cus_1"] = "ann"
+    shop.advance(5)
+
+    assert outcomes(shop.backfill("track-subscriptions", subscription)) == {"run": 1}
+    assert [row["owner"] for row in shop.items(table)] == ["ann"]
+    assert outcomes(shop.backfill("track-subscriptions", subscription)) == {"already_done": 1}

@@ -142,7 +142,10 @@ class Backfill:
             else:
                 yield payment, "", Decision.BEFORE_CUT_OVER
         findings = self.judge.judge(wanted)
-        ids = [fetched.row_id_of(books, each, scope[each.fact]) for each in wanted]
+        ids = [
+            fetched.row_id_of(books, each, scope[each.fact], is_named=bool(self.ids))
+            for each in wanted
+        ]
         rows = {row.id: row for row in books.reader.summaries(ids)}
         for finding, row_id in zip(findings, ids, strict=True):
             yield finding.payment, row_id, self._decision(finding, rows.get(row_id))

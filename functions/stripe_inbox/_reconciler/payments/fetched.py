@@ -6,21 +6,24 @@ Against the webhook for the same fact, the business key is the protection.
 import json
 from collections.abc import Sequence
 from hashlib import sha256
+from itertools import islice
 
 from stripe_inbox._clients.stripe import sdk_api_version
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._core.facts import PURCHASES, SUBSCRIPTION, Json
 from stripe_inbox._core.settings import TRACKER
 from stripe_inbox._inbox import payload
-from stripe_inbox._inbox.row import FETCHED, REPLAYED, FetchedBy, HistoryEntry, Outcome, Row
+from stripe_inbox._inbox.row import FETCHED, REPLAYED, FetchedBy, HistoryEntry, Outcome, Row, State
 from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._pipeline.admit import Source, admit
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.payment import Payment
 
 
-def row_id_of(books: Books, payment: Payment, operations: Sequence[str]) -> str:
-    """The same for the same object, state and purpose."""
+def row_id_of(
+    books: Books, payment: Payment, operations: Sequence[str], *, is_named: bool = False
+) -> str:
+    """The same for the same object, state and purpose. `is_named` if a person asked for it."""
     found, names = payment.found, sorted(map(books.app.key_name, operations))
     # A dispute that turns twice comes back to its status, with more entries in the balance.
     state = [found.get("status"), len(found.get("balance_transactions") or ())]
@@ -29,8 +32,12 @@ def row_id_of(books: Books, payment: Payment, operations: Sequence[str]) -> str:
     # A subscription can come back to any state, and that is news again after whatever was between.
     kept_as = (books.app.has_owners, books.app.postgres.get(TRACKER, "dynamodb"))
     own = f"{FETCHED}_{_digest(found, kept_as)}"
-    others = (i for i in InboxSearch(books.reader).ids_about(payment.id) if not i.startswith(own))
-    return f"{own}_{_digest(next(others, None))[:8]}"
+    ids = InboxSearch(books.reader).ids_about
+    after = next((each for each in ids(payment.id) if not each.startswith(own)), None)
+    if is_named and books.app.has_owners:  # `owner=` may have been mended since it found nobody
+        for last in books.reader.summaries(list(islice(ids(payment.id), 1))):
+            after = last.id if last.state is State.PROCESSED and last.owner is None else after
+    return f"{own}_{_digest(after)[:8]}"
 
 
 def would_run(row: Row | None) -> bool:
