@@ -32,6 +32,7 @@ from stripe_inbox.errors import ConfigurationError, Reject, Skip
 _REVERSALS = (facts.REFUND_SUCCEEDED, facts.DISPUTE_LOST)
 _REVISIONS = (facts.REFUND_FAILED, facts.DISPUTE_LOST, facts.DISPUTE_WON)
 _STATE = "payment#"
+NOT_OUR_SALE = "This is a connected account's. To grant for those, pass connected=True."
 
 
 @dataclass(frozen=True)
@@ -193,7 +194,7 @@ class _Book:
 
     def _require_own_sale(self, event: Event) -> None:
         if event.account and not self.connected:
-            raise Skip("This is a connected account's. To grant for those, pass connected=True.")
+            raise Skip(NOT_OUR_SALE)
 
     def _needs_a_person(self, paid_as: str) -> Reject:
         return Reject(

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from stripe_inbox import ConfigurationError, Reject, RetryLater, Skip, billing
+from stripe_inbox import ConfigurationError, Reject, RetryLater, Skip, billing, testing
 from stripe_inbox._keys.dynamodb import DynamoKeys
 from stripe_inbox._oncall.repair import Repairer
 from tests.support.credits import credits_app, days_ago, operation, plain_app
@@ -379,3 +379,50 @@ def test_closing_a_dead_receipt_does_not_explain_a_grant_that_did_not_apply(busi
     repairer.close(shop.deliver(purchase.events[-1]), "sent by hand")
 
     assert shop.states() == {purchase.id: "unexplained"}
+
+
+def test_a_key_that_another_payment_has_used_does_not_vouch_for_this_one(business):
+    shop = business(granting(key=lambda event: event.customer))
+    first, second = shop.pay.invoice(), shop.pay.invoice()
+    shop.hear_of(first), shop.hear_of(second)
+
+    assert shop.balances() == {"cus_1": 500}
+    assert shop.states() == {first.id: "done", second.id: "unexplained"}
+    assert f"{first.id} had used its key" in shop.verify()["payments"][0]["reason"]
+
+
+@pytest.mark.parametrize("when", [lambda event: True, raising(Skip("Not paid yet."))])
+def test_nor_does_an_event_from_before_it_was_paid(business, when):
+    app = plain_app()
+    operation(app, "access", "invoice.*", key=lambda event: event.id, when=when, fulfils=True)
+    shop = business(app)
+    purchase = shop.pay.invoice()
+    shop.deliver(testing.event("invoice.payment_failed", testing.invoice(purchase.id)))
+
+    [payment] = shop.verify()["payments"]
+    assert (payment["state"], "before the money" in payment["reason"]) == ("unexplained", True)
+
+    shop.hear_of(purchase)
+    assert shop.verify()["ok"]
+
+
+def test_our_own_sale_that_was_taken_for_a_connected_account_s_needs_a_person(shop):
+    invoice = shop.pay.invoice().invoice
+    shop.stripe.add(invoice, account="acct_own")
+    row = shop.deliver(testing.thin_event("v1.invoice.paid", invoice, account="acct_own"))
+
+    [payment] = shop.verify()["payments"]
+
+    assert (row.state, payment["state"], shop.balances()) == ("ignored", "unexplained", {})
+    assert "@acct_123" in payment["reason"]
+    shop.backfill("credits")
+    assert (shop.balances(), shop.verify()["ok"]) == ({"cus_1": 500}, True)
+
+
+def test_an_empty_list_is_not_ok_when_the_api_key_is_another_account_s(shop):
+    assert shop.verify()["ok"]
+    shop.deliver(testing.event("invoice.paid", testing.invoice(), id="evt_1ElsewhereAtStripe"))
+
+    report = shop.verify()
+
+    assert (report["ok"], "another account's" in report["errors"][0]) == (False, True)

@@ -11,15 +11,18 @@ from functools import cached_property
 from typing import NamedTuple
 
 from stripe_inbox._core.envelope import Envelope
+from stripe_inbox._core.event_types import snapshot_twin
+from stripe_inbox._core.facts import kind_of
 from stripe_inbox._inbox import payload
-from stripe_inbox._inbox.row import CLOSED, Outcome, Row, State
+from stripe_inbox._inbox.row import CLOSED, OperationRecord, Outcome, Row, State
 from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._keys import Commit
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.closed import ClosedPayments
 from stripe_inbox._reconciler.payments.payment import Effect, Finding, Payment, PaymentState
-from stripe_inbox._reconciler.payments.scope import Scope, key_names
+from stripe_inbox._reconciler.payments.scope import MONEY, Scope, key_names
+from stripe_inbox.billing._grants import NOT_OUR_SALE
 from stripe_inbox.errors import StripeInboxError
 
 DONE, SKIPPED, PENDING, FAILED, UNEXPLAINED, MISSING = PaymentState
@@ -29,6 +32,7 @@ DONE, SKIPPED, PENDING, FAILED, UNEXPLAINED, MISSING = PaymentState
 _AMONG_ROWS = (DONE, PENDING, FAILED, SKIPPED, UNEXPLAINED)
 _AMONG_OPERATIONS = (FAILED, PENDING, DONE, MISSING, SKIPPED, UNEXPLAINED)
 _COMMITTED = (Outcome.COMMITTED, Outcome.DUPLICATE)
+_MONEY_TYPES = {each for fact in MONEY for each in fact.types}
 
 
 class _Duty(NamedTuple):
@@ -41,7 +45,9 @@ class Judge:
     books: Books
     scope: Scope
     unread_keys: dict[str, str] = field(default_factory=dict)  # operation -> why
-    _skipped_early: set[str] = field(default_factory=set)  # among the rows in hand
+    # These two are about the rows in hand.
+    _skipped_early: set[str] = field(default_factory=set)
+    _winners: dict[str, Row] = field(default_factory=dict)
 
     def judge(self, payments: Sequence[Payment], own_rows: Sequence[str] = ()) -> list[Finding]:
         """`own_rows` were written a moment ago, and the index may not have them yet."""
@@ -59,6 +65,9 @@ class Judge:
         wanted = [row_id for ids in row_ids for row_id in ids]
         rows = {row.id: row for row in self.books.reader.summaries(wanted)}
         self._skipped_early = self._early_skips(rows.values())
+        winners = {r.winner for row in rows.values() for r in row.operations.values() if r.winner}
+        unread = self.books.reader.summaries(sorted(winners - rows.keys()))
+        self._winners = rows | {row.id: row for row in unread}
         findings = [
             self._finding(payment, owed, found, [rows[each] for each in ids if each in rows])
             for payment, owed, found, ids in zip(payments, duties, commits, row_ids, strict=True)
@@ -164,7 +173,8 @@ class Judge:
         for each in dict.fromkeys([name, *key_names(app, name)]):
             done = row.operations.get(each)
             if done and done.outcome in _COMMITTED:
-                yield Effect(*duty, DONE, row.id, result=done.result)
+                doubt = self._doubt(row, done, name)
+                yield Effect(*duty, UNEXPLAINED if doubt else DONE, row.id, doubt, done.result)
         if not app.takes(name, row.type):
             return
         record = next((row.operations[each] for each in own_names if each in row.operations), None)
@@ -173,11 +183,10 @@ class Judge:
             yield Effect(*duty, UNEXPLAINED, row.id, reason, is_anothers=True)
         if row.only and not {*row.only} & {*own_names}:
             return
-        if record and record.outcome is Outcome.SKIPPED and row.id in self._skipped_early:
-            reason = f"{name} skipped it before the money had moved, and has not seen it since."
-            yield Effect(*duty, UNEXPLAINED, row.id, reason)
-        elif record and record.outcome is Outcome.SKIPPED:
-            yield Effect(*duty, SKIPPED, row.id, record.reason or "Its handler skipped it.")
+        if record and record.outcome is Outcome.SKIPPED:
+            doubt = self._doubt(row, record, name)
+            reason = doubt or record.reason or "Its handler skipped it."
+            yield Effect(*duty, UNEXPLAINED if doubt else SKIPPED, row.id, reason)
         elif row.state.is_open:
             yield Effect(*duty, PENDING, row.id, f"Its event is {row.state}.")
         elif row.state is State.DEAD:
@@ -191,6 +200,24 @@ class Judge:
         elif row.object_id == duty.object_id:
             reason = f"The app saw it, and {name} did not apply. Check its on= and when=."
             yield Effect(*duty, UNEXPLAINED, row.id, reason)
+
+    def _doubt(self, row: Row, record: OperationRecord, name: str) -> str | None:
+        """Why this commit, duplicate or `Skip` does not account for the payment."""
+        is_skip, has_trigger = record.outcome is Outcome.SKIPPED, name in self.books.app.facts
+        is_early = row.id in self._skipped_early and is_skip
+        if not has_trigger and (is_early or snapshot_twin(row.type) not in _MONEY_TYPES):
+            did = "skipped" if is_skip else "handled"
+            return f"{name} {did} it before the money had moved, and has not seen it since."
+        if is_skip and record.reason == NOT_OUR_SALE:  # only the account's own are listed
+            return (
+                "It was taken for a connected account's. For an organization's thin events, store "
+                "the API key with this account's id after it, as in rk_...@acct_123."
+            )
+        winner = self._winners.get(record.winner or "")
+        theirs, ours = winner and winner.object_id, row.object_id
+        if theirs and ours and theirs != ours and kind_of(theirs) == kind_of(ours):
+            return f"{name} did not run: {theirs} had used its key. Give each payment its own."
+        return None
 
     def _done_by_one_that_is_gone(self, row: Row) -> str | None:
         done = (name for name, record in row.operations.items() if record.outcome in _COMMITTED)

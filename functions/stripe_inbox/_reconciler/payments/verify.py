@@ -15,6 +15,7 @@ from stripe_inbox._reconciler.payments.judge import Judge
 from stripe_inbox._reconciler.payments.listing import REACH, Listing, Span
 from stripe_inbox._reconciler.payments.payment import Finding, Payment, PaymentState
 from stripe_inbox._reconciler.payments.scope import MONEY, Scope, name_of, to_judge, to_run
+from stripe_inbox._reconciler.same_account import require_same_account
 from stripe_inbox.errors import ConfigurationError, StripeRequestError, StripeUnavailableError
 
 _USUAL_SPAN = timedelta(days=30)
@@ -120,6 +121,8 @@ def verify(
                 report.totals.add(finding.payment, finding.state)
                 report.need_a_person += finding.needs_a_person
                 take(finding)
+        if not (report.totals.count() or report.errors):  # as in a sandbox that nobody uses
+            require_same_account(books.pages, books.reader)
     except (StripeRequestError, StripeUnavailableError) as error:
         report.errors.append(str(error))
     for name, why in judge.unread_keys.items():
