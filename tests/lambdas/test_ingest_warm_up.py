@@ -74,12 +74,12 @@ def test_init_leaves_a_call_that_hangs_and_never_uses_its_answer(stepper, monkey
 
 
 @pytest.mark.parametrize("name", ["ingest", "relay"])
-def test_the_garbage_collector_is_off_for_the_imports_and_on_after_them(name):
+def test_it_starts_without_the_garbage_collector_or_an_http_client_for_stripe(name):
     module = f"stripe_inbox.lambdas.{name}"
-    code = f"import gc, stripe_inbox.lambdas; a = gc.isenabled(); import {module}; "
+    code = f"import gc, sys, stripe_inbox.lambdas; a = gc.isenabled(); import {module}; "
     printed = subprocess.check_output(
-        [sys.executable, "-c", code + "print(a, gc.isenabled())"],
+        [sys.executable, "-c", code + "print(a, gc.isenabled(), 'requests' in sys.modules)"],
         env=os.environ | {"_HANDLER": f"{module}.handler"},
     )
 
-    assert printed.split() == [b"False", b"True"]
+    assert printed.split() == [b"False", b"True", b"False"]

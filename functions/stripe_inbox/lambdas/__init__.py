@@ -2,18 +2,21 @@
 
 import gc
 import os
+import sys
 
-# Imports make little garbage, and looking for it takes a seventh of their time. So these two,
-# which hold none of the user's code, start without the collector.
-_IS_PAUSED = os.environ.get("_HANDLER") in (
+# These two hold none of the user's code and never call Stripe, so they can start with less.
+_STARTS_LEAN = os.environ.get("_HANDLER") in (
     f"{__name__}.ingest.handler",
     f"{__name__}.relay.handler",
 )
-if _IS_PAUSED:
-    gc.disable()
+if _STARTS_LEAN:
+    gc.disable()  # imports make little garbage, and looking for it takes a seventh of their time
+    # Stripe's SDK imports this if it can, which takes as long as the rest of the SDK.
+    sys.modules["requests"] = None  # type: ignore[assignment]
 
 
-def resume_collecting() -> None:
-    if _IS_PAUSED:
+def finish_starting() -> None:
+    if _STARTS_LEAN:
+        sys.modules.pop("requests", None)
         gc.freeze()  # or the first request would do all that was put off
         gc.enable()

@@ -12,7 +12,7 @@ from stripe_inbox._clients.secrets import Keyring, Secrets
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._pipeline.ingest import Ingest
 from stripe_inbox._runtime import Handler, Runtime, entry_point
-from stripe_inbox.lambdas import resume_collecting
+from stripe_inbox.lambdas import finish_starting
 
 _WARM_UP_SECONDS = 1.0  # Lambda gives init ten, and Stripe is waiting
 
@@ -65,4 +65,4 @@ def _end_within(seconds: float, *calls: Callable[[], object]) -> bool:
 
 
 handler = entry_point(build_warm)
-resume_collecting()
+finish_starting()

@@ -12,7 +12,7 @@ from stripe_inbox._inbox.items import row_in_stream
 from stripe_inbox._inbox.row import Row
 from stripe_inbox._runtime import Handler, Runtime, entry_point
 from stripe_inbox.errors import StripeInboxError
-from stripe_inbox.lambdas import resume_collecting
+from stripe_inbox.lambdas import finish_starting
 
 
 def build(runtime: Runtime) -> Handler:
@@ -47,4 +47,4 @@ def _rows(records: list[Any], event_name: str) -> dict[str, Row]:
 
 
 handler = entry_point(build)
-resume_collecting()
+finish_starting()
