@@ -163,7 +163,7 @@ def test_each_permission_is_listed_and_tried(inbox):
     inbox.json("setup", "--yes")
     listing = (
         "Charges and Refunds, Checkout Sessions, Disputes, Event Destinations, Events, Invoices, "
-        "Prices, Subscriptions, Webhook Endpoints."
+        "PaymentIntents, Prices, Subscriptions, Webhook Endpoints."
     )
     assert listing in findings(inbox, "ok")["permissions"]
 

@@ -1,6 +1,7 @@
 """From any of a payment's ids, or its customer's or its owner's, to all that happened to it."""
 
 import json
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -8,10 +9,11 @@ from botocore.exceptions import ClientError
 
 from stripe_inbox import billing, testing
 from stripe_inbox._inbox.links import Links
+from stripe_inbox._inbox.row import Kind
 from stripe_inbox._inbox.search import InboxSearch, Query
 from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox._oncall.subjects import Subjects
-from tests.support.credits import Business, operation, plain_app
+from tests.support.credits import Business, credits_app, operation, plain_app
 
 
 @pytest.fixture
@@ -202,3 +204,68 @@ def test_erasing_an_owner_takes_it_from_every_row_for_good(business):
     assert sorted(erased) == sorted(heard)
     assert {row.id: row.owner for row in shop.rows()} == {**dict.fromkeys(heard), other: "bob"}
     assert subjects(shop).kind_of("ann") is None
+
+
+def test_what_a_grants_took_back_is_found_although_the_look_up_for_filing_failed(business):
+    app = credits_app()
+    app.owner = None
+    shop = business(app)
+    purchase = shop.pay.invoice()
+    [paid] = hear(shop, *only(purchase, "invoice.paid"))
+    shop.stripe.fail(429, path="/v1/charges")
+
+    [refunded] = hear(shop, shop.pay.refund(purchase, 300).events[0])
+
+    assert (shop.logs[-1]["message"], shop.balances()) == ("not filed", {"cus_1": 350})
+    assert story(shop, "cus_1") == story(shop, purchase.id) == [paid, refunded]
+
+
+def test_after_a_look_up_that_hung_the_consumer_makes_none_for_a_while(business):
+    app, asked = operation(plain_app(), "grant", billing.invoice_paid()), []
+
+    def hang(event):
+        asked.append(event.id)
+        shop.clock.sleep(3)
+        raise TimeoutError
+
+    app.owner = hang
+    shop = business(app)
+    events = [testing.event("invoice.paid", testing.invoice(f"in_{n}")) for n in range(3)]
+
+    hear(shop, *events[:2])
+    shop.advance(30)
+    hear(shop, events[2])
+
+    assert (asked, shop.balances()) == ([events[0]["id"], events[2]["id"]], {"cus_1": 1500})
+    assert [line["message"] for line in shop.logs].count("not filed") == 3
+
+
+def test_an_owner_s_messages_are_those_of_their_events(business):
+    app = plain_app()
+    app.owner = lambda event: event.object["metadata"]["user"]
+    app.operation("notify", on=billing.invoice_paid())(lambda event, op: op.send("mail", {}))
+    app.sender("mail")(lambda message: None)
+    shop = business(app)
+    invoices = [testing.invoice(f"in_{n}", metadata={"user": u}) for n, u in enumerate("aba")]
+    heard = hear(shop, *(testing.event("invoice.paid", each) for each in invoices))
+    search, query = InboxSearch(shop.runtime.reader), Query(kind=Kind.MESSAGE, owner="a", limit=1)
+
+    first = search.page(query)
+    second = search.page(replace(query, after=first.next))
+
+    assert [row.object_id for row in first.rows + second.rows] == [heard[2], heard[0]]
+    assert second.next is None
+    assert subjects(shop).page("a", "owner", Query(kind=Kind.MESSAGE)).rows == [*search.rows(query)]
+
+
+def test_a_dead_thin_event_whose_object_was_never_fetched_still_finds_its_twin(business):
+    app = operation(plain_app(), "grant", billing.invoice_paid(), retry_for=timedelta(minutes=1))
+    shop = business(app)
+    [paid] = only(shop.pay.invoice(), "invoice.paid")
+    with shop.stripe.outage():
+        dead = shop.deliver(thin(paid))
+        shop.advance(180)
+
+    hear(shop, paid)
+
+    assert subjects(shop).twins_of(shop.row(dead)) == {"grant": paid["id"]}

@@ -186,11 +186,12 @@ def _record(name: str, item: Mapping[str, Any]) -> OperationRecord:
         error=_failure(item.get("error")),
         failures=int(item.get("failures", 0)),
         retry_at=time_or_none(item.get("retry_at")),
-        change=_change_in(item.get("result")),
+        change=change_in(item.get("result")),
     )
 
 
-def _change_in(result: str | None) -> int | None:
+def change_in(result: str | None) -> int | None:
+    """In credits, if this is the result of a `grants`."""
     found = _RESULT_OF_GRANTS.fullmatch(result or "")
     return int(found[1]) if found else None
 

@@ -4,7 +4,7 @@ import base64
 import heapq
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from itertools import groupby, islice
 from typing import Final, Literal, NamedTuple, Self
@@ -234,13 +234,25 @@ class InboxSearch:
 
     def _examine(self, query: Query) -> Iterator[tuple[Position, Row | None]]:
         """Each place in the index, with its row if that matches."""
-        positions = (p for p in self._positions(query) if query.after is None or p < query.after)
+        if query.kind is Kind.MESSAGE and query.owner:
+            every, query = self._sent_for(query.owner), replace(query, owner=None)
+        else:
+            every = self._positions(query)
+        positions = (p for p in every if query.after is None or p < query.after)
         size = max(query.limit + 1, _SMALLEST_READ)
         while batch := list(islice(positions, size)):
             found = self.reader.summaries([each.id for each in batch])
             wanted = {row.id: row for row in found if query.matches(row) and self._is_retained(row)}
             yield from ((each, wanted.get(each.id)) for each in batch)
             size = min(2 * size, MAX_LIMIT)
+
+    def _sent_for(self, owner: str) -> Iterator[Position]:
+        """A message has no owner but its event's."""
+        events = self.rows(Query(owner=owner, limit=MAX_LIMIT))
+        senders = (row.id for row in events if row.owner and row.operations)
+        sent = [*self._positions(Query(kind=Kind.MESSAGE, customer=owner))]
+        sent += (each for row_id in senders for each in self._positions(Query(object_id=row_id)))
+        return iter(sorted(set(sent), reverse=True))
 
     def _is_retained(self, row: Row) -> bool:
         # DynamoDB can take days to delete what has expired.

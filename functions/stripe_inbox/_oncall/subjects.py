@@ -55,16 +55,16 @@ class Subjects:
         theirs = _of_person(subject, kind, query)
         filed = self.search.page(theirs, patience)
         events = self.search.rows(_of_person(subject, kind, Query(limit=_RECENT)))
-        if query.kind is Kind.MESSAGE:  # a message has no owner, and may have no customer
-            rows = list(events if kind == "owner" else islice(events, _RECENT))
-            others = self._sent_by([*rows, *self._beside(rows[:_RECENT])])
+        if query.kind is Kind.MESSAGE:  # a message may have no customer
+            rows = list(islice(events, _RECENT))
+            others = self._sent_by([*rows, *self._beside(rows)])
         else:
             rows = [*islice(events, _RECENT), *filed.rows]
             others = self._beside(rows)
         unfiled = [
             row
             for row in others
-            if query.matches(row) and not theirs.matches(row)
+            if query.matches(row) and not theirs.matches(row) and row not in filed.rows
             if filed.next is None or Position.of(row) >= filed.next  # else a later page has it
         ]
         return Page.of([*filed.rows, *unfiled], query.limit, filed.next)
@@ -77,7 +77,9 @@ class Subjects:
         """A dead event's operations whose key has committed after all, each with the event that
         did it, or None for an imported key. It goes by rows, as the keys may be out of reach.
         """
-        owed = {(r.name, r.key) for r in row.operations.values() if r.key and not r.outcome.is_done}
+        undone = (record for record in row.operations.values() if not record.outcome.is_done)
+        # One that failed before it had a key, as when a fetch did, would have had its object's id.
+        owed = {(record.name, key) for record in undone if (key := record.key or row.object_id)}
         if not owed or row.kind is Kind.MESSAGE or row.state is not State.DEAD:
             return {}
         others = self.payment_of(row.object_id) if row.object_id else []

@@ -4,24 +4,31 @@ This comes after the handlers, and after the queue has been told to go on. So a 
 or fails costs only the filing, which the next attempt or a replay tries again.
 """
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 
 from stripe_inbox._app.event import Event, Owner
 from stripe_inbox._clients import purchases
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import StripeGateway
+from stripe_inbox._core.clock import EPOCH
 from stripe_inbox._core.envelope import PAYMENT_OBJECTS, Envelope, id_of
 from stripe_inbox._core.event_types import is_thin
 from stripe_inbox._core.facts import CHECKOUT_PAID, INVOICE_PAID, PAYMENT_SUCCEEDED
+from stripe_inbox._inbox.items import change_in
 from stripe_inbox._inbox.links import Links
 from stripe_inbox._inbox.row import State, as_filed
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._pipeline.attempt import Attempt
 from stripe_inbox._pipeline.thin import Body
 from stripe_inbox.billing import Payment, payment
+from stripe_inbox.errors import StripeUnavailableError
 
 _SECONDS = 3  # for each request
+# A consumer that waits for Stripe runs no handler, so after one slow failure it stops asking.
+_SLOW, _REST = timedelta(seconds=1), timedelta(seconds=30)
 _GOES_BACK = ("refund", "dispute")
 _WORTH_FETCHING = (*PAYMENT_OBJECTS, "subscription")
 
@@ -36,21 +43,28 @@ class _Filing:
         self.related = list(dict.fromkeys([*self.related, *filter(None, ids)]))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Filer:
     inbox: Inbox
     links: Links
     stripe: StripeGateway
     telemetry: Telemetry
+    _rests_until: datetime = EPOCH
 
     def file(self, attempt: Attempt, body: Body, let_go: Callable[[], None]) -> None:
         """`let_go` frees the queue's group. This never raises."""
+        clock = self.inbox.dynamo.clock
+        began = clock.now()
         try:
-            self._file(attempt, body, let_go)
+            self._file(attempt, body, let_go, may_ask=began >= self._rests_until)
         except Exception as error:
+            if clock.now() - began >= _SLOW:
+                self._rests_until = clock.now() + _REST
             self.telemetry.info("not filed", id=attempt.row.id, error_class=type(error).__name__)
 
-    def _file(self, attempt: Attempt, body: Body, let_go: Callable[[], None]) -> None:
+    def _file(
+        self, attempt: Attempt, body: Body, let_go: Callable[[], None], *, may_ask: bool
+    ) -> None:
         row, sent = attempt.row, body.as_sent()
         kind = sent.object.get("object") or sent.related_object.get("type")
         is_bare = is_thin(row.type) and kind in _WORTH_FETCHING
@@ -60,11 +74,15 @@ class Filer:
             return
         if sent.account and attempt.settled and attempt.settled.state is State.IGNORED:
             return  # a platform may hear of many sales that are none of its business
-        let_go()
         owner = attempt.owners.for_row(row.id)
         found, is_complete = _Filing(row.customer, owner, list(row.related)), False
+        if kind in _GOES_BACK:
+            found.relate(*_payments_in_results(attempt))
         try:
             if has_owners or (needs_stripe and self.stripe.has_key):
+                if not may_ask:
+                    raise StripeUnavailableError("A look-up hung a moment ago.")
+                let_go()
                 self._look_up(found, body.as_snapshot() if is_bare else sent, attempt)
                 is_complete = True
         finally:
@@ -91,6 +109,13 @@ class Filer:
             found.owner = event.owner if found.owner is None else found.owner
             if event.type in (*INVOICE_PAID.types, *CHECKOUT_PAID.types) and event.api.has_key:
                 found.relate(*_charge_of(event))
+
+
+def _payments_in_results(attempt: Attempt) -> Iterator[str]:
+    """A `grants` has asked Stripe already, and what it took back must not hang on asking again."""
+    for record in attempt.records.values():
+        if record.result and change_in(record.result) is not None:
+            yield json.loads(record.result)["payment"]
 
 
 def _purchases(reversal: Event, paid: Payment) -> Iterator[Event]:

@@ -33,6 +33,8 @@ def needs(app: Manifest, endpoints: list[Endpoint]) -> Iterator[Need]:
         yield from (Need(path, "grants") for path in _GRANTS)
     if app.has_owners:
         yield from (Need(path, "billing.reference") for path in (_SESSIONS, _SUBSCRIPTIONS))
+        for path in (_INVOICE_PAYMENTS, _list_of(PAYMENT_SUCCEEDED)):
+            yield Need(path, "finding a purchase by its charge", is_vital=False)
     if TRACKER in app.operations:
         yield Need(_SUBSCRIPTIONS, "the subscription tracker")
     for scope, purpose, is_vital in (
