@@ -95,6 +95,15 @@ def test_a_refused_login_is_explained_but_never_shown(on_ministack, database, dr
     assert message == "Cannot connect to Postgres: it refused the user or the password. Check them."
 
 
+@pytest.mark.parametrize("secret", [URL, f"{URL}?sslmode=require"])
+def test_sqlalchemys_own_url_given_to_the_driver_is_explained(on_ministack, database, secret):
+    engine = create_engine("postgresql+psycopg://", creator=lambda: psycopg.connect(secret))
+    with closing(SQLAlchemy(sessionmaker(engine))) as store:
+        message = error_of(AlchemyShop(on_ministack, store, database))
+    assert "with no +driver" in message
+    assert "hunter2" not in message
+
+
 def test_a_missing_guard_names_the_remedy(on_ministack, database, driver):
     database.run("ALTER TABLE stripe_inbox_keys DROP CONSTRAINT stripe_inbox_commits_op_sql_itself")
     with store_on(database, driver) as store:

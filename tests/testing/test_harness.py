@@ -145,6 +145,7 @@ def test_a_changed_secret_is_read_at_once(stripe_harness):
     seen = []
     app = shop(lambda event: seen.append(app.secret("token")))
     harness = stripe_harness(app, secrets={"token": "old"})
+    assert app.secret("token") == "old"  # as an engine asks when a test makes its tables
     harness.deliver(paid("in_1"))
     harness.set_secret("token", "new")
     harness.deliver(paid("in_2"))

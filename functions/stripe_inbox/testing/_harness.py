@@ -121,6 +121,7 @@ class Harness:
             if api_key and settings.api_key_secret_id:
                 self._store_secret(settings.api_key_secret_id, api_key)
             self._wiring = Wiring(self.runtime, app, session.client("sqs"))
+        app.bind_secrets(self._read_secret)  # before any event: an engine may ask for its login
 
     def __enter__(self) -> Self:
         return self
@@ -278,7 +279,6 @@ class Harness:
         return self.runtime.secrets.get(self.runtime.settings.secrets.get(name, name))
 
     def _empty_keys(self) -> Self:
-        self.app.bind_secrets(self._read_secret)  # an engine may ask for its login
         with self._running():
             for store in self.app.stores():
                 empty_for_a_test(store, self._read_secret, self.clock)

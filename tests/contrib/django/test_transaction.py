@@ -75,6 +75,10 @@ MISTAKES = {
     "set_rollback": ("set_rollback", [partial(transaction.set_rollback, True)]),
     "a caught error of raw SQL": ("caught an SQL error", [partial(sql, "SELECT 1/0")]),
     "close_old_connections": ("closed", [close_old_connections, partial(grant, 7)]),
+    "a new connection": (
+        "reopened",
+        [lambda: connection.close(), lambda: connection.connect(), partial(grant, 7)],
+    ),
     "an open block": ("left an atomic block open", [lambda: transaction.atomic().__enter__()]),
     "SQL that commits": (
         "ran ROLLBACK",

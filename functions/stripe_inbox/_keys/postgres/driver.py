@@ -36,6 +36,8 @@ _FIND_SCHEMA = """
 _SCHEMA = "stripe_inbox.schema"
 # A driver's messages quote the DSN, so they are only searched, and never passed on.
 _CAUSES = {
+    "connection info": "its address cannot be read. Give a postgresql:// URL, with no +driver",
+    "connection option": "its address cannot be read. Give a postgresql:// URL, with no +driver",
     "password": "it refused the user or the password. Check them",
     "pg_hba.conf": "it does not admit this client. Check pg_hba.conf and sslmode",
     "does not exist": "the database or the user does not exist. Check their names",

@@ -112,6 +112,8 @@ class AtomicTransaction(Transaction):
         """Around each of the handler's statements."""
         if isinstance(statement, str) and (ending := ending_in(statement)):
             self._refuse(f"ran {ending}")
+        if self._django.connection is not self._link:
+            self._refuse("reopened Django's connection")
         if not self.is_broken and self._link.info.transaction_status == _IDLE:
             self._refuse("ended the transaction on the driver's own connection")
         self.keep_to_lease()
