@@ -12,7 +12,8 @@ test: $(VENV)/.dev-installed
 	$(BIN)/pytest -q -n 3 --dist loadfile -m 'not ($(LEFT_OUT))' $(ARGS)
 
 prove: $(VENV)/.dev-installed
-	$(BIN)/python -m tests.proof $(if $(SEEDS),--seeds $(SEEDS)) $(if $(SEED),--seed $(SEED))
+	$(BIN)/python -m tests.proof $(if $(SEEDS),--seeds $(SEEDS)) $(if $(SEED),--seed $(SEED)) \
+		$(if $(TURNS),--take-turns)
 
 bench: $(VENV)/.dev-installed
 	$(BIN)/python -m benchmarks $(ARGS)

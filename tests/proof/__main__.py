@@ -6,6 +6,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from itertools import groupby
 
 import pytest
 
@@ -15,7 +16,7 @@ from tests.proof.business import Business
 from tests.proof.postgres import PostgresBusiness
 from tests.proof.sabotages import MOST_SEEDS, SABOTAGES
 from tests.proof.simulation import simulate
-from tests.proof.stores import SQL_BUSINESSES
+from tests.proof.stores import ORM_BUSINESSES, SQL_BUSINESSES
 from tests.support.postgres import shared_server
 
 _POSTGRES_EVERY = 20  # a real server is slow, so only every nth seed runs on it
@@ -30,6 +31,9 @@ def main():
     parser = argparse.ArgumentParser(prog="make prove", description=__doc__)
     parser.add_argument("--seeds", type=int, default=1000, help="how many seeds (SEEDS=)")
     parser.add_argument("--seed", type=int, help="run this seed alone, and show each call (SEED=)")
+    parser.add_argument(
+        "--take-turns", action="store_true", help="one ORM driver for each crash point (TURNS=1)"
+    )
     options = parser.parse_args()
     if options.seeds < 1:
         parser.error("SEEDS must be 1 or more")
@@ -38,7 +42,9 @@ def main():
 
     has_postgres = start_postgres()
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
-        failures = section("Crash points", prove_crash_points, pool, has_postgres)
+        failures = section(
+            "Crash points", prove_crash_points, pool, has_postgres, options.take_turns
+        )
         failures += section("Simulation", prove_seeds, pool, options.seeds, has_postgres)
         failures += section("Sabotages", prove_sabotages, pool)
     print(f"\n{failures} FAILED" if failures else "\nEvery promise held.")
@@ -65,13 +71,14 @@ def section(title, prove, *arguments):
     return len(failures)
 
 
-def prove_crash_points(pool, has_postgres):
+def prove_crash_points(pool, has_postgres, take_turns):
     paths = [(path, Business) for path in crash_points.PATHS]
     paths += [(path, payments.Credits) for path in payments.PATHS]
     if has_postgres:
         paths += [(path, each) for each in SQL_BUSINESSES for path in crash_points.POSTGRES_PATHS]
     failures, total = [], 0
     for points in pool.map(crash_points.discover, *zip(*paths, strict=True)):
+        points = turn_of(points) if take_turns else points
         failures += filter(None, pool.map(run_crash_point, points, chunksize=8))
         total += len(points)
         calls, first = len({point.place for point in points}), points[0]
@@ -79,6 +86,19 @@ def prove_crash_points(pool, has_postgres):
         print(f"  {len(points):7,} crashes at {calls:2} calls: {title}", flush=True)
     print(f"  {total:7,} crashes in all")
     return failures
+
+
+def turn_of(points):
+    """One ORM driver's share. Each call starts with the next driver, so each meets every fault."""
+    business = points[0].business
+    if business not in ORM_BUSINESSES:
+        return points
+    return [
+        point
+        for place, at_place in groupby(points, lambda point: point.place)
+        for turn, point in enumerate(at_place, start=place)
+        if ORM_BUSINESSES[turn % len(ORM_BUSINESSES)] is business
+    ]
 
 
 def run_crash_point(point):

@@ -4,8 +4,5 @@ from tests.proof.alchemy import ALCHEMY_BUSINESSES
 from tests.proof.django import DjangoBusiness
 from tests.proof.postgres import PostgresBusiness
 
-SQL_BUSINESSES = [
-    PostgresBusiness,
-    *ALCHEMY_BUSINESSES,
-    DjangoBusiness,
-]
+ORM_BUSINESSES = [*ALCHEMY_BUSINESSES, DjangoBusiness]
+SQL_BUSINESSES = [PostgresBusiness, *ORM_BUSINESSES]
