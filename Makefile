@@ -8,8 +8,9 @@ LEFT_OUT := large$(if $(filter 1,$(STRIPE_INBOX_TEST_FULL)),, or slow)
 demo: $(VENV)/.demo-installed
 	@$(BIN)/stripe-inbox demo
 
+# Left to itself, xdist runs last the files with few tests, which are the longest.
 test: $(VENV)/.dev-installed
-	$(BIN)/pytest -q -n 3 --dist loadfile -m 'not ($(LEFT_OUT))' $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder -m 'not ($(LEFT_OUT))' $(ARGS)
 
 prove: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.proof $(if $(SEEDS),--seeds $(SEEDS)) $(if $(SEED),--seed $(SEED)) \

@@ -1,7 +1,10 @@
+import pytest
 from aws_cdk import Stack
 
 from tests.docs.test_examples import ROOT, python_blocks
 from tests.infra.stacks import Template, add_inbox
+
+pytestmark = pytest.mark.slow
 
 
 def test_every_alarm_reaches_the_channel():

@@ -9,6 +9,8 @@ from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox.errors import NotAllowedError
 from tests.support.shop import Shop, balances, event
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shop():

@@ -15,6 +15,8 @@ from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox._oncall.subjects import Subjects
 from tests.support.credits import Business, credits_app, operation, plain_app
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def business():

@@ -8,6 +8,8 @@ from stripe_inbox._reconciler.payments import daily
 from stripe_inbox._reconciler.payments.closed import ClosedPayments
 from tests.support.credits import days_ago, operation, plain_app
 
+pytestmark = pytest.mark.slow
+
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 
 
