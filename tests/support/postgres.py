@@ -86,7 +86,11 @@ class Database:
         self.run(f"CREATE USER {self.user} PASSWORD '{PASSWORD}'")
         self.run(f"CREATE SCHEMA {self.user}; SET search_path = {self.user}")
         self.run(f"GRANT USAGE ON SCHEMA {self.user} TO {self.user}")
-        self.run(f"ALTER DEFAULT PRIVILEGES GRANT SELECT, INSERT, UPDATE ON TABLES TO {self.user}")
+        # Without IN SCHEMA, processes that share the server race for one row of the catalog.
+        self.run(
+            f"ALTER DEFAULT PRIVILEGES IN SCHEMA {self.user} "
+            f"GRANT SELECT, INSERT, UPDATE ON TABLES TO {self.user}"
+        )
         self.run(SCHEMA)
 
     def run(self, query, *values):
