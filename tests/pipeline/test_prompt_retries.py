@@ -4,6 +4,8 @@ import pytest
 
 from stripe_inbox import App, RetryLater, testing
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def failing(stripe_harness):

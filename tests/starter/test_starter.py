@@ -10,6 +10,8 @@ from tests.support.recorded import public_events
 from tests.support.sizes import sized
 from tests.support.subscriptions import decide
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def six():
@@ -51,7 +53,6 @@ def test_every_invoice_that_brought_money_grants(stripe_harness, fields):
     assert harness.items("credits") == [{"customer": "cus_1", "balance": CREDITS_PER_INVOICE}]
 
 
-@pytest.mark.slow
 def test_the_starter_passes_the_exactly_once_check():
     events = [
         t.event("customer.subscription.deleted", t.subscription(status="canceled")),

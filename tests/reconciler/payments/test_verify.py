@@ -8,6 +8,8 @@ from stripe_inbox._oncall.repair import Repairer
 from tests.support.credits import credits_app, days_ago, operation, plain_app
 from tests.support.payments import bought
 
+pytestmark = pytest.mark.slow
+
 
 def granting(**options):
     return operation(plain_app(), "grant", billing.invoice_paid(), **{"fulfils": True} | options)
