@@ -55,7 +55,6 @@ def test_a_wrong_argument_fails_at_import(given, remedy):
         ("psycopg_async", {"psycopg_binary", "greenlet"}),
     ],
 )
-@pytest.mark.slow  # it imports the CDK
 def test_a_bundle_needs_the_engines_driver_and_no_other(driver, needs):
     from stripe_inbox_cdk.bundling.imports import check_postgres_driver
 

@@ -7,7 +7,7 @@ from tests.proof import crash_points
 from tests.proof.faults import ANY_CALL, Breach, Fault
 from tests.proof.postgres import PostgresBusiness
 from tests.proof.sabotages import SABOTAGES
-from tests.proof.stores import SQL_BUSINESSES
+from tests.proof.stores import ORM_BUSINESSES
 
 
 def assert_survives(points):
@@ -47,7 +47,7 @@ def test_a_sample_of_each_path(path):
 
 @pytest.mark.parametrize(
     "business",
-    [PostgresBusiness, *(pytest.param(e, marks=pytest.mark.slow) for e in SQL_BUSINESSES[1:])],
+    [PostgresBusiness, *(pytest.param(e, marks=pytest.mark.slow) for e in ORM_BUSINESSES)],
     ids=lambda business: business.name,
 )
 def test_postgres_takes_effect_once_whatever_befalls_its_commit(business):
