@@ -1,4 +1,5 @@
 import json
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -136,10 +137,36 @@ def test_a_run_that_is_cut_short_says_so_and_the_next_finishes_it(stepper, load,
         outage.setattr(DynamoKeys, "import_keys", add_until_the_third)
         result = load("in_1\nin_2\nin_3\n", "--yes")
     assert result.exit_code == 1
-    assert "Importing 2 of 3\nStopped after 2 of 3 keys" in result.stderr
+    assert "Importing 2 of 3\nStopped after 2 of 3 keys, and up to 1 more may" in result.stderr
 
     result = load("in_1\nin_2\nin_3\n", "--yes", "--json")
     assert counts(result) == {"imported": 1, "already_imported": 2}
+
+
+@pytest.mark.parametrize(
+    ("presses", "stored", "report"),
+    [
+        (1, 4, "Stopped after 4 of 6 keys. Run this again"),
+        (2, 1, "Stopped after 0 of 6 keys, and up to 4 more may have been imported."),
+    ],
+)
+def test_ctrl_c_within_a_batch_gives_the_true_count(
+    stepper, load, monkeypatch, presses, stored, report
+):
+    add = DynamoKeys.import_keys
+
+    def add_around_ctrl_c(self, key_ids):
+        first = add(self, key_ids[:1])
+        for _ in range(presses):
+            signal.raise_signal(signal.SIGINT)
+        return first + add(self, key_ids[1:])
+
+    monkeypatch.setattr(DynamoKeys, "import_batch_size", 4)
+    monkeypatch.setattr(DynamoKeys, "import_keys", add_around_ctrl_c)
+    result = load("".join(f"in_{n}\n" for n in range(6)), "--yes")
+
+    assert (result.exit_code, len(stepper.claims())) == (130, stored)
+    assert report in result.stderr
 
 
 @pytest.fixture

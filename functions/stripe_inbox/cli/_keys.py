@@ -17,6 +17,7 @@ from stripe_inbox._keys.deployed import open_deployed
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.postgres.schema import SCHEMA
 from stripe_inbox.cli import _options as options
+from stripe_inbox.cli._interrupt import uninterrupted
 from stripe_inbox.cli._key_files import Delimiter, KeyFile, KeyFileError
 from stripe_inbox.cli._output import (
     counted,
@@ -178,18 +179,24 @@ def _write(checked: IO[str], total: int, store: KeyStore) -> Writing:
     checked.seek(0)
     writing = Writing()
     key_ids = (line.removesuffix("\n") for line in _with_progress(checked, "Importing", total))
+    sent = 0
     try:
         while batch := list(islice(key_ids, store.import_batch_size)):
             distinct = list(dict.fromkeys(batch))
-            for key_id, kind in zip(distinct, store.import_keys(distinct), strict=True):
-                writing.counts[kind] += 1
-                if kind in _TROUBLE and writing.counts[kind] <= _SHOWN:
-                    writing.examples[kind].append(key_id)
-            writing.counts[Imported.BEFORE] += len(batch) - len(distinct)
+            with uninterrupted():
+                sent += len(batch)
+                for key_id, kind in zip(distinct, store.import_keys(distinct), strict=True):
+                    writing.counts[kind] += 1
+                    if kind in _TROUBLE and writing.counts[kind] <= _SHOWN:
+                        writing.examples[kind].append(key_id)
+                writing.counts[Imported.BEFORE] += len(batch) - len(distinct)
     except BaseException:
+        done = writing.counts.total()
+        # An error or a second Ctrl-C leaves a batch unanswered, and any part of it may have landed.
+        unsure = f", and up to {sent - done:,} more may have been imported" if sent > done else ""
         note(
-            f"Stopped after {writing.counts.total():,} of {counted(total, 'key')}. Run this again "
-            "before you resume the inbox."
+            f"Stopped after {done:,} of {counted(total, 'key')}{unsure}. Run this again before you "
+            "resume the inbox."
         )
         raise
     return writing

@@ -15,6 +15,7 @@ from stripe_inbox._inbox.row import Kind, Row
 from stripe_inbox._oncall.repair import Repairer, require_erasable
 from stripe_inbox._reconciler.payments.closed import ClosedPayments
 from stripe_inbox.cli import _options as options
+from stripe_inbox.cli._interrupt import uninterrupted
 from stripe_inbox.cli._output import counted, paragraph, print_json, say
 from stripe_inbox.cli._target import Target, find_target
 from stripe_inbox.errors import NotAllowedError, StripeInboxError
@@ -87,11 +88,12 @@ class Job:
         with progress_bar() as bar:
             for row in bar.track(self.planned, description=self.verb.capitalize()):
                 started = clock.now()
-                try:
-                    change(repairer, row)
-                    self.changed.append(row)
-                except NotAllowedError as error:
-                    self.refused[row.id] = str(error)
+                with uninterrupted():
+                    try:
+                        change(repairer, row)
+                        self.changed.append(row)
+                    except NotAllowedError as error:
+                        self.refused[row.id] = str(error)
                 if per_second and row is not self.planned[-1]:
                     clock.sleep(max(0, 1 / per_second - (clock.now() - started).total_seconds()))
 

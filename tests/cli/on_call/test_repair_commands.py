@@ -1,6 +1,7 @@
 """`replay`, `close`, `erase`, `pause` and `resume`"""
 
 import json
+import signal
 from datetime import timedelta
 
 import pytest
@@ -189,6 +190,20 @@ def test_a_replay_that_is_cut_short_says_how_far_it_got(stepper, run, monkeypatc
     monkeypatch.setattr(Repairer, "replay", fail_on_the_second)
     done = run("replay", "--state", "dead", "--yes", exits=1)
     assert (done["replayed"], done["not_reached"]) == (["evt_1"], ["evt_2", "evt_3"])
+
+
+def test_ctrl_c_just_after_a_write_still_counts_that_row(stepper, run, monkeypatch):
+    kill(stepper, *invoices(3))
+    replay = Repairer.replay
+
+    def replay_then_ctrl_c(repairer, row):
+        replay(repairer, row)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Repairer, "replay", replay_then_ctrl_c)
+    done = run("replay", "--state", "dead", "--yes", exits=130)
+    assert (done["replayed"], done["not_reached"]) == (["evt_1"], ["evt_2", "evt_3"])
+    assert [stepper.rows()[f"evt_{n}"] for n in (1, 2, 3)] == ["received", "dead", "dead"]
 
 
 def with_payloads(stepper):
