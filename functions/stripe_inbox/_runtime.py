@@ -19,7 +19,8 @@ from stripe_inbox._clients.sqs import DelayQueue, Queue
 from stripe_inbox._clients.stripe import PAGE_SECONDS, Pages, StripeGateway
 from stripe_inbox._core.clock import Clock, SystemClock
 from stripe_inbox._core.failure import location_of
-from stripe_inbox._core.settings import SETTINGS_VARIABLE, Manifest, Settings, parameter_path
+from stripe_inbox._core.manifest import Manifest
+from stripe_inbox._core.settings import SETTINGS_VARIABLE, Settings, parameter_path
 from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.reader import InboxReader
 from stripe_inbox._inbox.writer import Inbox
@@ -101,8 +102,9 @@ class Runtime:
 
         @cache
         def keys_of(operation: str) -> "KeyStore | None":
-            is_in_reach = reads_sql or operation not in app.postgres
-            return open_deployed(operation, app, self.inbox, self.secrets) if is_in_reach else None
+            outline = app.operations[operation]
+            is_in_reach = reads_sql or not outline.in_postgres
+            return open_deployed(outline, self.inbox, self.secrets) if is_in_reach else None
 
         pages = Pages(replace(self.stripe, timeout=timeout), self.clock, self.random, has_time)
         return Books(

@@ -12,6 +12,7 @@ from aws_cdk import aws_secretsmanager as secretsmanager
 from constructs import Construct
 
 from stripe_inbox._core.clock import SCHEDULED_PARTS
+from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._core.settings import (
     DEPLOYMENT_PARAMETER,
     EVENT_SOURCE_VARIABLE,
@@ -19,7 +20,6 @@ from stripe_inbox._core.settings import (
     MANIFEST_PARAMETER,
     SETTINGS_VARIABLE,
     UNSTORED_QUEUE_VARIABLE,
-    Manifest,
     Settings,
     parameter_path,
 )

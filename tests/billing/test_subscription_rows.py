@@ -64,7 +64,9 @@ def test_both_stores_hold_and_send_the_same_row_with_no_owner_function_or_api_ke
     assert [message.body for message in tracked.harness.sent()] == [expected]
     tables = set() if tracked.database else {"subscriptions", "subscription-states"}
     assert set(tracked.harness.app.tables) == tables
-    assert tracked.harness.app.manifest().facts == {"track-subscriptions": ["subscription"]}
+    assert tracked.harness.app.manifest().to_dict()["facts"] == {
+        "track-subscriptions": ["subscription"]
+    }
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from moto import mock_aws
 
 import tests.conftest  # noqa: F401  (it keeps real credentials out of reach)
 from stripe_inbox import SCHEMA, Postgres, Reject, RetryLater, Skip
+from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._core.settings import Deployment, parameter_path
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._oncall.pause import PauseSwitch
@@ -118,7 +119,8 @@ def _deployment(settings):
 def _parameters(shop):
     settings = replace(shop.stepper.settings, name="Shop/Inbox", stripe_api_base=None)
     settings = replace(settings, secrets={"database": "shop-database"}, retention_days=45)
-    manifest = replace(shop.stepper.app.manifest(), postgres={"bonus": "database"})
+    stored = shop.stepper.app.manifest().to_dict() | {"postgres": {"bonus": "database"}}
+    manifest = Manifest.from_dict(stored)
     return {
         parameter_path(settings.name, name): json.loads(
             json.dumps(value.to_dict()).replace(shop.stepper.settings.name, "shop")

@@ -9,7 +9,8 @@ from datetime import datetime, timedelta
 import pytest
 
 from stripe_inbox import Postgres
-from stripe_inbox._core.settings import Deployment, Manifest
+from stripe_inbox._core.manifest import Manifest
+from stripe_inbox._core.settings import Deployment
 from stripe_inbox._inbox.links import Links
 from stripe_inbox._inbox.overview import ArrivalCounts
 from stripe_inbox._inbox.payload import decompress
@@ -186,8 +187,10 @@ def test_the_commands_read_all_that_a_deploy_recorded(pinned):
     assert recorded.pop("settings").items() <= read["settings"].items()
     assert recorded.items() <= read.items()
     manifest = Manifest.from_dict(parameters["/stripe-inbox/Shop/Inbox/app"])
-    assert (manifest.operations["grant"], manifest.senders) == (["invoice.paid"], ["receipt"])
+    assert manifest.operations["grant"].types == ("invoice.paid",)
+    assert manifest.senders == ("receipt",)
     assert manifest.postgres == {"bonus": "database"}
+    assert parameters["/stripe-inbox/Shop/Inbox/app"].items() <= manifest.to_dict().items()
 
 
 def test_postgres_keys_hold_and_their_uncopied_messages_are_sent(on_ministack, pinned):

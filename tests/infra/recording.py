@@ -152,7 +152,7 @@ class LambdaRecording:
         stepper, ssm = self.stepper, self.stepper.runtime.session.client("ssm")
         for name, value in self.template.parameters().items():
             if name.endswith("/app"):
-                value["operations"] |= shipping.manifest().operations
+                value["operations"] |= shipping.manifest().to_dict()["operations"]
                 value = shipping.manifest().to_dict() | {"operations": value["operations"]}
             ssm.put_parameter(Name=name, Value=json.dumps(value), Type="String")
         listed = {"created": int(stepper.clock.now().timestamp()), "pending_webhooks": 0}

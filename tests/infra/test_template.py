@@ -5,7 +5,8 @@ import pytest
 from aws_cdk import Duration, NestedStack
 
 from stripe_inbox._core import tables
-from stripe_inbox._core.settings import Deployment, Manifest, Settings
+from stripe_inbox._core.manifest import Manifest
+from stripe_inbox._core.settings import Deployment, Settings
 from stripe_inbox._dev.resources import table_definition
 from stripe_inbox.starter.handlers import app
 from tests.infra.stacks import Template, add_inbox, new_stack, short, synthesize, text

@@ -50,7 +50,9 @@ def test_the_consumer_takes_the_host_from_its_variables_and_survives_a_rotation(
 def test_a_command_takes_it_from_the_stack_and_not_from_its_shell(shop, monkeypatch):
     monkeypatch.setenv("PGDATABASE", "another")
     runtime, manifest = shop.stepper.runtime, shop.stepper.app.manifest()
-    with closing(open_deployed("grant", manifest, runtime.inbox, runtime.secrets)) as keys:
+    with closing(
+        open_deployed(manifest.operations["grant"], runtime.inbox, runtime.secrets)
+    ) as keys:
         keys.import_keys(["grant#in_1"])
     assert list(shop.keys()) == ["grant#in_1"]
 

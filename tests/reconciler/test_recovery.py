@@ -6,7 +6,7 @@ import pytest
 
 from stripe_inbox import Reject
 from stripe_inbox._clients.stripe import known_event_types
-from stripe_inbox._core.settings import Manifest
+from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.views import row_view
 from tests.support.shop import balances
@@ -120,7 +120,7 @@ def test_only_handled_types_are_read_however_many(scene):
 def test_a_warm_lambda_follows_the_recorded_app(scene):
     s = scene()
     s.scheduled()
-    s.record("app", Manifest(operations={"all": ["*"]}))
+    s.record("app", Manifest.from_dict({"operations": {"all": ["*"]}}))
     s.later(hours=1)
     s.happened("evt_1", "payout.paid")
     assert s.scheduled().recovered_ids == ["evt_1"]

@@ -66,7 +66,7 @@ def test_the_starter_passes_the_exactly_once_check():
 
 def test_every_public_event_that_the_starter_handles_finishes(stripe_harness):
     harness = stripe_harness(app, api_key=None)
-    types = [each for spec in app.operations.values() for each in spec.types]
+    types = [each for spec in app.operations.values() for each in spec.outline.types]
     handled = [event for event in public_events("*/*.json") if matches(types, event["type"])]
     assert handled
     for number, event in enumerate(handled):

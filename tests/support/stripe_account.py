@@ -3,7 +3,8 @@
 import json
 from dataclasses import replace
 
-from stripe_inbox._core.settings import Manifest, parameter_path
+from stripe_inbox._core.manifest import Manifest
+from stripe_inbox._core.settings import parameter_path
 from stripe_inbox.cli._secret import StripeSecrets
 from stripe_inbox.cli._target import find_target
 
@@ -17,7 +18,7 @@ class Installation:
         self.stripe_secrets.save_api_key(stripe.api_key)
 
     def handles(self, *types):
-        self._record("app", Manifest(operations={"grant": list(types)}))
+        self._record("app", Manifest.from_dict({"operations": {"grant": list(types)}}))
 
     def runs(self, app):
         self.stepper.deploy(app)

@@ -4,7 +4,7 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from difflib import get_close_matches
 from typing import Any, TypeVar
@@ -16,11 +16,11 @@ from stripe_inbox._app.trigger import Condition, KeyFunction, Trigger, object_id
 from stripe_inbox._clients.stripe import known_event_types, known_thin_types
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR
 from stripe_inbox._core.event_types import is_known, is_thin
-from stripe_inbox._core.settings import Manifest
+from stripe_inbox._core.manifest import Manifest, OperationOutline, grants_family
 from stripe_inbox._core.tables import Table
 from stripe_inbox._keys import ReadSecret, Store
-from stripe_inbox._keys.deployed import databases
 from stripe_inbox._keys.dynamodb import DynamoDB
+from stripe_inbox._keys.postgres import SqlStore
 from stripe_inbox.errors import ConfigurationError
 
 Handler = TypeVar("Handler", bound=Callable[[Event, Operation], Any])
@@ -33,16 +33,18 @@ _PATTERN = re.compile(r"[^\s,?]+")
 
 @dataclass(frozen=True)
 class OperationSpec:
-    name: str
-    types: tuple[str, ...]
+    """An operation as it was registered: its outline, and the code that only the app has."""
+
+    outline: OperationOutline
     conditions: tuple[Condition, ...]
     key: KeyFunction
     handler: Callable[[Event, Operation], Any]
     retry_for: timedelta
     store: Store
-    key_name: str  # what its keys are kept under: its first name
-    facts: tuple[str, ...] = ()
-    fulfils: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.outline.name
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,6 @@ class App:
         self.senders: dict[str, SenderSpec] = {}
         self.hooks: list[Hook] = []
         self.retired: set[str] = set()
-        self.grants: dict[str, list[str]] = {}  # name -> the operations that it replaces
         self._read_secret: ReadSecret | None = None
 
     def table(self, name: str, *, partition_key: str, sort_key: str | None = None) -> Table:
@@ -118,17 +119,19 @@ class App:
         def register(handler: Handler) -> Handler:
             self._require_unused(name, formerly)
             require_function(f"The handler of {name!r}", handler, "event", "op")
+            outline = OperationOutline(
+                name=name,
+                types=types,
+                facts=facts,
+                formerly=None if formerly == name else formerly,
+                keyed_on_id=key is object_id,
+                fulfils=bool(fulfils),
+                in_postgres=isinstance(keys_in, SqlStore),
+                database_secret=keys_in.secret if isinstance(keys_in, SqlStore) else None,
+            )
+            adopted = keys_in.adopt(f"The handler of {name!r}", handler)
             self.operations[name] = OperationSpec(
-                name,
-                types,
-                conditions,
-                key,
-                keys_in.adopt(f"The handler of {name!r}", handler),
-                retry_for,
-                keys_in,
-                formerly or name,
-                facts,
-                bool(fulfils),
+                outline, conditions, key, adopted, retry_for, keys_in
             )
             return handler
 
@@ -185,27 +188,29 @@ class App:
         """For the pipeline: say where `secret` reads from."""
         self._read_secret = read
 
+    def group_grants(self, name: str, replaces: Sequence[str]) -> None:
+        """For `billing.grants`: make its operations one group, and retire what that replaces."""
+        for old in replaces:
+            for each in grants_family(old):
+                self.retire(each)
+        for each in grants_family(name):
+            spec = self.operations[each]
+            outline = replace(spec.outline, group=name, replaces=tuple(replaces))
+            self.operations[each] = replace(spec, outline=outline)
+
     def stores(self) -> set[Store]:
         return {self.store, *(each.store for each in self.operations.values())}
 
     def manifest(self) -> Manifest:
-        return Manifest(
-            operations={name: list(spec.types) for name, spec in self.operations.items()},
-            senders=list(self.senders),
-            keyed_on_id=[name for name, spec in self.operations.items() if spec.key is object_id],
-            postgres=databases({name: spec.store for name, spec in self.operations.items()}),
-            formerly={
-                n: spec.key_name for n, spec in self.operations.items() if spec.key_name != n
-            },
-            retired=sorted(self.retired),
-            facts={name: list(spec.facts) for name, spec in self.operations.items() if spec.facts},
-            fulfils=[name for name, spec in self.operations.items() if spec.fulfils],
-            grants=dict(self.grants),
+        return Manifest.of(
+            *(spec.outline for spec in self.operations.values()),
+            senders=tuple(self.senders),
+            retired=tuple(sorted(self.retired)),
             has_owners=self.owner is not None,
         )
 
     def _operation_names(self) -> set[str]:
-        return {*self.operations, *(spec.key_name for spec in self.operations.values())}
+        return {*self.operations, *(spec.outline.key_name for spec in self.operations.values())}
 
     def _require_unused(self, name: str, formerly: str | None) -> None:
         """Two operations under one name would take each other's keys for their own."""

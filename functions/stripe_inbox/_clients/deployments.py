@@ -11,11 +11,11 @@ import boto3
 from botocore.exceptions import ClientError
 
 from stripe_inbox._clients import PATIENT
+from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._core.settings import (
     DEPLOYMENT_PARAMETER,
     MANIFEST_PARAMETER,
     Deployment,
-    Manifest,
     parameter_path,
 )
 from stripe_inbox.errors import ConfigurationError

@@ -13,7 +13,6 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from stripe_inbox._core.clock import AWS_TIMING, LOCAL_TIMING, Timing
-from stripe_inbox._core.event_types import is_thin, matches, snapshot_twin, thin_twin
 from stripe_inbox.errors import ConfigurationError
 
 SETTINGS_VARIABLE = "STRIPE_INBOX_SETTINGS"
@@ -81,16 +80,9 @@ class Settings:
 
 
 STACK_VARIABLE = "STRIPE_INBOX_STACK"
-TRACKER = "track-subscriptions"  # the operation of `billing.track_subscriptions`
-
 DEFAULT_STACK = "StripeInbox"
 DEPLOYMENT_PARAMETER = "deployment"
 MANIFEST_PARAMETER = "app"
-
-
-def grants_family(name: str) -> list[str]:
-    """For a purchase, for money that goes back, and for a change of mind about that."""
-    return [name, f"{name}:reversal", f"{name}:revision"]
 
 
 def parameter_path(stack: str, *parts: str) -> str:
@@ -120,70 +112,6 @@ class Deployment:
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
         return cls(**_known(cls, {**values, "settings": Settings.from_dict(values["settings"])}))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Manifest:
-    """The outline of an app."""
-
-    operations: Mapping[str, list[str]]  # name -> event types and patterns
-    senders: list[str] = field(default_factory=list)
-    # Operations whose keys live in Postgres -> the `app.secret` name of their database, or None
-    # where the app holds the DSN itself. A DSN is never recorded.
-    postgres: Mapping[str, str | None] = field(default_factory=dict)
-    # Operations that a trigger keys on its object's id. No other key's shape can be known.
-    keyed_on_id: list[str] = field(default_factory=list)
-    formerly: Mapping[str, str] = field(default_factory=dict)  # name -> first name
-    retired: list[str] = field(default_factory=list)
-    facts: Mapping[str, list[str]] = field(default_factory=dict)  # of operations with a trigger
-    fulfils: list[str] = field(default_factory=list)
-    grants: Mapping[str, list[str]] = field(default_factory=dict)  # -> the names that it replaces
-    has_owners: bool = False
-
-    def family(self, operation: str) -> list[str]:
-        """The operation itself, or all those that a `grants` of this name is made of."""
-        return grants_family(operation) if operation in self.grants else [operation]
-
-    def key_name(self, operation: str) -> str:
-        """What the operation's keys are kept under."""
-        return self.formerly.get(operation, operation)
-
-    def takes(self, operation: str, event_type: str) -> bool:
-        """A trigger also takes the thin twins of its types."""
-        as_seen = snapshot_twin(event_type) if operation in self.facts else event_type
-        return matches(self.operations.get(operation, ()), as_seen)
-
-    @property
-    def keyed_on_objects(self) -> set[str]:
-        """Those that act once on a fact, under however many event ids it comes."""
-        return {TRACKER, *self.keyed_on_id, *(n for name in self.grants for n in self.family(name))}
-
-    def blind_to_twins(self, snapshot_type: str) -> list[str]:
-        """The operations that take both this type and its thin twin, and may run for each."""
-        safe = self.keyed_on_objects
-        twins = (snapshot_type, thin_twin(snapshot_type))
-        return [
-            name
-            for name in self.operations
-            if name not in safe and all(self.takes(name, each) for each in twins)
-        ]
-
-    @property
-    def thin_types(self) -> list[str]:
-        """What a destination for thin events should send."""
-        twins = {thin_twin(each) for name in self.facts for each in self.operations[name]}
-        return sorted(twins | set(filter(is_thin, self.types)))
-
-    @property
-    def types(self) -> list[str]:
-        return sorted({pattern for patterns in self.operations.values() for pattern in patterns})
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> Self:
-        return cls(**_known(cls, values))
 
 
 def _known(record: type, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -21,12 +21,12 @@ from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.secrets import DEFAULT_SECRET_NAME, SigningSecrets
 from stripe_inbox._core.clock import SystemClock
 from stripe_inbox._core.extras import require_extra
+from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._core.settings import (
     DEPLOYMENT_PARAMETER,
     MANIFEST_PARAMETER,
     STACK_VARIABLE,
     Deployment,
-    Manifest,
     Settings,
     parameter_path,
 )

@@ -12,7 +12,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from stripe_inbox._core.event_types import overlap
-from stripe_inbox._core.settings import TRACKER, Manifest, grants_family
+from stripe_inbox._core.manifest import TRACKER, Manifest
 from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.reader import InboxReader
 from stripe_inbox._inbox.row import Outcome, Row
@@ -112,7 +112,7 @@ class Memory:
     def require_safe(self, name: str, app: Manifest, store: KeyStore, until: datetime) -> None:
         if name == TRACKER:
             return
-        identity, key_name = store.identity(), app.key_name(name)
+        identity, key_name = store.identity(), app.operations[name].key_name
 
         def conflict(finds_keys: Callable[[str], bool]) -> _Conflict | None:
             def is_here(key_name: str, each: Remembered) -> bool:
@@ -131,7 +131,7 @@ class Memory:
 
     def note_commit(self, name: str, app: Manifest, store: KeyStore) -> None:
         """Call this before a key commits."""
-        identity, key_name = store.identity(), app.key_name(name)
+        identity, key_name = store.identity(), app.operations[name].key_name
 
         def note(known: Operations) -> None:
             own = _remember(known, app, name)
@@ -143,7 +143,7 @@ class Memory:
                         own.replaces.add(other_name)
 
         own = self._known.get(key_name, Remembered())
-        is_known = identity in own.stores and own.types.issuperset(app.operations[name])
+        is_known = identity in own.stores and own.types.issuperset(app.operations[name].types)
         is_only_there = not own.imported and len(set(map(_kind, own.stores))) == 1
         is_replaced = any(key_name in each.replaces for each in self._known.values())
         if name != TRACKER and (is_replaced or not (is_known and is_only_there)):
@@ -180,7 +180,7 @@ class Memory:
         """For a stack from before this memory: its last app, its latest rows, and its keys."""
         settled = {n for name, each in known.items() if each.places for n in (name, *each.names)}
         settled.add(TRACKER)
-        last = deployed or Manifest(operations={})
+        last = deployed or Manifest()
         running = {
             name: _remember(known, last, name) for name in last.operations.keys() - {TRACKER}
         }
@@ -197,12 +197,12 @@ class Memory:
             known[name].stores.add(DYNAMODB if dynamo.get(table, {"id": key.id}) else POSTGRES)
 
         for name in sample_keys(dynamo, table) - settled:  # imported, or older than any row
-            types = app.operations.get(name, ["*"])
+            types = app.operations[name].types if name in app.operations else ["*"]
             known.setdefault(name, Remembered(types=set(types))).stores.add(DYNAMODB)
 
         for name, each in running.items():
             if not each.may_be_in(_kind_of_store(last, name)):
-                each.stores.add(_ANY_POSTGRES if name in last.postgres else DYNAMODB)
+                each.stores.add(_ANY_POSTGRES if last.operations[name].in_postgres else DYNAMODB)
         for name, each in (running if deployed else known).items():
             each.may_outlive.update(_sharing_events(known, each) - {name})
 
@@ -234,7 +234,7 @@ def _learn(known: Operations, app: Manifest) -> None:
     """Also what has yet to run, so that a rollback never looks like a rename."""
     conflicts = _conflicts(known, app)
     names = app.operations.keys() - conflicts.keys() - {TRACKER}
-    running = {app.key_name(name): _remember(known, app, name) for name in names}
+    running = {app.operations[name].key_name: _remember(known, app, name) for name in names}
     for name, conflict in conflicts.items():
         for old_name in conflict.stands_for:  # so that a rollback takes over what waits for it
             known[old_name].names.add(name)
@@ -255,8 +255,8 @@ def _learn(known: Operations, app: Manifest) -> None:
 def _remember(known: Operations, app: Manifest, name: str) -> Remembered:
     for each in known.values():
         each.names.discard(name)
-    remembered = known.setdefault(app.key_name(name), Remembered())
-    remembered.types.update(app.operations[name])
+    remembered = known.setdefault(app.operations[name].key_name, Remembered())
+    remembered.types.update(app.operations[name].types)
     remembered.names.add(name)
     remembered.retired = False
     return remembered
@@ -271,7 +271,7 @@ def _kind(identity: str) -> str:
 
 
 def _kind_of_store(app: Manifest, name: str) -> str:
-    return POSTGRES if name in app.postgres else DYNAMODB
+    return POSTGRES if app.operations[name].in_postgres else DYNAMODB
 
 
 def _conflicts(known: Operations, app: Manifest) -> dict[str, _Conflict]:
@@ -284,19 +284,19 @@ def _conflicts(known: Operations, app: Manifest) -> dict[str, _Conflict]:
 
 
 def _conflict(known: Operations, app: Manifest, name: str, is_here: _IsHere) -> _Conflict | None:
-    for purchase in app.grants:  # a refund would miss the same keys as its purchase
-        if name in grants_family(purchase)[1:] and (
-            held := _conflict(known, app, purchase, is_here)
-        ):
-            return held
-    own = known.get(app.key_name(name), Remembered())
+    operation = app.operations[name]
+    purchase = operation.public_name  # of a `grants`, whose refunds would miss the same keys
+    if purchase != name and (held := _conflict(known, app, purchase, is_here)):
+        return held
+    own = known.get(operation.key_name, Remembered())
     import_keys = f"pause the inbox, deploy, and run `stripe-inbox keys import --operation {name}`"
-    if own.places and not is_here(app.key_name(name), own):
+    if own.places and not is_here(operation.key_name, own):
         return _Conflict(
             f"{name!r} is held: it has moved to another database, which lacks its keys, so it "
             f"could do its work again. Move it back, or {import_keys}."
         )
-    for old_name in app.grants.get(name, ()):  # it looks for their keys in its own store
+    replaced = operation.replaces if purchase == name else ()
+    for old_name in replaced:  # it looks for their keys in its own store
         old = known.get(old_name, Remembered())
         if old.places and not own.places and not is_here(old_name, old):
             return _Conflict(
@@ -304,7 +304,7 @@ def _conflict(known: Operations, app: Manifest, name: str, is_here: _IsHere) -> 
                 f"database. Give it the same store=, or {import_keys}."
             )
         for first, each in known.items():
-            if each.places and old_name in each.names and first not in (name, *app.grants[name]):
+            if each.places and old_name in each.names and first not in (name, *replaced):
                 return _Conflict(
                     f"{name!r} is held: the keys of {old_name!r}, which it replaces, are under its "
                     f'first name. Add "{first}" to formerly=.'
@@ -323,9 +323,10 @@ def _conflict(known: Operations, app: Manifest, name: str, is_here: _IsHere) -> 
 
 def _missing(known: Operations, app: Manifest, name: str) -> list[str]:
     """The operations that have left the app without a word, and whose work this one may repeat."""
-    key_name = app.key_name(name)
+    key_name = app.operations[name].key_name
     own = known.get(key_name, Remembered())
-    accounted_for = {*map(app.key_name, app.operations), *own.may_outlive, *own.replaces}
+    running = (each.key_name for each in app.operations.values())
+    accounted_for = {*running, *own.may_outlive, *own.replaces}
     return sorted(
         old_name
         for old_name, old in known.items()
@@ -333,5 +334,5 @@ def _missing(known: Operations, app: Manifest, name: str) -> list[str]:
         and not old.retired
         and {old_name, *old.names}.isdisjoint(app.retired)
         and (old.stores or (old.imported and key_name not in old.replaces))  # keys of its own
-        and overlap(app.operations[name], old.types)
+        and overlap(app.operations[name].types, old.types)
     )

@@ -32,7 +32,8 @@ def plan_closing(books: Books, object_id: str) -> Closing:
             raise NotAllowedError(f"{object_id} has taken effect, so there is nothing to close.")
         if finding.state is PaymentState.PENDING:
             raise NotAllowedError(f"An event for {object_id} is open, and may yet run. Let it end.")
-    search, names = InboxSearch(books.reader), {name for each in scope.values() for name in each}
+    search = InboxSearch(books.reader)
+    names = {each.name for operations in scope.values() for each in operations}
     dead = (
         r for i in payment.ids.values() for r in search.rows(Query(object_id=i, state=State.DEAD))
     )
@@ -43,10 +44,11 @@ def payment_given_up(books: Books, row: Row) -> Payment | None:
     """The payment whose effect is given up on by closing this row. A receipt's failure is none."""
     if row.kind is Kind.EVENT and row.body:
         event = Envelope.parse(payload.decompress(row.body))
-        for fact, names in to_judge(books.app).items():
+        for fact, operations in to_judge(books.app).items():
+            names = {each.name for each in operations}
             is_owed = not row.operations or not _unfinished(row).isdisjoint(names)
             # A thin event shows no state, but an operation has a key only once its fact has held.
-            has_key = any(row.operations[name].key for name in _unfinished(row) & {*names})
+            has_key = any(row.operations[name].key for name in _unfinished(row) & names)
             holds = fact.holds(event.object) if event.object else has_key
             if is_owed and holds and row.object_id and snapshot_twin(row.type) in fact.types:
                 return payment_of(fact, event.object or {"id": row.object_id}, row.received_at)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from stripe_inbox._core.settings import Manifest
+from stripe_inbox._core.manifest import Manifest, OperationOutline
 from stripe_inbox._inbox.row import Kind, Outcome, Row, State
 from stripe_inbox._inbox.search import MAX_LIMIT, InboxSearch, Query
 
@@ -32,10 +32,11 @@ class Filters:
             return True
         if row.kind is Kind.MESSAGE:
             return row.type == self.operation
-        if row.only and self.operation not in row.only:
-            return False
-        first_name = manifest.key_name(self.operation)
-        if record := row.operations.get(self.operation) or row.operations.get(first_name):
-            return record.outcome not in (Outcome.COMMITTED, Outcome.DUPLICATE)
+        # An operation that has left the app can still be named, for the rows that wait for it.
+        meant = manifest.named(self.operation) or [OperationOutline(name=self.operation)]
+        addressed = [each for each in meant if each.is_addressed_by(row)]
+        if records := list(filter(None, (each.record_in(row.operations) for each in addressed))):
+            done = (Outcome.COMMITTED, Outcome.DUPLICATE)
+            return any(record.outcome not in done for record in records)
         # An event that came before the operation existed has no record of it.
-        return manifest.takes(self.operation, row.type)
+        return any(each.is_for(row) for each in meant)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from stripe_inbox._core.clock import EPOCH, Timing
+from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._core.monitoring import SWEEPS_UNTIL_SILENT
-from stripe_inbox._core.settings import Manifest
 from stripe_inbox._inbox.control import Control, Pauses
 from stripe_inbox._inbox.overview import (
     ArrivalCounts,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from stripe_inbox._core.failure import Failure
-from stripe_inbox._core.settings import Manifest
+from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._inbox.row import HistoryEntry, Kind, OperationRecord, Outcome, Row, State
 from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._keys import KeyStore
@@ -66,7 +66,8 @@ class TimelineReader:
         has_commit = record.outcome in (Outcome.COMMITTED, Outcome.DUPLICATE)
         if record.result or not record.key or not has_commit:
             return record
-        key = OperationKey(self.app.key_name(record.name), record.key)
+        operation = self.app.operations.get(record.name)
+        key = OperationKey(operation.key_name if operation else record.name, record.key)
         commit = self.keys.look_up(key, self.search.reader.dynamo.clock.now() + _LOOK_UP_TIME)
         return replace(record, result=commit.result) if commit else record
 

@@ -15,7 +15,7 @@ from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import StripeGateway
 from stripe_inbox._core.clock import Clock
-from stripe_inbox._core.event_types import PING_TYPE, is_thin, matches, snapshot_twin
+from stripe_inbox._core.event_types import is_thin, matches, snapshot_twin
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, Row, Verdict
 from stripe_inbox._inbox.writer import Inbox
@@ -52,7 +52,7 @@ class Operations:
             try:
                 with around(attempt.run_of(name)):
                     spec = self.app.operations.get(name)
-                    if spec is None or not _is_for(spec, attempt.row):
+                    if spec is None or not spec.outline.is_for(attempt.row):
                         self._wind_up(attempt, name, known)
                     elif self._committed_unrecorded(attempt, spec, body):
                         continue
@@ -71,20 +71,26 @@ class Operations:
         done = {name for name, record in records.items() if record.outcome.is_done}
         names = []
         for name, spec in specs.items():
-            former = {spec.key_name, *known.get(spec.key_name, Remembered()).names} - {name}
+            former = {
+                spec.outline.key_name,
+                *known.get(spec.outline.key_name, Remembered()).names,
+            } - {name}
             for old in (former & records.keys()) - done - specs.keys():
                 records.setdefault(name, replace(records.pop(old), name=name))
             if not done.isdisjoint(former - specs.keys()):
                 records.pop(name, None)
-            elif _is_for(spec, attempt.row):
+            elif spec.outline.is_for(attempt.row):
                 names.append(name)
             elif name in records.keys() - done and records[name].retry_at is None:
                 del records[name]  # it was rejected, and its `on=` has been narrowed since
 
         # A worker may have died between a commit in another database and the record of it.
-        accounted_for = {specs[name].key_name for name in names}
+        accounted_for = {specs[name].outline.key_name for name in names}
         unrecorded = [
-            next((spec.name for spec in specs.values() if spec.key_name == key_name), key_name)
+            next(
+                (spec.name for spec in specs.values() if spec.outline.key_name == key_name),
+                key_name,
+            )
             for key_name, old in known.items()
             if old.has_keys_elsewhere
             and any(matches(old.types, each) for each in (event_type, snapshot_twin(event_type)))
@@ -101,7 +107,7 @@ class Operations:
         """The operation has left the app, or this event. What it committed is seen through."""
         spec, until = self.app.operations.get(name), attempt.lease.until
         former = (key_name for key_name, old in known.items() if name in old.names)
-        key_name = spec.key_name if spec else next(former, name)
+        key_name = spec.outline.key_name if spec else next(former, name)
         apart = [self._open(store) for store in self.app.stores() if not store.commits_with_row]
         for store in apart:
             keys = store.unsent(key_name, attempt.row.id, until)
@@ -125,16 +131,18 @@ class Operations:
         if spec.store.commits_with_row or attempt.row.attempts == 1:
             return False
         store = self._open(spec.store)
-        if spec.facts and is_thin(attempt.row.type):  # its key may rest on a state that has passed
-            for key in store.unsent(spec.key_name, attempt.row.id, attempt.lease.until):
+        if spec.outline.facts and is_thin(
+            attempt.row.type
+        ):  # its key may rest on a state that has passed
+            for key in store.unsent(spec.outline.key_name, attempt.row.id, attempt.lease.until):
                 if self._recover(attempt, spec.name, store, key):
                     return True
         if text := attempt.key_of(spec.name):
-            key = OperationKey(spec.key_name, text)
+            key = OperationKey(spec.outline.key_name, text)
         else:  # its worker may have died without a record
             try:
                 key = OperationKey.of(
-                    spec.key_name, call(spec.key, self._event(attempt, spec, body))
+                    spec.outline.key_name, call(spec.key, self._event(attempt, spec, body))
                 )
             except _EVENT_DOES_NOT_FIT:
                 return False
@@ -153,7 +161,7 @@ class Operations:
         """None if the operation does not apply to this event."""
         event = self._event(attempt, spec, body)
         if all(call(condition, event) for condition in spec.conditions):
-            return OperationKey.of(spec.key_name, call(spec.key, event))
+            return OperationKey.of(spec.outline.key_name, call(spec.key, event))
         return None
 
     def _run_to_commit(
@@ -264,7 +272,7 @@ class Operations:
         return store.open(self.inbox, self.app.secret)
 
     def _event(self, attempt: Attempt, spec: OperationSpec, body: Body) -> Event:
-        envelope = body.as_snapshot() if spec.facts else body.as_sent()
+        envelope = body.as_snapshot() if spec.outline.facts else body.as_sent()
         return Event(envelope, self.stripe, attempt.owners)
 
     def _messages(
@@ -287,13 +295,6 @@ class Operations:
                 )
             )
         return messages
-
-
-def _is_for(spec: OperationSpec, row: Row) -> bool:
-    if row.type == PING_TYPE and PING_TYPE not in spec.types:
-        return False
-    is_asked_for = not row.only or spec.key_name in row.only or spec.name in row.only
-    return is_asked_for and matches(spec.types, snapshot_twin(row.type) if spec.facts else row.type)
 
 
 def _committed(attempt: Attempt, name: str, key: OperationKey, commit: Commit) -> OperationRecord:

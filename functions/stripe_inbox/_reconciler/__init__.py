@@ -11,8 +11,9 @@ from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import PAGE_SECONDS, Json, OutOfTimeError, Pages, StripeGateway
 from stripe_inbox._core.clock import Clock, from_millis
 from stripe_inbox._core.event_types import is_thin
+from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._core.monitoring import Metric
-from stripe_inbox._core.settings import Deployment, Manifest, Settings
+from stripe_inbox._core.settings import Deployment, Settings
 from stripe_inbox._reconciler.events import CatchUp, Recovery
 from stripe_inbox._reconciler.progress import Lap, Reconciliations, Run, RunState
 from stripe_inbox._reconciler.same_account import require_same_account

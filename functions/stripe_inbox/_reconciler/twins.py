@@ -24,7 +24,7 @@ from stripe_inbox._core.event_types import (
     thin_twin,
     type_filters,
 )
-from stripe_inbox._core.settings import Manifest
+from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._inbox.reader import InboxReader
 from stripe_inbox._inbox.search import InboxSearch, Query
 from stripe_inbox.errors import ObjectDeletedError
@@ -80,7 +80,7 @@ class Twins:
         return list(filter(self.is_taken, spelled_out(sent, known_thin_types())))
 
     def is_taken(self, event_type: str) -> bool:
-        return any(self.app.takes(name, event_type) for name in self.app.operations)
+        return any(each.takes(event_type) for each in self.app.operations.values())
 
     def owed(self, missing: Envelope) -> tuple[str, ...] | None:
         """The operations to recover this event for: empty for all, and None for none."""
@@ -91,9 +91,8 @@ class Twins:
 
     def _alone(self, event_type: str) -> tuple[str, ...]:
         """The operations that take this type and not its twin."""
-        app, twin = self.app, _twin_of(event_type)
-        names = (n for n in app.operations if app.takes(n, event_type) and not app.takes(n, twin))
-        return tuple(map(app.key_name, names))
+        taking = (each for each in self.app.operations.values() if each.takes(event_type))
+        return tuple(each.key_name for each in taking if not each.takes(_twin_of(event_type)))
 
     def _twin_is_sent(self, event_type: str, at: datetime) -> bool:
         """Whether the inbox is subscribed to the other kind rather than to this one."""

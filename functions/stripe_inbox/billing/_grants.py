@@ -15,7 +15,7 @@ from stripe_inbox._clients.stripe import Json
 from stripe_inbox._core import facts
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR
 from stripe_inbox._core.envelope import id_of
-from stripe_inbox._core.settings import grants_family
+from stripe_inbox._core.manifest import grants_family
 from stripe_inbox._keys import Store
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox.billing._attribution import (
@@ -83,10 +83,7 @@ def grants(
         app.operation(reversal, on=_any_of(_REVERSALS), fulfils=True, **options)(book.reverse)
         # A refund can fail after it has succeeded, and a dispute can turn more than once.
         app.operation(revision, on=_any_of(_REVISIONS), key=_state_key, **options)(book.reverse)
-        for old in replaced:
-            for each in grants_family(old):
-                app.retire(each)
-        app.grants[name] = replaced
+        app.group_grants(name, replaced)
         return move
 
     return register

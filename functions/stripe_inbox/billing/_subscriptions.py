@@ -11,7 +11,7 @@ from stripe_inbox._app.trigger import Condition, Trigger
 from stripe_inbox._clients.stripe import segment
 from stripe_inbox._core.envelope import dig, id_of
 from stripe_inbox._core.facts import SUBSCRIPTION
-from stripe_inbox._core.settings import TRACKER
+from stripe_inbox._core.manifest import TRACKER
 from stripe_inbox._core.tables import Table
 from stripe_inbox._keys import Store, Subscriptions
 from stripe_inbox._keys.dynamodb import DynamoDB

@@ -106,13 +106,14 @@ def import_keys(
         closing(_store(target, operation)) as store,
         TemporaryFile("w+", encoding="utf-8", newline="\n") as checked,
     ):
+        outline = target.manifest.operations[operation]
         place = store.place()  # before the file is read, so that a wrong address is found at once
         source = KeyFile(
             stream, header=header, delimiter=delimiter, encoding=encoding, trust_values=trust_values
         )
         try:
-            reading = check(source, target.manifest.key_name(operation), checked)
-            if reading.parts > 1 and operation in target.manifest.keyed_on_id:
+            reading = check(source, outline.key_name, checked)
+            if reading.parts > 1 and outline.keyed_on_id:
                 raise KeyFileError(
                     f"Row {reading.first[0][0]} has {reading.parts} columns, but the key of "
                     f"{operation} is one id. Export that column alone."
@@ -172,7 +173,7 @@ def _store(target: Target, operation: str) -> KeyStore:
             f"{', '.join(sorted(manifest.operations)) or 'none'}. Deploy a new one before "
             "importing its keys."
         )
-    return open_deployed(operation, manifest, runtime.inbox, runtime.secrets)
+    return open_deployed(manifest.operations[operation], runtime.inbox, runtime.secrets)
 
 
 def _write(checked: IO[str], total: int, store: KeyStore) -> Writing:

@@ -15,7 +15,7 @@ from stripe_inbox._core.event_types import (
     thin_twin,
     unknown_types,
 )
-from stripe_inbox._core.settings import Manifest
+from stripe_inbox._core.manifest import Manifest
 from stripe_inbox.cli._secret import api_key_from
 from stripe_inbox.cli._target import Target
 
@@ -45,10 +45,10 @@ def unsent_types(app: Manifest, endpoints: Sequence[Endpoint]) -> list[str]:
         return any(each.sends(name) for each in endpoints if each.thin == is_thin(name))
 
     unsent, is_thin_only = set(), all(each.thin for each in endpoints)
-    for operation, patterns in app.operations.items():
-        own = Manifest(operations={operation: patterns})
+    for operation in app.operations.values():
+        own = Manifest.of(replace(operation, facts=()))  # without the twins, which come below
         for name in (*wanted_types(own, thin=False), *wanted_types(own, thin=True)):
-            either = [name, thin_twin(name)] if operation in app.facts else [name]
+            either = [name, thin_twin(name)] if operation.facts else [name]
             if not any(map(is_sent, either)):
                 unsent.add(either[-1] if is_thin_only else name)
     return sorted(unsent)

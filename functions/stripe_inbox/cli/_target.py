@@ -9,11 +9,8 @@ from stripe_inbox._clients.answers import refuse_other_answers
 from stripe_inbox._clients.deployments import find_inbox, new_session
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._core.clock import SystemClock
-from stripe_inbox._core.settings import (
-    DEFAULT_STACK,
-    Deployment,
-    Manifest,
-)
+from stripe_inbox._core.manifest import Manifest
+from stripe_inbox._core.settings import DEFAULT_STACK, Deployment
 from stripe_inbox._inbox.links import Links
 from stripe_inbox._inbox.row import Row
 from stripe_inbox._inbox.search import InboxSearch

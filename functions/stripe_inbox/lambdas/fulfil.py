@@ -3,7 +3,8 @@
 from datetime import timedelta
 from typing import Any
 
-from stripe_inbox._core.settings import LONGEST_FULFIL_SECONDS, MANIFEST_PARAMETER, Manifest
+from stripe_inbox._core.manifest import Manifest
+from stripe_inbox._core.settings import LONGEST_FULFIL_SECONDS, MANIFEST_PARAMETER
 from stripe_inbox._reconciler.payments.fulfil import fulfil
 from stripe_inbox._runtime import Handler, Runtime, entry_point
 from stripe_inbox.errors import StripeInboxError

@@ -5,7 +5,8 @@ from hashlib import sha256
 from typing import Any
 
 from stripe_inbox._clients import PATIENT, cloudformation
-from stripe_inbox._core.settings import MANIFEST_PARAMETER, Manifest, parameter_path
+from stripe_inbox._core.manifest import Manifest
+from stripe_inbox._core.settings import MANIFEST_PARAMETER, parameter_path
 from stripe_inbox._runtime import Handler, Runtime, entry_point
 
 _REPLACED = "replaced_app"  # the one before the last deploy that was let through

@@ -2,12 +2,8 @@
 
 from typing import Any
 
-from stripe_inbox._core.settings import (
-    DEPLOYMENT_PARAMETER,
-    MANIFEST_PARAMETER,
-    Deployment,
-    Manifest,
-)
+from stripe_inbox._core.manifest import Manifest
+from stripe_inbox._core.settings import DEPLOYMENT_PARAMETER, MANIFEST_PARAMETER, Deployment
 from stripe_inbox._reconciler import Reconciler
 from stripe_inbox._reconciler.events import Recovery
 from stripe_inbox._reconciler.payments.daily import check_payments

@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import cached_property
 
 from stripe_inbox._clients.stripe import Pages
-from stripe_inbox._core.settings import Manifest
+from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.reader import InboxReader
 from stripe_inbox._inbox.writer import Inbox

@@ -148,7 +148,8 @@ def check_payments(books: Books, telemetry: Telemetry) -> DailyCheck:
 
 
 def _carry_on(books: Books, check: DailyCheck, scope: Scope) -> None:
-    now, operations = books.now(), {fact.name: list(names) for fact, names in scope.items()}
+    now = books.now()
+    operations = {fact.name: [each.name for each in scope[fact]] for fact in scope}
     current, last = check.current, check.last
     was_off = check.due_since is None and current and now - from_millis(current.began) > _EVERY
     if current is None or current.operations != operations or was_off:

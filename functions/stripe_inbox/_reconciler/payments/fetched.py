@@ -11,7 +11,7 @@ from itertools import islice
 from stripe_inbox._clients.stripe import sdk_api_version
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._core.facts import PURCHASES, SUBSCRIPTION, Json
-from stripe_inbox._core.settings import TRACKER
+from stripe_inbox._core.manifest import TRACKER, OperationOutline
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.row import FETCHED, REPLAYED, FetchedBy, HistoryEntry, Outcome, Row, State
 from stripe_inbox._inbox.search import InboxSearch
@@ -21,10 +21,14 @@ from stripe_inbox._reconciler.payments.payment import Payment
 
 
 def row_id_of(
-    books: Books, payment: Payment, operations: Sequence[str], *, is_named: bool = False
+    books: Books,
+    payment: Payment,
+    operations: Sequence[OperationOutline],
+    *,
+    is_named: bool = False,
 ) -> str:
     """The same for the same object, state and purpose. `is_named` if a person asked for it."""
-    found, names = payment.found, sorted(map(books.app.key_name, operations))
+    found, names = payment.found, sorted(each.key_name for each in operations)
     # A dispute that turns twice comes back to its status, with more entries in the balance.
     state = [found.get("status"), len(found.get("balance_transactions") or ())]
     if payment.fact is not SUBSCRIPTION:
@@ -50,10 +54,14 @@ def would_run(row: Row | None) -> bool:
 
 
 def admit_fetched(
-    books: Books, row_id: str, payment: Payment, operations: Sequence[str], by: FetchedBy
+    books: Books,
+    row_id: str,
+    payment: Payment,
+    operations: Sequence[OperationOutline],
+    by: FetchedBy,
 ) -> None:
     body = json.dumps(_event(books, row_id, payment)).encode()
-    source = Source(fetched_by=by, only=tuple(map(books.app.key_name, operations)))
+    source = Source(fetched_by=by, only=tuple(each.key_name for each in operations))
     if admit(books.inbox, Envelope.parse(body), body, source, books.now()):
         return
     for row in filter(would_run, books.reader.summaries([row_id])):

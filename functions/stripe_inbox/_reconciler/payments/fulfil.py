@@ -65,8 +65,8 @@ def _owed(judge: Judge, parts: Sequence[Payment], runnable: Scope) -> Iterator[P
         return
     taken = set[str]()
     for part in parts:
-        if names := {*runnable.get(part.fact, ())} - taken:  # one object is enough for a `grants`
-            taken |= names
+        if names := {each.name for each in runnable.get(part.fact, ())} - taken:
+            taken |= names  # one object is enough for a `grants`
             alone = Judge(books, {part.fact: judge.scope[part.fact]})
             if alone.judge([part])[0].state is not PaymentState.DONE:
                 yield part

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._core.event_types import snapshot_twin
 from stripe_inbox._core.facts import kind_of
+from stripe_inbox._core.manifest import OperationOutline
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.row import CLOSED, OperationRecord, Outcome, Row, State
 from stripe_inbox._inbox.search import InboxSearch
@@ -21,7 +22,7 @@ from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.closed import ClosedPayments
 from stripe_inbox._reconciler.payments.payment import Effect, Finding, Payment, PaymentState
-from stripe_inbox._reconciler.payments.scope import MONEY, Scope, key_names
+from stripe_inbox._reconciler.payments.scope import MONEY, Scope
 from stripe_inbox.billing._grants import NOT_OUR_SALE
 from stripe_inbox.errors import StripeInboxError
 
@@ -82,21 +83,21 @@ class Judge:
         facts = (f for f in self.scope if f is payment.fact or f.object in payment.aliases)
         duties: dict[str, _Duty] = {}
         for fact in sorted(facts, key=lambda fact: fact is not payment.fact):
-            for name in self.scope[fact]:
+            for name in (each.name for each in self.scope[fact]):
                 duties.setdefault(name, _Duty(name, payment.ids[fact.object]))
-        fulfilling = [duty for name, duty in duties.items() if name in self.books.app.fulfils]
+        fulfilling = [duty for name, duty in duties.items() if self._outline(name).fulfils]
         return fulfilling or list(duties.values())
 
     def _commits(
         self, payments: Sequence[Payment], duties: Sequence[list[_Duty]]
     ) -> list[dict[str, Commit]]:
         """For each payment, by operation."""
-        app = self.books.app
         wanted = defaultdict[str, list[tuple[int, str]]](list)
         for place, (payment, owed) in enumerate(zip(payments, duties, strict=True)):
             for operation, object_id in owed:
-                ids = [object_id] if operation in app.keyed_on_id else payment.ids.values()
-                names = key_names(app, operation)
+                outline = self._outline(operation)
+                ids = [object_id] if outline.keyed_on_id else payment.ids.values()
+                names = outline.key_names
                 wanted[operation] += [(place, OperationKey.of(n, i).id) for n in names for i in ids]
         commits: list[dict[str, Commit]] = [{} for _ in payments]
         for operation, keys in wanted.items():
@@ -133,7 +134,7 @@ class Judge:
             row.id: fact
             for row in rows
             for name, record in row.operations.items()
-            if record.outcome is Outcome.SKIPPED and name not in self.books.app.facts  # no trigger
+            if record.outcome is Outcome.SKIPPED and not self._has_trigger(name)
             for fact in self.scope
             if fact.lag and row.type in fact.types
         }
@@ -168,20 +169,19 @@ class Judge:
         return best if best.state is DONE else next(closed, best)
 
     def _seen_on(self, row: Row, duty: _Duty) -> Iterator[Effect]:
-        app, name = self.books.app, duty.operation
-        own_names = (name, app.key_name(name))
-        for each in dict.fromkeys([name, *key_names(app, name)]):
+        name, operation = duty.operation, self._outline(duty.operation)
+        for each in operation.names:
             done = row.operations.get(each)
             if done and done.outcome in _COMMITTED:
                 doubt = self._doubt(row, done, name)
                 yield Effect(*duty, UNEXPLAINED if doubt else DONE, row.id, doubt, done.result)
-        if not app.takes(name, row.type):
+        if not operation.takes(row.type):
             return
-        record = next((row.operations[each] for each in own_names if each in row.operations), None)
+        record = operation.record_in(row.operations)
         if gone := None if record else self._done_by_one_that_is_gone(row):
             reason = f"{gone} handled it, and is gone. Run {name} only if that is owed as well."
             yield Effect(*duty, UNEXPLAINED, row.id, reason, is_anothers=True)
-        if row.only and not {*row.only} & {*own_names}:
+        if not operation.is_for(row):
             return
         if record and record.outcome is Outcome.SKIPPED:
             doubt = self._doubt(row, record, name)
@@ -203,7 +203,7 @@ class Judge:
 
     def _doubt(self, row: Row, record: OperationRecord, name: str) -> str | None:
         """Why this commit, duplicate or `Skip` does not account for the payment."""
-        is_skip, has_trigger = record.outcome is Outcome.SKIPPED, name in self.books.app.facts
+        is_skip, has_trigger = record.outcome is Outcome.SKIPPED, self._has_trigger(name)
         is_early = row.id in self._skipped_early and is_skip
         if not has_trigger and (is_early or snapshot_twin(row.type) not in _MONEY_TYPES):
             did = "skipped" if is_skip else "handled"
@@ -225,8 +225,13 @@ class Judge:
 
     @cached_property
     def _known_names(self) -> set[str]:
-        app = self.books.app
-        return {each for name in app.operations for each in (name, *key_names(app, name))}
+        return {name for each in self.books.app.operations.values() for name in each.names}
+
+    def _outline(self, name: str) -> OperationOutline:
+        return self.books.app.operations[name]
+
+    def _has_trigger(self, name: str) -> bool:
+        return name in self.books.app.operations and bool(self._outline(name).facts)
 
     def _why_missing(self, payment: Payment, duty: _Duty) -> str:
         books, unread = self.books, duty.operation in self.unread_keys

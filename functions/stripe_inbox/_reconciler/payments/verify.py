@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from stripe_inbox._core.clock import timestamp
 from stripe_inbox._core.facts import DISPUTE_LOST, Json
-from stripe_inbox._core.settings import Manifest
+from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.judge import Judge
 from stripe_inbox._reconciler.payments.listing import REACH, Listing, Span
 from stripe_inbox._reconciler.payments.payment import Finding, Payment, PaymentState
-from stripe_inbox._reconciler.payments.scope import MONEY, Scope, name_of, to_judge, to_run
+from stripe_inbox._reconciler.payments.scope import MONEY, Scope, to_judge, to_run
 from stripe_inbox._reconciler.same_account import require_same_account
 from stripe_inbox.errors import ConfigurationError, StripeRequestError, StripeUnavailableError
 
@@ -68,11 +68,11 @@ class Report:
     def view(self, app: Manifest) -> Json:
         """All but the payments themselves."""
         judged_by = {
-            fact.object: [name_of(app, name) for name in names]
-            for fact, names in self.scope.items()
+            fact.object: [each.public_name for each in operations]
+            for fact, operations in self.scope.items()
         }
         used = {name for names in judged_by.values() for name in names}
-        names = dict.fromkeys(name_of(app, name) for name in app.operations)
+        names = dict.fromkeys(each.public_name for each in app.operations.values())
         return {
             "ok": self.ok,
             "since": timestamp(self.span.since),
@@ -152,12 +152,12 @@ def remedies(books: Books, finding: Finding) -> list[Sequence[str]]:
     """The arguments of each command that would mend it."""
     if not finding.needs_a_person:
         return []
-    runnable = {name for names in to_run(books.app).values() for name in names}
+    runnable = {each.name for operations in to_run(books.app).values() for each in operations}
     flags = ["--before-cut-over"] if finding.payment.at < books.cut_over else []
     commands: list[Sequence[str]] = []
     for effect in (each for each in finding.effects if each.state is finding.state):
         if effect.state is not PaymentState.FAILED and effect.operation in runnable:
-            name = name_of(books.app, effect.operation)
+            name = books.app.operations[effect.operation].public_name
             commands.append(("backfill", "--operation", name, effect.object_id, *flags))
         else:
             commands.append(("replay", effect.event_id) if effect.event_id else ("reconcile",))

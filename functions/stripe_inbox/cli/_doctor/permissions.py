@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from stripe_inbox._clients.endpoints import DESTINATIONS, ENDPOINTS, Endpoint
 from stripe_inbox._core.facts import FACTS, INVOICE_PAID, PAYMENT_SUCCEEDED, Fact
-from stripe_inbox._core.settings import TRACKER, Manifest
+from stripe_inbox._core.manifest import TRACKER, Manifest
 from stripe_inbox._reconciler.payments.scope import fulfilling, to_judge, to_run
 from stripe_inbox._reconciler.twins import THIN_EVENTS
 
@@ -27,7 +27,8 @@ def needs(app: Manifest, endpoints: list[Endpoint]) -> Iterator[Need]:
         yield Need("/v1/accounts", "the reconciler")
     if any(each.thin for each in endpoints):
         yield Need(THIN_EVENTS, "the reconciler")
-        triggered = (FACTS[name] for names in app.facts.values() for name in names if name in FACTS)
+        names = (name for each in app.operations.values() for name in each.facts)
+        triggered = (FACTS[name] for name in names if name in FACTS)
         yield from (Need(_list_of(fact), "thin events") for fact in triggered)
     if app.grants:
         yield from (Need(path, "grants") for path in _GRANTS)
