@@ -4,7 +4,7 @@ from itertools import permutations
 
 import pytest
 
-from stripe_inbox.billing._ledger import Ledger, Purchase, Record, Reversal
+from stripe_inbox._payments.ledger import Ledger, Purchase, Record, Reversal
 
 
 def refund(amount, second, failed=False, id="re_1"):

@@ -8,15 +8,15 @@ from uuid import UUID
 
 from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.stripe import StripeGateway, segment
+from stripe_inbox._clients.stripe_reads import Answers, StripeReads
 from stripe_inbox._core.envelope import Envelope, id_of
 from stripe_inbox._inbox.row import FETCHED
+from stripe_inbox._payments.ledger import Owner as Owner
+from stripe_inbox._payments.objects import PaymentObjects
 from stripe_inbox.errors import ConfigurationError, StripeRequestError
 
 if TYPE_CHECKING:
     from stripe import StripeClient
-
-
-Owner = str | int
 
 
 @dataclass
@@ -36,7 +36,11 @@ class Event:
     """A verified snapshot or thin event. Each run of a handler gets a copy of its own."""
 
     def __init__(
-        self, envelope: Envelope, gateway: StripeGateway | None = None, owners: Owners | None = None
+        self,
+        envelope: Envelope,
+        gateway: StripeGateway | None = None,
+        owners: Owners | None = None,
+        answers: Answers | None = None,
     ) -> None:
         self.id: str = envelope.id
         self.type: str = envelope.type
@@ -61,6 +65,7 @@ class Event:
         named = self.account if envelope.document.get("account") else None
         self.api = gateway.for_account(named, context=envelope.context)
         """Stripe's API for the event's account, in plain dicts: `get`, `list` and `post`."""
+        self._reads = StripeReads(self.api, self.api_version, {} if answers is None else answers)
 
     @property
     def owner(self) -> Owner | None:
@@ -90,6 +95,15 @@ class Event:
         """The second at which the object was like this."""
         return max(self.created, self._envelope.read_at or 0)
 
+    @property
+    def _subject(self) -> dict[str, Any]:
+        """The object, which for a thin event is read from Stripe once in an attempt."""
+        return self.object or self._reads.get(object_path(self._envelope))
+
+    @property
+    def _payment(self) -> PaymentObjects:
+        return PaymentObjects(self._reads, self._subject)
+
     def _note_payer(self, owner: Owner) -> None:
         if owner != self.customer:  # a row has that already
             self._owners.payer = owner
@@ -100,7 +114,7 @@ class Event:
         envelope = Envelope(
             f"{self.id}:{found['id']}", event_type, document, self._envelope.read_at
         )
-        return Event(envelope, self.api, self._owners)
+        return Event(envelope, self.api, self._owners, self._reads.answers)
 
     @property
     def stripe(self) -> "StripeClient":

@@ -10,7 +10,6 @@ from stripe_inbox._app.event import Event, Owner
 from stripe_inbox._app.operation import Operation, claim_of
 from stripe_inbox._app.trigger import Trigger, object_id
 from stripe_inbox._app.user_code import call
-from stripe_inbox._clients import purchases
 from stripe_inbox._clients.stripe import Json
 from stripe_inbox._core import facts
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR
@@ -18,14 +17,13 @@ from stripe_inbox._core.envelope import id_of
 from stripe_inbox._core.manifest import grants_family
 from stripe_inbox._keys import Store
 from stripe_inbox._keys.encoding import OperationKey
+from stripe_inbox._payments.ledger import Ledger, Purchase, Record, Reversal
 from stripe_inbox.billing._attribution import (
     as_purchase,
     is_session,
     owner_of,
-    payment_behind,
     payment_id,
 )
-from stripe_inbox.billing._ledger import Ledger, Purchase, Record, Reversal
 from stripe_inbox.billing._triggers import checkout_paid, invoice_paid
 from stripe_inbox.errors import ConfigurationError, Reject, Skip
 
@@ -128,7 +126,10 @@ class _Book:
         found = event.object
         is_refund = found.get("object") == "refund"
         is_undone = found["status"] not in ("succeeded", "lost")
-        paid_as, session = payment_behind(event)
+        payment = event._payment
+        if (paid_as := payment.id) is None:
+            raise Skip("This payment had neither an invoice nor a Checkout session.")
+        session = id_of(payment.session)  # an earlier operation may have granted under its id
         # The keys are read first: a purchase that commits in between then shows in its ledger.
         keyed = {each for _, each in self._keys(op, paid_as, session, found["id"])}
         record, ledger = self._open(op, paid_as)
@@ -186,7 +187,7 @@ class _Book:
         # With no API key, only what is sure to need the session waits for one.
         names_the_owner = self.has_owners and not facts.subscription_of(found)
         if purchase.api.has_key or self.formerly or names_the_owner:
-            return purchases.session_of_invoice(purchase.api, found)
+            return purchase._payment.session
         return None
 
     def _require_own_sale(self, event: Event) -> None:

@@ -1,14 +1,13 @@
 """What an event leaves out: the rest of its lines, who paid, and the purchase behind a refund."""
 
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 from stripe_inbox._app.event import Event
-from stripe_inbox._clients import purchases
 from stripe_inbox._clients.stripe import segment
 from stripe_inbox._core.envelope import dig, id_of, objects_in
 from stripe_inbox._core.facts import subscription_of
+from stripe_inbox._payments.objects import PaymentObjects, session_with
 from stripe_inbox.errors import ConfigurationError, ObjectDeletedError, StripeRequestError
 
 _LINES = {  # kind -> its collection, and the field that lists its lines
@@ -20,7 +19,7 @@ _LINES = {  # kind -> its collection, and the field that lists its lines
 
 def lines(event: Event) -> list[dict[str, Any]]:
     """Every line of an invoice, credit note or Checkout session, in the event's API version."""
-    subject = event.object or event.fetch()
+    subject = event._subject
     if subject.get("object") not in _LINES:
         raise ConfigurationError(
             f"billing.lines reads an invoice, a credit note or a Checkout session, and {event.type}"
@@ -36,7 +35,7 @@ def lines(event: Event) -> list[dict[str, Any]]:
             "them from. Preview the invoice with event.stripe."
         )
     path = f"/v1/{collection}/{segment(subject_id)}/{field}"
-    return list(event.api.at_version(event.api_version).list(path))
+    return event._reads.parts(path)
 
 
 def price_of(line: dict[str, Any]) -> str | None:
@@ -61,7 +60,7 @@ def reference(event: Event, name: str) -> str | None:
     def reference_on(found: Any) -> str | None:
         return id_of(dig(found, "client_reference_id")) or id_of(dig(found, "metadata", name))
 
-    subject = event.object or event.fetch()
+    subject = event._subject
     if own := reference_on(subject):
         return own
     subscription = subject["id"] if subject.get("object") == "subscription" else None
@@ -73,76 +72,47 @@ def reference(event: Event, name: str) -> str | None:
         if copied := reference_on(details):
             return copied
         with suppress(ObjectDeletedError):
-            if current := reference_on(purchases.fetch(event.api, "subscription", subscription)):
+            if current := reference_on(event._reads.fetch("subscription", subscription)):
                 return current
     if subscription is None:
         return None
-    return reference_on(purchases.session_with(event.api, subscription=subscription))
+    return reference_on(session_with(event._reads, subscription=subscription))
 
 
 def payment(event: Event) -> "Payment":
     """The purchase behind a refund, a dispute, a charge or a payment intent."""
-    subject = event.object or event.fetch()
+    subject = event._subject
     if subject.get("object") not in ("refund", "dispute", "charge", "payment_intent"):
         raise ConfigurationError(
             "billing.payment reads a refund, a dispute, a charge or a payment intent, and "
             f"{event.type} holds none. Narrow the operation's on=."
         )
-    return Payment(event, subject)
+    return Payment(event._payment)
 
 
 class Payment:
     """Ids, each None where there is no such thing. Stripe is asked only for those you read."""
 
-    def __init__(self, event: Event, subject: dict[str, Any]) -> None:
-        self._api = event.api
-        self._version = event.api_version
-        self._subject = subject
+    def __init__(self, objects: PaymentObjects) -> None:
+        self._objects = objects
 
-    @cached_property
+    @property
     def customer(self) -> str | None:
-        return id_of(self._subject.get("customer")) or id_of(self._paid.get("customer"))
+        return self._objects.customer
 
-    @cached_property
+    @property
     def payment_intent(self) -> str | None:
-        if self._subject["object"] == "payment_intent":
-            return id_of(self._subject)
-        return id_of(self._subject.get("payment_intent")) or id_of(self._paid.get("payment_intent"))
+        return self._objects.intent_id
 
-    @cached_property
+    @property
     def invoice(self) -> str | None:
-        if "invoice" in self._paid:  # before 2025-03-31.basil
-            return id_of(self._paid["invoice"])
-        if self.payment_intent is None:
-            return None
-        return purchases.invoice_paid_by(self._api, self.payment_intent)
+        return self._objects.invoice_id
 
-    @cached_property
+    @property
     def subscription(self) -> str | None:
-        return subscription_of(self._invoice)
+        return subscription_of(self._objects.invoice or {})
 
-    @cached_property
+    @property
     def checkout_session(self) -> str | None:
         """The session that took this payment. A subscription's renewals have none."""
-        intent = self.payment_intent
-        if intent and (found := purchases.session_with(self._api, payment_intent=intent)):
-            return id_of(found)
-        return (
-            id_of(purchases.session_of_invoice(self._api, self._invoice))
-            if self.subscription
-            else None
-        )
-
-    @cached_property
-    def _paid(self) -> dict[str, Any]:
-        """The charge, or else the payment intent."""
-        if self._subject["object"] in ("charge", "payment_intent"):
-            return self._subject
-        for kind in ("charge", "payment_intent"):
-            if found := id_of(self._subject.get(kind)):
-                return purchases.fetch(self._api.at_version(self._version), kind, found)
-        return {}
-
-    @cached_property
-    def _invoice(self) -> dict[str, Any]:
-        return purchases.fetch(self._api, "invoice", self.invoice) if self.invoice else {}
+        return id_of(self._objects.session)

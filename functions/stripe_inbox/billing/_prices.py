@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 
 from stripe_inbox._app.event import Event
-from stripe_inbox._clients import purchases
 from stripe_inbox._clients.stripe import Json
 from stripe_inbox._core.envelope import dig
 from stripe_inbox.billing._lookups import is_proration, lines, price_of
@@ -67,10 +66,10 @@ def _unit_amount(event: Event, line: Json, price_id: str) -> Fraction | None:
     """What one unit costs in the line's currency. None for a price with tiers."""
     price, currency = line.get("price"), line.get("currency")
     if not (isinstance(price, dict) and "unit_amount" in price):
-        price = purchases.fetch(event.api, "price", price_id)
+        price = event._reads.fetch("price", price_id)
     option = price
     if currency and price.get("currency") not in (None, currency):
-        expanded = purchases.fetch(event.api, "price", price_id, expand=["currency_options"])
+        expanded = event._reads.fetch("price", price_id, expand=["currency_options"])
         option = dig(expanded, "currency_options", currency) or {}
     if (amount := option.get("unit_amount_decimal") or option.get("unit_amount")) is None:
         return None

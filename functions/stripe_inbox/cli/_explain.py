@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from stripe_inbox._clients.purchases import fetch, invoice_paid_by, session_with
+from stripe_inbox._clients.stripe_reads import StripeReads
 from stripe_inbox._core.clock import timestamp
 from stripe_inbox._core.envelope import id_of
 from stripe_inbox._inbox import views
@@ -15,6 +15,7 @@ from stripe_inbox._inbox.row import Kind, Row, State
 from stripe_inbox._inbox.search import MAX_LIMIT, Page, Position, Query
 from stripe_inbox._keys.dynamodb import DynamoKeys
 from stripe_inbox._oncall.timeline import Timeline, TimelineReader, credits_moved
+from stripe_inbox._payments.objects import CHARGE, INTENT, PaymentObjects
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import Commands, counted, paragraph, print_json, say, status
 from stripe_inbox.cli._target import Target, find_target
@@ -94,13 +95,16 @@ def _find(target: Target, subject: str, limit: int, after: Position | None) -> t
 
 def _other_ids(target: Target, subject: str) -> Iterator[str]:
     """No event need have named a purchase's charge or payment intent. Stripe knows them."""
-    stripe = target.runtime.stripe
+    kind = {"ch_": CHARGE, "py_": CHARGE, "pi_": INTENT}.get(subject[:3])
+    if kind is None:
+        return
+    stripe = StripeReads(target.runtime.stripe)
     with suppress(StripeInboxError):
-        if subject.startswith(("ch_", "py_")):
-            yield (subject := id_of(fetch(stripe, "charge", subject).get("payment_intent")) or "")
-        if subject.startswith("pi_"):
-            yield invoice_paid_by(stripe, subject) or ""
-            yield id_of(session_with(stripe, payment_intent=subject)) or ""
+        found = stripe.fetch(kind, subject) if kind == CHARGE else {"id": subject, "object": kind}
+        payment = PaymentObjects(stripe, found)
+        yield payment.intent_id or ""
+        yield payment.invoice_id or ""
+        yield id_of(payment.session) or ""
 
 
 def _view(timeline: Timeline) -> views.Json:

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from fractions import Fraction
 from typing import NamedTuple, Self
 
-from stripe_inbox._app.event import Owner
+Owner = str | int
 
 
 class Purchase(NamedTuple):
