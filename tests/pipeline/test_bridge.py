@@ -53,10 +53,29 @@ def test_while_dynamodb_is_down_a_message_stays_on_its_queue(stepper, door):
     assert stepper.rows().keys() == {"evt_1", "evt_2"}
 
 
+def nested(numbers, depth):
+    """Indented, each number takes a line of twice `depth` spaces."""
+    return json.loads("[" * depth + ",".join("0" * numbers) + "]" * depth)
+
+
+def test_the_size_limit_is_a_webhooks_and_counts_the_indented_body(stepper, door):
+    def of_size(event_id, size):
+        padding = size - len(json.dumps(event(event_id, a=nested(10_000, 90), b=""), indent=2))
+        return wrapped(event(event_id, a=nested(10_000, 90), b="x" * padding))
+
+    fits, over = (of_size(f"evt_{n}", payload.MAX_BODY_BYTES + n) for n in (0, 1))
+    assert door.send(fits, over) == []
+
+    assert len(payload.decompress(stepper.row("evt_0").body)) == payload.MAX_BODY_BYTES
+    assert (list(stepper.rows()), door.unstored()) == (["evt_0"], [("too_large", over)])
+    assert (stepper.logs()[-1]["code"], stepper.logs()[-1]["id"]) == ("too_large", "evt_1")
+
+
 REFUSED = {
     "live": ("wrong_mode", wrapped(event() | {"livemode": True})),
     "thin-live": ("wrong_mode", wrapped({"id": "evt_1", "type": "v1.x", "livemode": True})),
     "large": ("too_large", wrapped(event(note=Random(0).randbytes(330_000).hex()))),
+    "40-mb-indented": ("too_large", wrapped(event(note=nested(33_000, 600)))),
     "other-source": ("wrong_source", wrapped(event(), "aws.partner/stripe.com/ed_1234")),
     "unwrapped": ("wrong_source", json.dumps(event())),
     "list": ("wrong_source", "[]"),

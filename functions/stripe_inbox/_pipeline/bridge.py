@@ -9,6 +9,7 @@ from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._core.clock import Clock
 from stripe_inbox._core.envelope import Envelope, dig
 from stripe_inbox._core.monitoring import Metric
+from stripe_inbox._inbox.payload import MAX_BODY_BYTES
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._pipeline.admit import Source, TooLargeError, WrongModeError, admit
 from stripe_inbox.errors import NotAnEventError, StripeInboxError
@@ -46,8 +47,8 @@ class Bridge:
     def _store_or_set_aside(self, message: str) -> None:
         now, event = self.clock.now(), None
         try:
-            event = Envelope.parse(body := self._unwrap(message))
-            is_new = admit(self.inbox, event, body, Source(bridged=True), now)
+            event = self._unwrap(message)
+            is_new = admit(self.inbox, event, _as_webhook_body(event), Source(bridged=True), now)
         except tuple(_REFUSALS) as refusal:
             code = _REFUSALS[type(refusal)]
             self.set_aside(message, code)
@@ -61,13 +62,29 @@ class Bridge:
             "stored" if is_new else "duplicate", {counted: 1}, id=event.id, type=event.type
         )
 
-    def _unwrap(self, message: str) -> bytes:
-        """Stripe's event, laid out as in a webhook, which is what compresses best."""
+    def _unwrap(self, message: str) -> Envelope:
         try:
             wrapper = json.loads(message)
-            body = json.dumps(dig(wrapper, "detail"), indent=2).encode()
+            detail = json.dumps(dig(wrapper, "detail")).encode()
         except (ValueError, RecursionError):
             raise NotAnEventError("The message is not JSON.") from None
         if dig(wrapper, "source") != self.event_source:
             raise WrongSourceError(f"The message is not from {self.event_source}.")
-        return body
+        return Envelope.parse(detail)
+
+
+def _as_webhook_body(event: Envelope) -> bytes:
+    """The event indented as in a webhook, which is what compresses best.
+
+    Indenting deep nesting can make a message hundreds of times larger, so this gives up as soon as
+    the body is over a webhook's limit.
+    """
+    body = bytearray()
+    try:
+        for piece in json.JSONEncoder(indent=2).iterencode(event.document):
+            body += piece.encode()
+            if len(body) > MAX_BODY_BYTES:
+                raise TooLargeError("The body is over 2 MB when indented.")
+    except RecursionError:
+        raise NotAnEventError("The message is nested too deeply.") from None
+    return bytes(body)
