@@ -3,17 +3,22 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection
 
 import pytest
 
+from stripe_inbox import Fulfilment
 from stripe_inbox._clients.api_gateway import json_response
 from stripe_inbox._core.extras import require_extra
+from stripe_inbox._core.failure import Failure
 from stripe_inbox._dev.emulator import emulator_session, is_loopback
 from stripe_inbox._dev.gateway import Gateway
 from stripe_inbox._dev.pollers import QueuePoller
-from stripe_inbox.errors import ConfigurationError
+from stripe_inbox._dev.runner import Seeds, local_stack
+from stripe_inbox._inbox.row import Kind, Row, State
+from stripe_inbox.cli._dev_reports import _describe
+from stripe_inbox.errors import ConfigurationError, DeadlineExceededError
 from tests.support.shop import Shop, event
 
 
@@ -64,6 +69,46 @@ def test_a_hung_handler_frees_its_poller_and_keeps_its_message(on_ministack):
         poller.poll()
     release.set()
     assert stepper.calls[-1][0] == "ReceiveMessage"
+
+
+def test_a_message_that_the_consumer_deleted_itself_is_no_failure(on_ministack):
+    stepper, deleted = on_ministack(Shop().app), []
+    stepper.post(event())
+    stepper.relay()
+
+    def consume(batch, context):
+        [record] = batch["Records"]
+        stepper.runtime.dispatcher.queue.delete(record["receiptHandle"])
+        deleted.append(json.loads(record["body"])["id"])
+        return {"batchItemFailures": []}
+
+    QueuePoller(stepper.runtime, lambda: consume).poll()
+    assert deleted == ["evt_1"]
+
+
+def test_fulfil_is_pending_until_the_app_is_deployed(ministack_url):
+    with local_stack("handlers:app", ministack_url, [].append, 0, Seeds()) as stack:
+        invoke = "/2015-03-31/functions/fulfil/invocations"
+        status, answer = post(stack._gateway, invoke, b'{"id": "cs_1", "timeout": 0}')
+    assert (status, Fulfilment._of(answer).state) == (200, "pending")
+
+
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+LATE = Failure.of(DeadlineExceededError("Too late."), NOW)
+
+
+@pytest.mark.parametrize(
+    ("kind", "state", "error", "said"),
+    [
+        (Kind.MESSAGE, State.PROCESSED, None, "message of evt_1: receipt sent"),
+        (Kind.MESSAGE, State.DEAD, LATE, ": DeadlineExceededError: Too late."),
+        (Kind.EVENT, State.DEAD, LATE, ": DeadlineExceededError: Too late."),
+        (Kind.EVENT, State.IGNORED, None, ": no operation applies"),
+    ],
+)
+def test_the_log_says_what_became_of_a_row_that_has_no_records(kind, state, error, said):
+    about = {"id": "1", "type": "receipt", "object_id": "evt_1", "received_at": NOW}
+    assert said in _describe(Row(**about, kind=kind, state=state, error=error))
 
 
 @pytest.fixture

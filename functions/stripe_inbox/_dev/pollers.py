@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from datetime import timedelta
 from threading import Event, Thread
 from typing import Any
@@ -84,7 +85,10 @@ class QueuePoller:
             if self._stopping.is_set():  # it is for the code that replaces this
                 self._sqs.change_message_visibility(**receipt, VisibilityTimeout=0)
             elif not self._invoke({"Records": [record]})["batchItemFailures"]:
-                self._sqs.delete_message(**receipt)
+                # The consumer may have deleted the message already, to free its group early. The
+                # emulator refuses a second delete, which is no failure of the consumer.
+                with suppress(self._sqs.exceptions.ReceiptHandleIsInvalid):
+                    self._sqs.delete_message(**receipt)
 
     def _invoke(self, batch: dict[str, Any]) -> Any:
         consume, context = self._consume, Context(self._runtime.clock, self._timeout)

@@ -65,6 +65,11 @@ SECONDS_TO_FINISH = 2
 _INBOX = "Inbox"
 _ADDRESS = f"{DEV_STACK}/{_INBOX}"
 _FULFIL = "fulfil"
+_APP_NOT_LOADED = {
+    "state": "pending",
+    "reason": "`stripe-inbox dev` has not loaded the app yet. See its log.",
+    "operations": [],
+}
 _CONSUMERS = 4
 _SECONDS_AFTER_ERROR = 1
 _SECONDS_BETWEEN_RECONCILIATIONS = 300
@@ -141,6 +146,7 @@ class LocalStack:
         running: ExitStack,
     ) -> None:
         self._gateway, self._running = gateway, running
+        self._has_deployed = False
         session = emulator_session(endpoint)
         refuse_other_answers(session)
         self._provision = partial(
@@ -173,7 +179,8 @@ class LocalStack:
         runtime = replace(runtime, settings=self._provision(app))
         inbox = replace(self._inbox, runtime=runtime)
         _record(inbox, app.manifest)
-        if not self._gateway.functions:  # the reconciler reads what the first deploy records
+        if not self._has_deployed:  # the reconciler reads what the first deploy records
+            self._has_deployed = True
             reconcile = _invoking(runtime, reconciler.build(runtime, _ADDRESS), RECONCILE_TIMEOUT)
             job = ("reconciler", partial(reconcile, {}), _SECONDS_BETWEEN_RECONCILIATIONS)
             self._running.enter_context(_repeating(runtime, [job], Event()))
@@ -189,6 +196,8 @@ class LocalStack:
             "GET /events/": read,
             "GET /": read,
         }
+        # A web app that outlives a restart of `dev` calls this before there is an app to deploy.
+        self._gateway.functions = {_FULFIL: lambda request: _APP_NOT_LOADED}
         sweep = partial(_invoking(runtime, sweeper.build(runtime)), {})
         jobs: list[_Job] = [
             ("relay", StreamPoller(runtime, relay.build(runtime)).poll, 0),

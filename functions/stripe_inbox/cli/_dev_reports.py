@@ -107,14 +107,20 @@ def _describe(row: Row) -> str:
         subject = f"message of {row.object_id}"
     else:
         subject = " ".join(filter(None, (row.type, row.object_id, f"({row.id})")))
-    results = "; ".join(_result(row, record) for record in row.operations.values())
+    results = "; ".join(map(_result, row.operations.values())) or _result_without_records(row)
     remedy = f". After a fix: stripe-inbox replay {row.id}" if row.state is State.DEAD else ""
-    return f"{subject}: {results or 'no operation applies'}".rstrip(".") + remedy
+    return f"{subject}: {results}".rstrip(".") + remedy
 
 
-def _result(row: Row, record: OperationRecord) -> str:
+def _result(record: OperationRecord) -> str:
     if record.outcome is Outcome.DUPLICATE:
         return f"{record.name} already done by {record.winner}"
-    is_sent = row.kind is Kind.MESSAGE and record.outcome is Outcome.COMMITTED
     why = record.error.summary if record.error else record.reason
-    return f"{record.name} {'sent' if is_sent else record.outcome}" + (f" ({why})" if why else "")
+    return f"{record.name} {record.outcome}" + (f" ({why})" if why else "")
+
+
+def _result_without_records(row: Row) -> str:
+    """A message's row keeps no record of a sender that succeeded. Its state says so instead."""
+    if row.kind is Kind.MESSAGE and row.state is State.PROCESSED:
+        return f"{row.type} sent"
+    return row.error.summary if row.error else "no operation applies"
