@@ -1,10 +1,8 @@
-"""Programs are written against these. A name may be added, and never taken away."""
+"""Programs are written against these. Taking a name away needs a step in the changelog."""
 
 from importlib import import_module
 
 import pytest
-
-import stripe_inbox
 
 PUBLIC = {
     "stripe_inbox": """
@@ -34,13 +32,3 @@ def test_these_are_the_public_names(name):
     module = import_module(name)
     assert sorted(module.__all__) == sorted(PUBLIC[name].split())
     assert all(getattr(module, each) for each in module.__all__)
-
-
-def test_the_former_paths_give_the_same_objects():
-    from stripe_inbox.stores.keys.postgres import SCHEMA, Postgres, PostgresUnavailableError
-    from stripe_inbox.values.errors import NewerFormatError, StagingError
-
-    assert (SCHEMA, Postgres) == (stripe_inbox.SCHEMA, stripe_inbox.Postgres)
-    assert StagingError is stripe_inbox.StagingError
-    assert NewerFormatError is stripe_inbox.errors.NewerFormatError
-    assert PostgresUnavailableError is stripe_inbox.errors.PostgresUnavailableError

@@ -99,11 +99,9 @@ def _region() -> str | None:
 @cache  # also for an app that makes a `Client` in each request
 def _connect(
     stack: str, inbox: str | None, endpoint: str | None, region: str | None, seconds: int
-) -> tuple[Any, str]:
+) -> tuple[Any, str | None]:
     session = new_session()
     deployment = find_inbox(session, stack, inbox, "{}={!r}").deployment
-    if deployment.fulfil_function is None:
-        raise ConfigurationError(f"The stack {stack} is older than Client.fulfil. Deploy it again.")
     config = Config(
         connect_timeout=2,
         read_timeout=seconds + _SPARE_SECONDS,

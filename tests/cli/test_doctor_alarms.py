@@ -73,7 +73,7 @@ def test_each_alarm_of_this_inbox_is_shown_with_its_state(target, client):
             ComparisonOperator="GreaterThanThreshold",
         )
         cloudwatch.set_alarm_state(AlarmName=f"Stack-{name}", StateValue=state, StateReason="-")
-    assert [level for level, _ in found(AwsChecks(target).alarm_states())] == ["skipped"]
+    assert found(AwsChecks(target).alarm_states()) == []
 
     names = {name: f"Stack-{name}" for name in (*states, "gone")}
     target = replace(target, deployment=replace(target.deployment, alarms=names))

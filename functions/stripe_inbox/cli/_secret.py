@@ -39,8 +39,7 @@ class StripeSecrets:
         self._write(self._settings.signing_secret_id, json.dumps(by_name))
 
     def save_api_key(self, key: str) -> None:
-        if self._settings.api_key_secret_id is None:
-            raise ConfigurationError("This stack has no secret for an API key. Deploy it again.")
+        assert self._settings.api_key_secret_id, "every deploy creates it, and so does `dev`"
         self._write(self._settings.api_key_secret_id, key)
 
     def _read(self, secret_id: str) -> str:

@@ -108,11 +108,6 @@ def test_a_mistake_in_the_set_up_raises(shop, service):
         Client().fulfil("cs_1")
 
 
-def test_so_does_a_stack_that_has_no_such_lambda(shop):
-    with pytest.raises(ConfigurationError, match="Deploy it again"):
-        Client().fulfil("cs_1")
-
-
 def test_under_dev_sixteen_pages_and_the_webhook_make_one_grant(tmp_path, monkeypatch):
     (tmp_path / "handlers.py").write_text(HANDLERS)
     with (

@@ -14,7 +14,6 @@ from stripe_inbox.cli._doctor.finding import Checks, Finding, Findings, Level
 
 _CLOUDWATCH = "cloudwatch.amazonaws.com"
 _KEY_ACTIONS = ("kms:Decrypt", "kms:GenerateDataKey*")
-_DEPLOY = "Deploy it with this version of stripe-inbox."
 
 
 class AwsChecks(Checks):
@@ -41,9 +40,7 @@ class AwsChecks(Checks):
     def alarm_states(self) -> Findings:
         """An alarm speaks only when its state changes, so one may have gone off unheard."""
         names = self._target.deployment.alarms
-        if not names:
-            if self._target.deployment.alarm_topic_arn:
-                yield Finding(Level.SKIPPED, "The stack does not record its alarms.", _DEPLOY)
+        if not names:  # as under `dev`
             return
         cloudwatch = self._runtime.session.client("cloudwatch", config=PATIENT)
         pages = cloudwatch.get_paginator("describe_alarms").paginate(AlarmNames=[*names.values()])
