@@ -15,9 +15,9 @@ from benchmarks.stacks import Stack, Stacks
 from benchmarks.usage import Usage
 from stripe_inbox._inbox import payload
 from stripe_inbox._reconciler.events import OVERLAP
-from stripe_inbox._reconciler.payments.daily import _LOOKS_BACK
 from stripe_inbox._reconciler.payments.listing import REACH
 from stripe_inbox._reconciler.progress import RECONCILE_EVERY
+from stripe_inbox._verify.daily import _LOOKS_BACK
 from stripe_inbox.testing._fake_stripe import FakeStripe
 
 Figures = dict[str, Any]

@@ -13,7 +13,7 @@ from stripe_inbox._core.clock import to_millis
 from stripe_inbox._dev.emulator import emulator_session, ministack
 from stripe_inbox._inbox import items
 from stripe_inbox._inbox.row import Row
-from stripe_inbox._reconciler.payments.daily import DailyCheck, Pass
+from stripe_inbox._verify.daily import DailyCheck, Pass
 from stripe_inbox.cli._secret import StripeSecrets
 from stripe_inbox.testing import FakeStripe
 from tests.audit.chromium import chromium

@@ -19,7 +19,7 @@ from stripe_inbox._inbox.row import OperationRecord, Outcome, Row
 from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox._oncall.status import read_health
 from stripe_inbox._oncall.timeline import why_dead
-from stripe_inbox._reconciler.payments.daily import DailyCheck, Pass
+from stripe_inbox._verify.daily import DailyCheck, Pass
 from tests.audit.served import BROWSER, audit_of
 from tests.support.shop import Shop, event
 from tests.support.stepper import Stepper

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from stripe_inbox._inbox.row import CLOSED, HistoryEntry
 from stripe_inbox._reconciler.payments.closed import ClosedPayments
-from stripe_inbox._reconciler.payments.daily import check_payments
+from stripe_inbox._verify.daily import check_payments
 from stripe_inbox.testing._wiring import scan
 from tests.support.credits import Business
 

@@ -6,7 +6,7 @@ from stripe_inbox import testing
 from stripe_inbox._inbox.links import Links
 from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._oncall.subjects import Subjects
-from stripe_inbox._reconciler.payments.daily import DailyCheck
+from stripe_inbox._verify.daily import DailyCheck
 from tests.formats import payments
 from tests.formats.record import PINNED
 from tests.support.credits import Business, outcomes

@@ -15,7 +15,7 @@ from stripe_inbox import App, Reject, RetryLater, Skip, billing
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._inbox.items import row_in_stream
 from stripe_inbox._inbox.payload import MAX_BODY_BYTES
-from stripe_inbox._reconciler.payments.daily import DailyCheck
+from stripe_inbox._verify.daily import DailyCheck
 from stripe_inbox.lambdas import (
     audit,
     consumer,

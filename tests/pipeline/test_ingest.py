@@ -227,5 +227,5 @@ def test_ingest_imports_nothing_that_handlers_need():
     loaded = subprocess.check_output([sys.executable, "-c", code], env=os.environ, text=True)
 
     assert "stripe_inbox._pipeline.ingest" in loaded
-    parts = ("_app", "_keys", "_reconciler", "billing", "contrib", "_pipeline.filing")
+    parts = ("_app", "_keys", "_reconciler", "_verify", "billing", "contrib", "_pipeline.filing")
     assert [part for part in parts if f"stripe_inbox.{part}" in loaded] == []

@@ -9,7 +9,7 @@ from stripe_inbox._clients.stripe import StripeGateway
 from stripe_inbox._reconciler.payments import fetched
 from stripe_inbox._reconciler.payments.backfill import Backfill
 from stripe_inbox._reconciler.payments.fulfil import fulfil
-from stripe_inbox._reconciler.payments.verify import Totals
+from stripe_inbox._reconciler.payments.totals import Totals
 from stripe_inbox.errors import StripeUnavailableError
 from stripe_inbox.testing import FakeStripe
 from stripe_inbox.testing._fake_stripe import Request

@@ -34,7 +34,7 @@ from stripe_inbox._inbox.views import redacted
 from stripe_inbox._oncall.selection import is_sent
 from stripe_inbox._oncall.subjects import Subjects
 from stripe_inbox._oncall.timeline import Timeline, credits_moved, why_dead
-from stripe_inbox._reconciler.payments.daily import DailyCheck
+from stripe_inbox._verify.daily import DailyCheck
 
 _SURVIVES_IN_A_PATH = re.compile(r"[A-Za-z0-9_-]+")
 _LONGEST_STORY = 50  # a subscription may have hundreds of events

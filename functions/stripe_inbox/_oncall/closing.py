@@ -12,14 +12,14 @@ from stripe_inbox._inbox.search import InboxSearch, Query
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.judge import Judge
 from stripe_inbox._reconciler.payments.listing import payment_of, read
-from stripe_inbox._reconciler.payments.payment import Payment, PaymentState
+from stripe_inbox._reconciler.payments.payment import PaymentState, StripePayment
 from stripe_inbox._reconciler.payments.scope import to_judge
 from stripe_inbox.errors import NoApiKeyError, NotAllowedError, StripeRequestError
 
 
 @dataclass(frozen=True)
 class Closing:
-    payment: Payment
+    payment: StripePayment
     dead_rows: list[Row]  # that wait for nothing but its effect
 
 
@@ -40,7 +40,7 @@ def plan_closing(books: Books, object_id: str) -> Closing:
     return Closing(payment, [row for row in dead if _unfinished(row) <= names])
 
 
-def payment_given_up(books: Books, row: Row) -> Payment | None:
+def payment_given_up(books: Books, row: Row) -> StripePayment | None:
     """The payment whose effect is given up on by closing this row. A receipt's failure is none."""
     if row.kind is Kind.EVENT and row.body:
         event = Envelope.parse(payload.decompress(row.body))
@@ -59,7 +59,7 @@ def _unfinished(row: Row) -> set[str]:
     return {name for name, record in row.operations.items() if not record.outcome.is_done}
 
 
-def _find(books: Books, object_id: str) -> Payment:
+def _find(books: Books, object_id: str) -> StripePayment:
     """As Stripe has it, with its other objects. Failing that, as an event of ours had it."""
     kind, scope = kind_of(object_id), to_judge(books.app)
     facts: list[Fact] = [f for f in FACTS.values() if f.moves_money and f.object == kind]

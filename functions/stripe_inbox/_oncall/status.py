@@ -18,8 +18,8 @@ from stripe_inbox._inbox.overview import (
 from stripe_inbox._inbox.reader import InboxReader, IndexEntry
 from stripe_inbox._inbox.row import Kind, Row, State
 from stripe_inbox._keys.memory import Memory
-from stripe_inbox._reconciler.payments.daily import DailyCheck
 from stripe_inbox._reconciler.progress import Reconciliations, Run
+from stripe_inbox._verify.daily import DailyCheck
 from stripe_inbox.errors import OperationHeldError
 
 MOST_GROUPED = 1000  # open, and as many dead, oldest first; the counts cover every row

@@ -9,7 +9,7 @@ from stripe_inbox._core.clock import EPOCH
 from stripe_inbox._inbox.search import InvalidQueryError
 from stripe_inbox._reconciler.payments.backfill import Backfill, Decision
 from stripe_inbox._reconciler.payments.listing import REACH, Span
-from stripe_inbox._reconciler.payments.verify import Totals
+from stripe_inbox._reconciler.payments.totals import Totals
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import Commands, counted, note, paragraph, print_json, say
 from stripe_inbox.cli._target import Target, find_target

@@ -10,7 +10,7 @@ from stripe_inbox._inbox.row import CLOSED, HistoryEntry, Row
 from stripe_inbox._oncall.closing import payment_given_up, plan_closing
 from stripe_inbox._oncall.repair import LONGEST_REASON, Repairer, require_closable
 from stripe_inbox._reconciler.payments.closed import ClosedPayments
-from stripe_inbox._reconciler.payments.payment import Payment
+from stripe_inbox._reconciler.payments.payment import StripePayment
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import counted, plain, say
 from stripe_inbox.cli._repair import Job, caller, described, rows_named
@@ -55,7 +55,7 @@ def close(
     else:
         job.confirm(target, _UNDONE, yes=yes)
 
-    def close_payment(payment: Payment, by: str) -> None:
+    def close_payment(payment: StripePayment, by: str) -> None:
         entry = HistoryEntry(target.books.now(), CLOSED, reason, by)
         ClosedPayments(target.runtime.control).close(payment.ids.values(), entry)
 

@@ -21,7 +21,8 @@ from stripe_inbox._inbox.search import InboxSearch, Query
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.backfill import Backfill
 from stripe_inbox._reconciler.payments.payment import Finding
-from stripe_inbox._reconciler.payments.verify import Totals, verify
+from stripe_inbox._reconciler.payments.totals import Totals
+from stripe_inbox._verify.verify import verify
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import note, print_json, print_table, say, status
 from stripe_inbox.cli._samples import SAMPLE_PRODUCT, Document, event_around, new_id, sample

@@ -26,9 +26,9 @@ from stripe_inbox._oncall.status import (
     is_sweeper_silent,
     read_health,
 )
-from stripe_inbox._reconciler.payments.daily import DailyCheck
-from stripe_inbox._reconciler.payments.verify import remedies
 from stripe_inbox._reconciler.progress import Run, RunState, is_silent
+from stripe_inbox._verify.daily import DailyCheck
+from stripe_inbox._verify.verify import remedies
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import (
     Commands,

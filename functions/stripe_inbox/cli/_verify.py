@@ -19,9 +19,10 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from stripe_inbox._core.facts import Json
 from stripe_inbox._core.money import in_major_units, money
 from stripe_inbox._reconciler.payments.listing import REACH
-from stripe_inbox._reconciler.payments.payment import Finding, Payment
-from stripe_inbox._reconciler.payments.verify import Report, Totals, view_of
-from stripe_inbox._reconciler.payments.verify import verify as run
+from stripe_inbox._reconciler.payments.payment import Finding, StripePayment
+from stripe_inbox._reconciler.payments.totals import Totals
+from stripe_inbox._verify.verify import Report, view_of
+from stripe_inbox._verify.verify import verify as run
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import (
     Commands,
@@ -101,7 +102,9 @@ def verify(
 
 
 @contextmanager
-def reading_bar(verb: str, since: datetime, until: datetime) -> Iterator[Callable[[Payment], None]]:
+def reading_bar(
+    verb: str, since: datetime, until: datetime
+) -> Iterator[Callable[[StripePayment], None]]:
     """Stripe does not say how long a list is. It comes newest first, so time is the measure."""
     console, whole = Console(stderr=True), max((until - since).total_seconds(), 1)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
@@ -110,7 +113,7 @@ def reading_bar(verb: str, since: datetime, until: datetime) -> Iterator[Callabl
     ) as bar:
         task, seen = bar.add_task(verb, total=whole), 0
 
-        def advance(payment: Payment) -> None:
+        def advance(payment: StripePayment) -> None:
             nonlocal seen
             seen += 1
             done = min((until - payment.at).total_seconds(), whole * 0.99)

@@ -6,9 +6,9 @@ from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._core.settings import DEPLOYMENT_PARAMETER, MANIFEST_PARAMETER, Deployment
 from stripe_inbox._reconciler import Reconciler
 from stripe_inbox._reconciler.events import Recovery
-from stripe_inbox._reconciler.payments.daily import check_payments
 from stripe_inbox._reconciler.progress import Reconciliations
 from stripe_inbox._runtime import Handler, Runtime, entry_point
+from stripe_inbox._verify.daily import check_payments
 
 _RESERVE_MILLIS = 60_000  # for the page in hand, and the report
 

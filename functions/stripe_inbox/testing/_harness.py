@@ -34,8 +34,9 @@ from stripe_inbox._reconciler.payments.backfill import Backfill
 from stripe_inbox._reconciler.payments.fulfil import fulfil
 from stripe_inbox._reconciler.payments.listing import Span
 from stripe_inbox._reconciler.payments.payment import Finding
-from stripe_inbox._reconciler.payments.verify import Totals, verify, view_of
+from stripe_inbox._reconciler.payments.totals import Totals
 from stripe_inbox._runtime import Runtime
+from stripe_inbox._verify.verify import verify, view_of
 from stripe_inbox.errors import ConfigurationError, StripeInboxError
 from stripe_inbox.testing._clock import START, SimulatedClock
 from stripe_inbox.testing._fake_stripe import API_KEY, FakeStripe

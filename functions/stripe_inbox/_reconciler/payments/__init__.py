@@ -1,7 +1,7 @@
-"""Holding the inbox against what Stripe says was paid. No code of the user's runs here.
+"""Stripe's payments beside the inbox's keys and rows. No code of the user's runs here.
 
-`listing` reads payments from Stripe, and `judge` joins them with the keys and the rows. `verify`
-and `daily` report on that. `backfill` and `fulfil` mend it, through `fetched`.
+`listing` reads payments from Stripe, `judge` reads what the inbox has of them, and `verdict` says
+what became of each. `backfill` and `fulfil` bring in those that are owed, through `fetched`.
 """
 
 from collections.abc import Callable
@@ -38,6 +38,6 @@ class Books:
     def now(self) -> datetime:
         return self.pages.clock.now()
 
-    def is_past_retention(self, at: datetime) -> bool:
-        """The rows of that time may have expired."""
-        return at < self.now() - self.inbox.settings.retention
+    def retained_since(self) -> datetime:
+        """Rows from before this time may have expired."""
+        return self.now() - self.inbox.settings.retention

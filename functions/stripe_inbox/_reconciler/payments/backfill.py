@@ -19,9 +19,9 @@ from stripe_inbox._reconciler.payments.listing import (
     payment_of,
     read,
 )
-from stripe_inbox._reconciler.payments.payment import Finding, Payment, PaymentState
+from stripe_inbox._reconciler.payments.payment import Finding, PaymentState, StripePayment
 from stripe_inbox._reconciler.payments.scope import Scope, to_run
-from stripe_inbox._reconciler.payments.verify import Totals
+from stripe_inbox._reconciler.payments.totals import Totals
 from stripe_inbox.errors import ConfigurationError, NotAllowedError
 
 _ONE_OFF = (None, "payment")
@@ -68,7 +68,7 @@ class Backfill:
         *,
         dry_run: bool,
         per_second: float | None = None,
-        progress: Callable[[Payment], None] = lambda payment: None,
+        progress: Callable[[StripePayment], None] = lambda payment: None,
     ) -> None:
         """`totals` is right up to the last object, also when this is interrupted."""
         scope = self.scope
@@ -81,7 +81,7 @@ class Backfill:
                     taken = (self.books.now() - started).total_seconds()
                     self.books.pages.clock.sleep(max(0, 1 / per_second - taken))
 
-    def _admit(self, payment: Payment, row_id: str) -> Decision:
+    def _admit(self, payment: StripePayment, row_id: str) -> Decision:
         operations = self.scope[payment.fact]
         try:
             fetched.admit_fetched(self.books, row_id, payment, operations, FetchedBy.BACKFILL)
@@ -89,16 +89,16 @@ class Backfill:
             return Decision.TOO_LARGE
         return Decision.RUN
 
-    def _listed(self, scope: Scope) -> Iterator[list[Payment]]:
+    def _listed(self, scope: Scope) -> Iterator[list[StripePayment]]:
         # A purchase of this span may have been refunded since. That goes first, so that a run
         # which is interrupted has not granted too much.
         later = self._reversals(scope)
         yield from Listing(self.books.pages, later, replace(self.span, until=None))
         yield from Listing(self.books.pages, [f for f in scope if f not in later], self.span)
 
-    def _named(self, scope: Scope) -> Iterator[list[Payment]]:
+    def _named(self, scope: Scope) -> Iterator[list[StripePayment]]:
         """All are read first, so that one mistyped id changes nothing."""
-        payments: dict[str, Payment] = {}
+        payments: dict[str, StripePayment] = {}
         for object_id in self.ids:
             if kind_of(object_id) is None or not (
                 parts := read(self.books.pages, object_id, scope)
@@ -116,7 +116,7 @@ class Backfill:
         is_grants = self.operation in self.books.app.grants
         return [fact for fact in scope if is_grants and fact not in PURCHASES]
 
-    def _gone_back(self, purchase: Payment, facts: Sequence[Fact]) -> Iterator[Payment]:
+    def _gone_back(self, purchase: StripePayment, facts: Sequence[Fact]) -> Iterator[StripePayment]:
         pages, intent = self.books.pages, purchase.ids.get(INTENT)
         if facts and not intent and purchase.fact.object == INVOICE:
             intent = pages.patiently(
@@ -130,8 +130,8 @@ class Backfill:
                     yield payment_of(fact, found, read_at)
 
     def _decide(
-        self, payments: Iterable[Payment], scope: Scope
-    ) -> Iterator[tuple[Payment, str, Decision]]:
+        self, payments: Iterable[StripePayment], scope: Scope
+    ) -> Iterator[tuple[StripePayment, str, Decision]]:
         books, wanted = self.books, []
         for payment in payments:
             if self.operation in books.app.grants and payment.found.get("mode") not in _ONE_OFF:

@@ -17,12 +17,12 @@ from stripe_inbox._inbox.row import FETCHED, REPLAYED, FetchedBy, HistoryEntry, 
 from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._pipeline.admit import Source, admit
 from stripe_inbox._reconciler.payments import Books
-from stripe_inbox._reconciler.payments.payment import Payment
+from stripe_inbox._reconciler.payments.payment import StripePayment
 
 
 def row_id_of(
     books: Books,
-    payment: Payment,
+    payment: StripePayment,
     operations: Sequence[OperationOutline],
     *,
     is_named: bool = False,
@@ -56,7 +56,7 @@ def would_run(row: Row | None) -> bool:
 def admit_fetched(
     books: Books,
     row_id: str,
-    payment: Payment,
+    payment: StripePayment,
     operations: Sequence[OperationOutline],
     by: FetchedBy,
 ) -> None:
@@ -70,7 +70,7 @@ def admit_fetched(
             books.dispatcher.dispatch([reopened])
 
 
-def _event(books: Books, row_id: str, payment: Payment) -> Json:
+def _event(books: Books, row_id: str, payment: StripePayment) -> Json:
     # A purchase happened when it was paid. State is ordered by when it was read.
     created = payment.at if payment.fact in PURCHASES else payment.read_at
     return {

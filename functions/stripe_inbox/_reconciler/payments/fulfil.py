@@ -13,7 +13,7 @@ from stripe_inbox._inbox.row import FetchedBy, Row, State
 from stripe_inbox._reconciler.payments import Books, fetched
 from stripe_inbox._reconciler.payments.judge import Judge
 from stripe_inbox._reconciler.payments.listing import INVOICE, objects_of, parts_of, payment_of
-from stripe_inbox._reconciler.payments.payment import Effect, Finding, Payment, PaymentState
+from stripe_inbox._reconciler.payments.payment import Effect, Finding, PaymentState, StripePayment
 from stripe_inbox._reconciler.payments.scope import Scope, to_judge, to_run
 from stripe_inbox.errors import ObjectDeletedError, StripeRequestError, StripeUnavailableError
 
@@ -55,10 +55,10 @@ def fulfil(books: Books, object_id: str, timeout: timedelta) -> Json:
     return _wait(books, judge, parts[0] if parts else None, own_rows, tracked, deadline)
 
 
-def _owed(judge: Judge, parts: Sequence[Payment], runnable: Scope) -> Iterator[Payment]:
+def _owed(judge: Judge, parts: Sequence[StripePayment], runnable: Scope) -> Iterator[StripePayment]:
     """A customer can open an old link at any time, so nothing runs that may have been settled."""
     books = judge.books
-    if not parts or parts[0].at < books.cut_over or books.is_past_retention(parts[0].at):
+    if not parts or parts[0].at < max(books.cut_over, books.retained_since()):
         return
     [finding] = judge.judge(parts[:1])
     if finding.is_closed or any(effect.is_anothers for effect in finding.effects):
@@ -72,7 +72,7 @@ def _owed(judge: Judge, parts: Sequence[Payment], runnable: Scope) -> Iterator[P
                 yield part
 
 
-def _subscription(books: Books, objects: Mapping[str, Json]) -> Payment | None:
+def _subscription(books: Books, objects: Mapping[str, Json]) -> StripePayment | None:
     ids = (subscription_of(each) for each in objects.values())
     if subscription_id := id_of(next(filter(None, ids), None)):
         with suppress(ObjectDeletedError):
@@ -82,7 +82,7 @@ def _subscription(books: Books, objects: Mapping[str, Json]) -> Payment | None:
     return None
 
 
-def _admit(books: Books, part: Payment, runnable: Scope) -> str:
+def _admit(books: Books, part: StripePayment, runnable: Scope) -> str:
     row_id = fetched.row_id_of(books, part, runnable[part.fact])
     fetched.admit_fetched(books, row_id, part, runnable[part.fact], FetchedBy.FULFIL)
     return row_id
@@ -91,7 +91,7 @@ def _admit(books: Books, part: Payment, runnable: Scope) -> str:
 def _wait(
     books: Books,
     judge: Judge,
-    payment: Payment | None,
+    payment: StripePayment | None,
     own_rows: Sequence[str],
     tracked: str | None,
     deadline: datetime,
@@ -114,7 +114,7 @@ def _not_ours_to_run(books: Books, finding: Finding) -> Finding:
     if finding.payment.at < books.cut_over:
         reason = "It was paid before the cut-over, so it is left to the earlier system."
         return replace(finding, state=PaymentState.SKIPPED, reason=reason)
-    if books.is_past_retention(finding.payment.at):
+    if finding.payment.at < books.retained_since():
         return finding
     reason = "Its operation has a key of its own, so it waits for the webhook."
     return replace(finding, state=PaymentState.PENDING, reason=reason)

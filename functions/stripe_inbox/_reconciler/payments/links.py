@@ -3,7 +3,7 @@
 import sqlite3
 
 
-class Links:
+class ListingLinks:
     """Ids by relation and id. They spill to a temporary file, since there may be millions."""
 
     def __init__(self) -> None:

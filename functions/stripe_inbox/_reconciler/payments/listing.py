@@ -19,8 +19,8 @@ from stripe_inbox._core.facts import (
     Json,
     kind_of,
 )
-from stripe_inbox._reconciler.payments.links import Links
-from stripe_inbox._reconciler.payments.payment import Payment
+from stripe_inbox._reconciler.payments.links import ListingLinks
+from stripe_inbox._reconciler.payments.payment import StripePayment
 from stripe_inbox.errors import ObjectDeletedError, StripeRequestError
 
 INVOICE, SESSION, INTENT = (fact.object for fact in PURCHASES)
@@ -41,7 +41,7 @@ class Span:
     def start(self, fact: Fact) -> datetime:
         return self.earlier.get(fact, self.since)
 
-    def has(self, payment: Payment) -> bool:
+    def has(self, payment: StripePayment) -> bool:
         is_over = self.until is not None and payment.at >= self.until
         return payment.at >= self.start(payment.fact) and not is_over
 
@@ -64,11 +64,11 @@ class Listing:
     refused: Callable[[StripeRequestError], None] | None = None
     place: Place | None = None  # moves on once the caller has come back for more
 
-    def __iter__(self) -> Iterator[list[Payment]]:
-        with closing(Links()) as self._links:
+    def __iter__(self) -> Iterator[list[StripePayment]]:
+        with closing(ListingLinks()) as self._links:
             yield from self._lists()
 
-    def _lists(self) -> Iterator[list[Payment]]:
+    def _lists(self) -> Iterator[list[StripePayment]]:
         in_order = [fact for fact in self.facts if fact not in PURCHASES]
         in_order += [f for f in (CHECKOUT_PAID, INVOICE_PAID, PAYMENT_SUCCEEDED) if f in self.facts]
         paths = list(dict.fromkeys(str(fact.path) for fact in in_order))
@@ -82,7 +82,7 @@ class Listing:
                     raise
                 self.refused(refusal)
 
-    def _list(self, facts: list[Fact], place: Place) -> Iterator[list[Payment]]:
+    def _list(self, facts: list[Fact], place: Place) -> Iterator[list[StripePayment]]:
         first = facts[0]
         lead = self.span.reach if first.object == INVOICE else timedelta()
         if first is CHECKOUT_PAID and len({*self.facts} & {*PURCHASES}) > 1:
@@ -115,7 +115,7 @@ class Listing:
             if (invoice := id_of(invoice)) and (intent := id_of(intent)):
                 self._links.add(INTENT, invoice, intent)
 
-    def _merged(self, payment: Payment) -> Payment | None:
+    def _merged(self, payment: StripePayment) -> StripePayment | None:
         """None if another object stands for this one: the invoice first, and then the session."""
         if payment.fact is PAYMENT_SUCCEEDED:
             return None if self._links.take(_COUNTED, payment.id) else payment
@@ -133,19 +133,21 @@ class Listing:
             return None
         return payment
 
-    def _sessions_left(self) -> Iterator[list[Payment]]:
+    def _sessions_left(self) -> Iterator[list[StripePayment]]:
         """Those whose invoice was not listed, as when it was made a moment after the span."""
         for session in self._links.left(_AWAITED):
             parts = read(self.pages, session, self.facts)
             yield [payment for payment in parts[:1] if self.span.has(payment)]
 
 
-def payment_of(fact: Fact, found: Json, read_at: datetime) -> Payment:
+def payment_of(fact: Fact, found: Json, read_at: datetime) -> StripePayment:
     links = (INVOICE, INTENT) if fact in PURCHASES else ()
-    return Payment.of(fact, found, read_at, **{kind: id_of(found.get(kind)) for kind in links})
+    return StripePayment.of(
+        fact, found, read_at, **{kind: id_of(found.get(kind)) for kind in links}
+    )
 
 
-def read(pages: Pages, object_id: str, facts: Collection[Fact]) -> list[Payment]:
+def read(pages: Pages, object_id: str, facts: Collection[Fact]) -> list[StripePayment]:
     """One payment, as each of its objects of which one of the facts holds. The first leads."""
     read_at = pages.clock.now()
     return parts_of(
@@ -153,7 +155,9 @@ def read(pages: Pages, object_id: str, facts: Collection[Fact]) -> list[Payment]
     )
 
 
-def parts_of(objects: Mapping[str, Json], facts: Collection[Fact], at: datetime) -> list[Payment]:
+def parts_of(
+    objects: Mapping[str, Json], facts: Collection[Fact], at: datetime
+) -> list[StripePayment]:
     held = (
         (next((f for f in facts if f.object == kind and f.holds(found)), None), found)
         for kind, found in objects.items()

@@ -13,7 +13,7 @@ from stripe_inbox._core.facts import Fact, Json
 
 
 @dataclass(frozen=True)
-class Payment:
+class StripePayment:
     """A purchase, or money that went back. For backfill, any object of which a fact holds."""
 
     fact: Fact
@@ -83,7 +83,7 @@ class Effect:
 
 @dataclass(frozen=True)
 class Finding:
-    payment: Payment
+    payment: StripePayment
     state: PaymentState
     reason: str | None = field(repr=False)
     effects: Sequence[Effect] = ()

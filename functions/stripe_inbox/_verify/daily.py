@@ -16,9 +16,9 @@ from stripe_inbox._inbox.control import Control
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.judge import Judge
 from stripe_inbox._reconciler.payments.listing import Listing, Place, Span, read
-from stripe_inbox._reconciler.payments.payment import Finding, Payment, PaymentState
+from stripe_inbox._reconciler.payments.payment import Finding, PaymentState, StripePayment
 from stripe_inbox._reconciler.payments.scope import Scope, fulfilling
-from stripe_inbox._reconciler.payments.verify import purchases_only, worth_reporting
+from stripe_inbox._verify.verify import purchases_only, worth_reporting
 from stripe_inbox.errors import ObjectDeletedError, StripeRequestError, StripeUnavailableError
 
 _EVERY = timedelta(hours=23, minutes=30)  # so that the hourly schedule never just misses it
@@ -115,9 +115,9 @@ class DailyCheck:
         }
 
 
-def _payment(stored: Json) -> Payment:
+def _payment(stored: Json) -> StripePayment:
     fields = {name: stored[name] for name in ("id", "aliases", "amount", "currency")}
-    return Payment(FACTS[stored["fact"]], at=from_millis(stored["at"]), **fields)
+    return StripePayment(FACTS[stored["fact"]], at=from_millis(stored["at"]), **fields)
 
 
 def check_payments(books: Books, telemetry: Telemetry) -> DailyCheck:
@@ -178,7 +178,7 @@ def _start(books: Books, last: Pass | None, given_up: Pass | None) -> datetime:
 
 def _oldest(books: Books) -> datetime:
     """Before this a row may have expired, and with it the reason for a `Skip`."""
-    return max(books.cut_over, books.now() - books.inbox.settings.retention + timedelta(days=1))
+    return max(books.cut_over, books.retained_since() + timedelta(days=1))
 
 
 def _read(books: Books, check: DailyCheck, current: Pass, scope: Scope) -> None:

@@ -1,11 +1,9 @@
 """Did every payment get its effect?"""
 
 import shlex
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from stripe_inbox._core.clock import timestamp
 from stripe_inbox._core.facts import DISPUTE_LOST, Json
@@ -13,43 +11,13 @@ from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.judge import Judge
 from stripe_inbox._reconciler.payments.listing import REACH, Listing, Span
-from stripe_inbox._reconciler.payments.payment import Finding, Payment, PaymentState
+from stripe_inbox._reconciler.payments.payment import Finding, PaymentState, StripePayment
 from stripe_inbox._reconciler.payments.scope import MONEY, Scope, to_judge, to_run
+from stripe_inbox._reconciler.payments.totals import Totals
 from stripe_inbox._reconciler.same_account import require_same_account
 from stripe_inbox.errors import ConfigurationError, StripeRequestError, StripeUnavailableError
 
 _USUAL_SPAN = timedelta(days=30)
-
-
-class Total(NamedTuple):
-    object: str
-    state: str
-    currency: str | None
-    payments: int
-    amount: int
-
-
-class Totals:
-    """By kind, state and currency. Amounts in different currencies are never added."""
-
-    def __init__(self) -> None:
-        self._counts = Counter[tuple[str, str, str]]()
-        self._amounts = Counter[tuple[str, str, str]]()
-
-    def add(self, payment: Payment, state: str) -> None:
-        group = (payment.fact.object, str(state), payment.currency or "")
-        self._counts[group] += 1
-        self._amounts[group] += payment.amount
-
-    def count(self, *states: str) -> int:
-        return sum(total.payments for total in self if not states or total.state in states)
-
-    def view(self) -> list[Json]:
-        return [total._asdict() for total in self]
-
-    def __iter__(self) -> Iterator[Total]:
-        for group, count in sorted(self._counts.items()):
-            yield Total(group[0], group[1], group[2] or None, count, self._amounts[group])
 
 
 @dataclass
@@ -100,7 +68,7 @@ def verify(
     """Each finding goes to `take`, and only the totals are kept."""
     span = Span(since or max(books.cut_over, books.now() - _USUAL_SPAN), until, reach)
     if since is None:  # nothing says when a dispute was lost, so an older one may have been today
-        oldest = max(books.cut_over, books.now() - books.inbox.settings.retention)
+        oldest = max(books.cut_over, books.retained_since())
         span = Span(span.since, until, reach, {DISPUTE_LOST: min(oldest, span.since)})
     if until and until <= span.since:
         raise ConfigurationError(
@@ -130,7 +98,7 @@ def verify(
     return report
 
 
-def purchases_only(payments: Iterable[Payment]) -> list[Payment]:
+def purchases_only(payments: Iterable[StripePayment]) -> list[StripePayment]:
     """A session that only saves a payment method is complete, and is no payment."""
     return [payment for payment in payments if payment.found.get("mode") != "setup"]
 

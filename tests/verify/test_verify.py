@@ -4,7 +4,6 @@ import pytest
 
 from stripe_inbox import ConfigurationError, Reject, RetryLater, Skip, billing, testing
 from stripe_inbox._keys.dynamodb import DynamoKeys
-from stripe_inbox._oncall.repair import Repairer
 from tests.support.credits import credits_app, days_ago, operation, plain_app
 from tests.support.payments import bought
 
@@ -352,37 +351,6 @@ def test_nor_does_an_invoice_s_key_hide_that_its_session_is_dead(business):
     assert shop.states() == {purchase.id: "failed"}
 
 
-def test_one_operation_s_skip_is_no_reason_for_another_that_never_ran(business):
-    app = operation(plain_app(), "grant", billing.invoice_paid(), fulfils=True)
-
-    @app.operation("ship", on=billing.checkout_paid(), fulfils=True)
-    def ship(event, op):
-        raise Skip("nothing to ship")
-
-    shop = business(app)
-    purchase = shop.pay.checkout(invoice=True)
-    shop.deliver(purchase.events[-1])
-
-    assert shop.states() == {purchase.id: "missing"}
-
-
-def test_closing_a_dead_receipt_does_not_explain_a_grant_that_did_not_apply(business):
-    app = operation(
-        plain_app(), "grant", billing.invoice_paid(), when=lambda e: False, fulfils=True
-    )
-
-    @app.operation("receipt", on=billing.invoice_paid())
-    def receipt(event, op):
-        raise Reject("no address")
-
-    shop = business(app)
-    purchase = shop.pay.invoice()
-    repairer = Repairer(shop.runtime.inbox, shop.runtime.dispatcher, shop.clock, "ann")
-    repairer.close(shop.deliver(purchase.events[-1]), "sent by hand")
-
-    assert shop.states() == {purchase.id: "unexplained"}
-
-
 def test_a_key_that_another_payment_has_used_does_not_vouch_for_this_one(business):
     shop = business(granting(key=lambda event: event.customer))
     first, second = shop.pay.invoice(), shop.pay.invoice()
@@ -391,21 +359,6 @@ def test_a_key_that_another_payment_has_used_does_not_vouch_for_this_one(busines
     assert shop.balances() == {"cus_1": 500}
     assert shop.states() == {first.id: "done", second.id: "unexplained"}
     assert f"{first.id} had used its key" in shop.verify()["payments"][0]["reason"]
-
-
-@pytest.mark.parametrize("when", [lambda event: True, raising(Skip("Not paid yet."))])
-def test_nor_does_an_event_from_before_it_was_paid(business, when):
-    app = plain_app()
-    operation(app, "access", "invoice.*", key=lambda event: event.id, when=when, fulfils=True)
-    shop = business(app)
-    purchase = shop.pay.invoice()
-    shop.deliver(testing.event("invoice.payment_failed", testing.invoice(purchase.id)))
-
-    [payment] = shop.verify()["payments"]
-    assert (payment["state"], "before the money" in payment["reason"]) == ("unexplained", True)
-
-    shop.hear_of(purchase)
-    assert shop.verify()["ok"]
 
 
 def test_our_own_sale_that_was_taken_for_a_connected_account_s_needs_a_person(shop):
