@@ -176,7 +176,7 @@ class Functions(Construct):
     def _allow_memory(self, may: Access) -> None:
         """The memory of operations, and what it starts from on a stack that has none."""
         may.table(self._tables.control, "GetItem", "PutItem")
-        may.query(self._tables.inbox, BY_TIME, BY_TYPE)
+        may.query(self._tables.inbox, BY_TIME, BY_TYPE, BY_OBJECT)
         may.table(self._tables.inbox, "BatchGetItem")
         may.table(self._tables.keys, "GetItem", "Scan")
 

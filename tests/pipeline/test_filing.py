@@ -14,6 +14,7 @@ from stripe_inbox._inbox.search import InboxSearch, Query
 from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox._oncall.subjects import Subjects
 from tests.support.credits import Business, credits_app, operation, plain_app
+from tests.support.payments import WORTH
 
 pytestmark = pytest.mark.slow
 
@@ -69,12 +70,57 @@ def test_any_id_leads_to_the_purchase_and_all_that_followed(business, as_sent):
     assert "ann" not in json.dumps(shop.logs)
 
 
-def test_a_purchase_is_found_by_its_charge_before_any_refund(business):
+def test_filing_a_purchase_looks_up_no_charge(business):
     shop = business()
-    purchase = shop.pay.invoice()
-    heard = hear(shop, *only(purchase, "invoice.paid"))
+    [paid] = only(shop.pay.subscribe(metadata={"user_id": "ann"}), "invoice.paid")
+    shop.deliver(paid)
 
-    assert story(shop, purchase.charge["id"]) == story(shop, purchase.intent["id"]) == heard
+    assert shop.row(paid["id"]).owner == "ann"
+    assert not {"/v1/payment_intents", "/v1/charges", "/v1/invoice_payments"} & {
+        "/".join(path.split("/")[:3]) for path in shop.reads()
+    }
+
+
+def test_a_twin_copies_its_winners_filing_and_asks_stripe_nothing(business):
+    shop = business()
+    renewal = shop.pay.invoice(of=shop.pay.subscribe(owner="ann"))
+    for event in (*only(renewal, "invoice.paid"), *shop.pay.refund(renewal).events):
+        winner = shop.row(shop.deliver(event))
+        shop.stripe.requests.clear()
+        twin = shop.row(shop.deliver(testing.twin(event)))
+
+        assert (twin.owner, twin.customer, twin.related) == ("ann", "cus_1", winner.related)
+        assert shop.reads() == []
+
+
+def test_another_payment_that_won_the_key_lends_no_owner(business):
+    app = operation(plain_app(), "bonus", billing.invoice_paid(), key=lambda event: event.customer)
+    app.owner = lambda event: event.object["metadata"]["user"]
+    shop = business(app)
+    invoices = [testing.invoice(f"in_{user}", metadata={"user": user}) for user in "ab"]
+    heard = hear(shop, *(testing.event("invoice.paid", each) for each in invoices))
+
+    assert [shop.row(each).owner for each in heard] == ["a", "b"]
+
+
+@pytest.mark.parametrize("as_sent", [lambda event: event, thin], ids=["snapshot", "thin"])
+def test_no_attempt_reads_the_same_object_twice(business, as_sent):
+    app = credits_app()
+    billing.grants(app, "seats", worth=billing.by_price(WORTH))(lambda change, op: None)
+    app.operation("lines", on=billing.checkout_paid())(lambda event, op: len(billing.lines(event)))
+    app.operation("whose", on=billing.dispute_lost())(
+        lambda event, op: billing.payment(event).checkout_session
+    )
+    shop = business(app)
+    plan, pack = shop.pay.subscribe(owner="ann"), shop.pay.checkout(owner="ann", invoice=True)
+    lost = shop.pay.dispute(plan, 200, status="lost")
+    for each in (plan, pack, shop.pay.upgrade(plan), shop.pay.refund(pack, 500), lost):
+        for event in reversed(each.events):
+            shop.stripe.requests.clear()
+            assert shop.deliver(as_sent(event)).state.is_finished
+            asked = [json.dumps([each.path, each.params]) for each in shop.stripe.requests]
+            assert len(asked) == len(set(asked)), (event["type"], asked)
+    assert shop.balances() == {"ann": 400 + 250 + 750}
 
 
 def test_a_refund_that_no_operation_takes_is_filed_too(business):
@@ -214,10 +260,15 @@ def test_what_a_grants_took_back_is_found_although_the_look_up_for_filing_failed
     shop = business(app)
     purchase = shop.pay.invoice()
     [paid] = hear(shop, *only(purchase, "invoice.paid"))
-    shop.stripe.fail(429, path="/v1/charges")
+    shop.runtime.dynamo.client.meta.events.register(
+        "before-call.dynamodb.Query", lambda **_: 1 / 0, unique_id="fault"
+    )
 
     [refunded] = hear(shop, shop.pay.refund(purchase, 300).events[0])
 
+    shop.runtime.dynamo.client.meta.events.unregister(
+        "before-call.dynamodb.Query", unique_id="fault"
+    )
     assert (shop.logs[-1]["message"], shop.balances()) == ("not filed", {"cus_1": 350})
     assert story(shop, "cus_1") == story(shop, purchase.id) == [paid, refunded]
 

@@ -137,7 +137,7 @@ class Site:
             found_as=found_as,
             rows=[redacted(row) for row in page.rows],
             unsent=[redacted(message) for message in unsent],
-            moved=None if found_as in (None, "type") else credits_moved(page.rows),
+            moved={} if found_as in (None, "type") else credits_moved(page.rows),
             cursor=page.cursor,
             overview=None if given else read_overview(self.search.reader, self.control, self.now),
             payments=None if given else DailyCheck.read(self.control),

@@ -23,6 +23,12 @@ def grants_family(name: str) -> list[str]:
     return [name, f"{name}:reversal", f"{name}:revision"]
 
 
+def grants_name(operation: str) -> str:
+    """The name of the `grants` that one of those three operations belongs to."""
+    name = operation.rpartition(":")[0]
+    return name if operation in grants_family(name) else operation
+
+
 class Addressed(Protocol):
     """The part of an inbox row that says which operations it is for."""
 

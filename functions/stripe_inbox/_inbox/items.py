@@ -1,6 +1,6 @@
 """Rows as DynamoDB items. Times are Unix milliseconds, except the TTL, which is in seconds."""
 
-import re
+import json
 import zlib
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
@@ -10,6 +10,7 @@ from typing import Any
 from stripe_inbox._clients.dynamodb import Item, from_wire, present
 from stripe_inbox._core.clock import from_millis, millis_or_none, time_or_none, to_millis
 from stripe_inbox._core.failure import Failure, Frame
+from stripe_inbox._core.manifest import grants_name
 from stripe_inbox._core.tables import require_known_format
 from stripe_inbox._inbox.row import (
     FETCHED,
@@ -25,7 +26,6 @@ from stripe_inbox._inbox.row import (
 from stripe_inbox.errors import UnreadableRowError
 
 ROW_FORMAT = 1
-_RESULT_OF_GRANTS = re.compile(r'\{"payment":"[^"]+",(?:"worth":-?\d+,)?"change":(-?\d+)\}')
 
 # An index partition takes about 1,000 writes a second. A row writes the state index twice and
 # the others once. These counts may grow, but never shrink: rows would drop out of sight.
@@ -154,7 +154,9 @@ def row_in_stream(image: Mapping[str, Any]) -> Row:
 
 
 def commit_item(record: OperationRecord) -> Item:
-    return present(at=to_millis(record.at), key=record.key, result=record.result)
+    item = present(at=to_millis(record.at), key=record.key, result=record.result)
+    # A null says that the result is an ordinary handler's, whatever it looks like.
+    return item | ({"change": record.change} if record.result or record.change else {})
 
 
 def notes_item(records: Mapping[str, OperationRecord]) -> Item:
@@ -186,14 +188,21 @@ def _record(name: str, item: Mapping[str, Any]) -> OperationRecord:
         error=_failure(item.get("error")),
         failures=int(item.get("failures", 0)),
         retry_at=time_or_none(item.get("retry_at")),
-        change=change_in(item.get("result")),
+        change=_change(name, item),
     )
 
 
-def change_in(result: str | None) -> int | None:
-    """In credits, if this is the result of a `grants`."""
-    found = _RESULT_OF_GRANTS.fullmatch(result or "")
-    return int(found[1]) if found else None
+def _change(name: str, item: Mapping[str, Any]) -> int | None:
+    """By how much a `grants` moved its credits in this commit. None for any other operation."""
+    if "change" in item or "result" not in item:
+        return None if item.get("change") is None else int(item["change"])
+    # Version 0.2.0 stored no such field, but the result of a `grants` always had one of two shapes.
+    match json.loads(item["result"]):
+        case {"payment": payment, "worth": int(), "change": int(change)} if payment == item["key"]:
+            return change
+        case {"payment": str(), "change": int(change)} if grants_name(name) != name:
+            return change
+    return None
 
 
 def failure_item(failure: Failure | None) -> Item | None:

@@ -31,7 +31,7 @@ class Subjects:
         try:
             if self._has_any(Query(owner=subject)):
                 return "owner"
-        except ClientError as error:  # an older stack, or one whose deploy is building the index
+        except ClientError as error:  # a deploy may still be building the index
             if error.response["Error"]["Code"] not in _NO_SUCH_INDEX:
                 raise
         # A message can outlive the event that sent it.

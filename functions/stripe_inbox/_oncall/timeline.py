@@ -1,11 +1,12 @@
 """What happened to an event, in order: deliveries, attempts, operations and messages."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from stripe_inbox._core.failure import Failure
-from stripe_inbox._core.manifest import Manifest
+from stripe_inbox._core.manifest import Manifest, grants_name
 from stripe_inbox._inbox.row import HistoryEntry, Kind, OperationRecord, Outcome, Row, State
 from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._keys import KeyStore
@@ -72,10 +73,13 @@ class TimelineReader:
         return replace(record, result=commit.result) if commit else record
 
 
-def credits_moved(rows: Iterable[Row]) -> int | None:
-    """The sum of these events' changes in credits. None if they made none."""
-    changes = [each.change for row in rows for each in row.operations.values() if each.change]
-    return sum(changes) if changes else None
+def credits_moved(rows: Iterable[Row]) -> dict[str, int]:
+    """The sum of these events' changes, for each `grants` that made one, by its name."""
+    moved = Counter[str]()
+    for record in (each for row in rows for each in row.operations.values()):
+        if record.change:
+            moved[grants_name(record.name)] += record.change
+    return dict(sorted(moved.items()))
 
 
 def why_dead(row: Row) -> list[str]:
@@ -145,7 +149,7 @@ def _of_record(record: OperationRecord) -> TimelineEntry:
     elif record.outcome is Outcome.WAITING:
         what = f"{record.name} is waiting to run"
     if record.change is not None:
-        details.append(f"credits: {record.change:+,}")
+        details.append(f"{grants_name(record.name)}: {record.change:+,}")
     if record.result:
         whose = "its result" if record.outcome is Outcome.DUPLICATE else "result"
         details.append(f"{whose}: {record.result}")

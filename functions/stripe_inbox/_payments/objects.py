@@ -37,19 +37,28 @@ class PaymentObjects:
     @cached_property
     def id(self) -> str | None:
         """What the payment goes by: its invoice's id, or its session's if it has no invoice."""
-        if session := self._own_session:
+        if session := self._found if self._kind == SESSION else self.one_off_session:
             return self._invoice_made_for(session) or str(session["id"])
         return self.invoice_id
 
     @cached_property
     def session(self) -> Json | None:
         """The Checkout session that took the payment. A subscription's renewals have none."""
-        if self._own_session or not self.invoice:
-            return self._own_session
+        if self._kind == SESSION:
+            return self._found
+        if self.one_off_session or not self.invoice:
+            return self.one_off_session
         if subscription := subscription_of(self.invoice):
             is_first = self.invoice.get("billing_reason") == "subscription_create"
             return session_with(self._stripe, subscription=subscription) if is_first else None
         return None if self._is_money else self._one_off_session_of(self.invoice)
+
+    @cached_property
+    def one_off_session(self) -> Json | None:
+        """The one-off session that took this money. None if the walk does not start from money."""
+        if self._is_money and self.intent_id:
+            return session_with(self._stripe, payment_intent=self.intent_id)
+        return None
 
     @cached_property
     def invoice_id(self) -> str | None:
@@ -119,7 +128,7 @@ class PaymentObjects:
 
     @cached_property
     def customer(self) -> str | None:
-        """As the object names it, or else the money that it is about. A dispute names nobody."""
+        """Who paid. A dispute names nobody, and neither does a refund in most API versions."""
         return id_of(self._found.get("customer")) or id_of(dig(self._paid, "customer"))
 
     @property
@@ -132,15 +141,6 @@ class PaymentObjects:
         if not self._is_money:
             return None
         return self._found if self._kind == INTENT else self.charge or self.intent
-
-    @cached_property
-    def _own_session(self) -> Json | None:
-        """The session that the walk starts from, or the one-off session that took its money."""
-        if self._kind == SESSION:
-            return self._found
-        if self._is_money and self.intent_id:
-            return session_with(self._stripe, payment_intent=self.intent_id)
-        return None
 
     def _one_off_session_of(self, invoice: Json) -> Json | None:
         if customer := id_of(invoice.get("customer")):  # a session of zero has no payment intent

@@ -1,5 +1,6 @@
 """One worker's turn at one row: what it may still run, and how that leaves the row."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -9,6 +10,7 @@ from stripe_inbox._app.around import NOT_NOW, Run
 from stripe_inbox._app.event import Event, Owners
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR, Clock, Timing
 from stripe_inbox._core.failure import Failure, message_of
+from stripe_inbox._core.manifest import OperationOutline
 from stripe_inbox._inbox.control import Pauses
 from stripe_inbox._inbox.row import (
     Kind,
@@ -20,6 +22,9 @@ from stripe_inbox._inbox.row import (
     Verdict,
     as_filed,
 )
+from stripe_inbox._keys import Commit
+from stripe_inbox._keys.encoding import OperationKey
+from stripe_inbox._pipeline.thin import Body
 from stripe_inbox.errors import (
     DeadlineExceededError,
     HandlerMissingError,
@@ -88,6 +93,7 @@ def deadline_exceeded(now: datetime, records: Iterable[OperationRecord]) -> Fail
 _LOST_WORKERS = 2
 _DOUBLINGS_AFTER_A_HANG = 4  # for the same reason, its first wait is not a short one
 _IN_DOUBT = "To see whether a former operation left messages."  # stored, and read back
+_MAX_RESULT_ON_ROW = 1024
 _ROOM_IN_A_ROW = 390 * 1024  # of DynamoDB's 400 KB; the rest is for the row's own attributes
 
 
@@ -95,6 +101,7 @@ class Attempt:
     def __init__(
         self,
         lease: Lease,
+        body: Body,
         pauses: Pauses,
         retry_for: Mapping[str, timedelta],
         timing: Timing,
@@ -104,6 +111,7 @@ class Attempt:
     ) -> None:
         self.lease = lease
         self.row = lease.row
+        self.body = body
         self.records = dict(lease.row.operations)
         self.fresh: dict[str, OperationRecord] = {}  # the records that this attempt made
         # Former operations that are owed nothing, unless it turns out that they committed.
@@ -148,6 +156,11 @@ class Attempt:
             return Run(name, "sender", str(self.row.object_id), self.row.attempts)
         return Run(name, "operation", self.row.id, self.row.attempts)
 
+    def event_for(self, operation: OperationOutline) -> Event:
+        """A new copy of the event, as this operation sees it."""
+        envelope = self.body.as_snapshot() if operation.facts else self.body.as_sent()
+        return Event(envelope, self.body.stripe, self.owners, self.body.answers)
+
     def key_of(self, name: str) -> str | None:
         """The key that an earlier attempt worked out for this handler, if it could say so."""
         return self.records[name].key if name in self.records else None
@@ -168,6 +181,21 @@ class Attempt:
         if record.error:
             record = replace(record, error=record.error.within(self.room_for_text))
         self.records[record.name] = self.fresh[record.name] = record
+
+    def record_of_commit(
+        self, operation: OperationOutline, key: OperationKey, commit: Commit
+    ) -> OperationRecord:
+        """What the row says of a commit. A result that is too long for it stays with the key."""
+        fits = len(commit.result or "") <= min(_MAX_RESULT_ON_ROW, self.room_for_text)
+        of_grants = json.loads(commit.result) if operation.group and commit.result else {}
+        return OperationRecord(
+            operation.name,
+            Outcome.COMMITTED,
+            commit.at,
+            key.text,
+            commit.result if fits else None,
+            change=of_grants.get("change"),
+        )
 
     def record_error(self, name: str, error: Exception, key: str | None = None) -> None:
         now, failures = self._clock.now(), self._failures(name)

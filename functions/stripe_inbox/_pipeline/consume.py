@@ -13,6 +13,7 @@ from stripe_inbox._app.around import Around
 from stripe_inbox._app.operation import Message
 from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.log import Telemetry
+from stripe_inbox._clients.stripe import StripeGateway
 from stripe_inbox._core.clock import Clock
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._core.event_types import PROBE_TYPE
@@ -47,6 +48,7 @@ class Consumer:
     filer: Filer
     inbox: Inbox
     control: Control
+    stripe: StripeGateway
     clock: Clock
     random: Random
     telemetry: Telemetry
@@ -65,18 +67,20 @@ class Consumer:
         is_event = lease.row.kind is Kind.EVENT
         specs = self.app.operations.values() if is_event else self.app.senders.values()
         retry_for = {spec.name: spec.retry_for for spec in specs}
-        attempt = Attempt(lease, pauses, retry_for, timing, self.clock, self.random, self.app.owner)
         assert lease.row.body is not None, "only finished rows are erased"
-        body = Body(payload.decompress(lease.row.body), self.operations.stripe, self.clock)
+        body = Body(payload.decompress(lease.row.body), self.stripe, self.clock)
+        attempt = Attempt(
+            lease, body, pauses, retry_for, timing, self.clock, self.random, self.app.owner
+        )
         is_for_the_app = is_event and self._is_for_the_app(body.as_sent())
         around = Around(self.app.hooks, partial(self.telemetry.error, "around failed", id=row_id))
         try:
             for store in self.app.stores():
                 store.wake(self.app.secret)
             if is_for_the_app:
-                self.operations.run(attempt, body, context, around)
+                self.operations.run(attempt, context, around)
             elif not is_event:
-                self._send(attempt, body.stored, around)
+                self._send(attempt, around)
             if attempt.settled is None:
                 verdict = attempt.verdict()
                 self.inbox.settle(lease, verdict)
@@ -88,20 +92,20 @@ class Consumer:
         for name, error in _failures(attempt).items():
             around.show(attempt.run_of(name), error)
         if is_for_the_app and attempt.settled:
-            self.filer.file(attempt, body, let_go)
+            self.filer.file(attempt, let_go)
 
     def _is_for_the_app(self, event: Envelope) -> bool:
         """A connected account's test event must move no real money. `doctor`'s probe is ours."""
         is_a_test = self.inbox.settings.livemode and event.livemode is False
         return not is_a_test and event.type != PROBE_TYPE
 
-    def _send(self, attempt: Attempt, body: bytes, around: Around) -> None:
+    def _send(self, attempt: Attempt, around: Around) -> None:
         row, name = attempt.row, attempt.row.type
         if name not in self.app.senders:
             attempt.record_missing(name)
         elif attempt.runnable([name]) and attempt.has_time_for(name):
             try:
-                message = Message(row.id, json.loads(body), row.attempts)
+                message = Message(row.id, json.loads(attempt.body.stored), row.attempts)
                 with around(attempt.run_of(name)):
                     call(self.app.senders[name].send, message)
             except Exception as error:

@@ -6,25 +6,25 @@ or fails costs only the filing, which the next attempt or a replay tries again.
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from itertools import chain
 
 from stripe_inbox._app.event import Event, Owner
-from stripe_inbox._clients import purchases
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import StripeGateway
 from stripe_inbox._core.clock import EPOCH
-from stripe_inbox._core.envelope import PAYMENT_OBJECTS, Envelope, id_of
+from stripe_inbox._core.envelope import PAYMENT_OBJECTS, id_of
 from stripe_inbox._core.event_types import is_thin
 from stripe_inbox._core.facts import CHECKOUT_PAID, INVOICE_PAID, PAYMENT_SUCCEEDED
-from stripe_inbox._inbox.items import change_in
 from stripe_inbox._inbox.links import Links
-from stripe_inbox._inbox.row import State, as_filed
+from stripe_inbox._inbox.row import Kind, Outcome, Row, State, as_filed
+from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._inbox.writer import Inbox
+from stripe_inbox._payments.objects import PaymentObjects
 from stripe_inbox._pipeline.attempt import Attempt
-from stripe_inbox._pipeline.thin import Body
-from stripe_inbox.billing import Payment, payment
-from stripe_inbox.errors import StripeUnavailableError
+from stripe_inbox.errors import NoApiKeyError, StripeUnavailableError
 
 _SECONDS = 3  # for each request
 # A consumer that waits for Stripe runs no handler, so after one slow failure it stops asking.
@@ -42,30 +42,33 @@ class _Filing:
     def relate(self, *ids: str | None) -> None:
         self.related = list(dict.fromkeys([*self.related, *filter(None, ids)]))
 
+    def copy_from(self, other: Row) -> None:
+        self.customer = self.customer or other.customer
+        self.owner = other.owner if self.owner is None else self.owner
+
 
 @dataclass
 class Filer:
     inbox: Inbox
+    search: InboxSearch
     links: Links
     stripe: StripeGateway
     telemetry: Telemetry
     _rests_until: datetime = EPOCH
 
-    def file(self, attempt: Attempt, body: Body, let_go: Callable[[], None]) -> None:
-        """`let_go` frees the queue's group. This never raises."""
+    def file(self, attempt: Attempt, let_go: Callable[[], None]) -> None:
+        """File the attempt's event. `let_go` frees the queue's group. This never raises."""
         clock = self.inbox.dynamo.clock
         began = clock.now()
         try:
-            self._file(attempt, body, let_go, may_ask=began >= self._rests_until)
+            self._file(attempt, let_go, may_ask=began >= self._rests_until)
         except Exception as error:
             if clock.now() - began >= _SLOW:
                 self._rests_until = clock.now() + _REST
             self.telemetry.info("not filed", id=attempt.row.id, error_class=type(error).__name__)
 
-    def _file(
-        self, attempt: Attempt, body: Body, let_go: Callable[[], None], *, may_ask: bool
-    ) -> None:
-        row, sent = attempt.row, body.as_sent()
+    def _file(self, attempt: Attempt, let_go: Callable[[], None], *, may_ask: bool) -> None:
+        row, sent = attempt.row, attempt.body.as_sent()
         kind = sent.object.get("object") or sent.related_object.get("type")
         is_bare = is_thin(row.type) and kind in _WORTH_FETCHING
         needs_stripe = is_bare or kind in _GOES_BACK
@@ -77,13 +80,14 @@ class Filer:
         owner = attempt.owners.for_row(row.id)
         found, is_complete = _Filing(row.customer, owner, list(row.related)), False
         if kind in _GOES_BACK:
-            found.relate(*_payments_in_results(attempt))
+            found.relate(*_payments_changed(attempt))
         try:
             if has_owners or (needs_stripe and self.stripe.has_key):
                 if not may_ask:
                     raise StripeUnavailableError("A look-up hung a moment ago.")
                 let_go()
-                self._look_up(found, body.as_snapshot() if is_bare else sent, attempt)
+                if not self._copy(found, attempt, goes_back=kind in _GOES_BACK):
+                    self._look_up(found, attempt, is_bare=is_bare)
                 is_complete = True
         finally:
             self.links.add(row.object_id, found.related)
@@ -93,51 +97,66 @@ class Filer:
                     row.id, found.customer, filed_under, found.related, is_complete=is_complete
                 )
 
-    def _look_up(self, found: _Filing, envelope: Envelope, attempt: Attempt) -> None:
-        event = Event(envelope, replace(self.stripe, timeout=_SECONDS), attempt.owners)
-        has_owners = attempt.owners.function is not None
-        found.customer = found.customer or event.customer
+    def _copy(self, found: _Filing, attempt: Attempt, *, goes_back: bool) -> bool:
+        """Take the filing of a twin's winner, or of an earlier event of this refund or dispute."""
+        row = attempt.row
+        winners = [each.winner for each in attempt.records.values() if each.winner]
+        earlier = self.search.reader.summaries(winners)
+        if goes_back and not any(each.is_filed for each in earlier):
+            earlier = self.search.about([str(row.object_id)], Kind.EVENT)
+        for other in earlier:
+            # Under a key such as the customer, the winner can be another payment's event.
+            is_same_payment = other.object_id in (row.object_id, *row.related) or (
+                row.object_id in other.related
+            )
+            if is_same_payment and (other.is_filed or (other.owner and not goes_back)):
+                found.copy_from(other)
+                found.relate(
+                    *(id for id in (other.object_id, *other.related) if id != row.object_id)
+                )
+                return True
+        return False
+
+    def _look_up(self, found: _Filing, attempt: Attempt, *, is_bare: bool) -> None:
+        body, stripe = attempt.body, replace(self.stripe, timeout=_SECONDS)
+        envelope = body.as_snapshot() if is_bare else body.as_sent()
+        found.customer = found.customer or envelope.customer
         found.relate(*envelope.related)
-        if event.object.get("object") in _GOES_BACK:
-            paid = payment(event)
-            found.customer = found.customer or paid.customer
-            found.relate(paid.payment_intent, paid.invoice, paid.checkout_session)
-            if has_owners and found.owner is None:
-                owners = (each.owner for each in _purchases(event, paid))
-                found.owner = next((each for each in owners if each is not None), None)
-        elif has_owners:
-            found.owner = event.owner if found.owner is None else found.owner
-            if event.type in (*INVOICE_PAID.types, *CHECKOUT_PAID.types) and event.api.has_key:
-                found.relate(*_charge_of(event))
+        if envelope.object.get("object") in _GOES_BACK:
+            self._look_up_purchase(found, Event(envelope, stripe, attempt.owners, body.answers))
+        elif attempt.owners.function is not None and found.owner is None:
+            # Most events are twins, or are taken by no operation. Those are not worth a request.
+            if all(each.outcome is Outcome.DUPLICATE for each in attempt.records.values()):
+                stripe = replace(stripe, api_key=lambda: None)
+            with suppress(NoApiKeyError):
+                found.owner = Event(envelope, stripe, attempt.owners, body.answers).owner
+
+    def _look_up_purchase(self, found: _Filing, reversal: Event) -> None:
+        """File a refund or a dispute as its purchase is, since it names nobody itself."""
+        payment = reversal._payment
+        found.relate(payment.intent_id, payment.id, id_of(payment.one_off_session))
+        purchase = payment.one_off_session or payment.invoice  # read already, unlike the charge
+        customer = id_of(purchase.get("customer")) if purchase else payment.customer
+        found.customer = found.customer or customer
+        if reversal._owners.function is not None and found.owner is None:
+            rows = self.search.about(filter(None, [payment.id]), Kind.EVENT)
+            asked = (each.owner for each in _purchases(reversal, payment))
+            owners = chain((row.owner for row in rows), asked)
+            found.owner = next((each for each in owners if each is not None), None)
 
 
-def _payments_in_results(attempt: Attempt) -> Iterator[str]:
-    """A `grants` has asked Stripe already, and what it took back must not hang on asking again."""
+def _payments_changed(attempt: Attempt) -> Iterator[str]:
+    """The payments that a `grants` found, so that a failed look-up does not hide its change."""
     for record in attempt.records.values():
-        if record.result and change_in(record.result) is not None:
+        if record.result and record.change is not None:
             yield json.loads(record.result)["payment"]
 
 
-def _purchases(reversal: Event, paid: Payment) -> Iterator[Event]:
+def _purchases(reversal: Event, payment: PaymentObjects) -> Iterator[Event]:
     """What was bought, as the events that `owner=` was written for."""
-    ids = {
-        CHECKOUT_PAID: paid.checkout_session,
-        INVOICE_PAID: paid.invoice,
-        PAYMENT_SUCCEEDED: paid.payment_intent,
-    }
-    for fact, object_id in ids.items():
-        if object_id:
-            found = purchases.fetch(reversal.api, fact.object, object_id)
-            yield reversal._about(fact.types[0], found)
-
-
-def _charge_of(purchase: Event) -> Iterator[str | None]:
-    """A purchase does not name its charge, which is what the Dashboard and a receipt show."""
-    intent = id_of(purchase.object.get("payment_intent"))
-    if purchase.object.get("object") == INVOICE_PAID.object and INVOICE_PAID.amount(
-        purchase.object
-    ):
-        intent = purchases.payment_intent_of(purchase.api, purchase.object)
-    if intent:
-        yield intent
-        yield id_of(purchases.fetch(purchase.api, "payment_intent", intent).get("latest_charge"))
+    if payment.session:
+        yield reversal._about(CHECKOUT_PAID.types[0], payment.session)
+    if payment.invoice:
+        yield reversal._about(INVOICE_PAID.types[0], payment.invoice)
+    if payment.intent:
+        yield reversal._about(PAYMENT_SUCCEEDED.types[0], payment.intent)

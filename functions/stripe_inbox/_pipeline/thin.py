@@ -1,11 +1,10 @@
 """A thin event as a trigger sees it: its snapshot twin, around the object as Stripe has it now."""
 
-import json
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 from stripe_inbox._app.event import Event
 from stripe_inbox._clients.stripe import StripeGateway, sdk_api_version
+from stripe_inbox._clients.stripe_reads import Answers
 from stripe_inbox._core.clock import Clock
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._core.event_types import is_thin, snapshot_twin
@@ -18,6 +17,11 @@ class Body:
     stored: bytes
     stripe: StripeGateway
     clock: Clock
+    answers: Answers = field(default_factory=dict)
+    """All that Stripe has answered in this attempt."""
+
+    def __post_init__(self) -> None:
+        self._began = int(self.clock.now().timestamp())  # no answer is older than this
 
     def as_sent(self) -> Envelope:
         return Envelope.parse(self.stored)
@@ -25,18 +29,7 @@ class Body:
     def as_snapshot(self) -> Envelope:
         if not is_thin((sent := self.as_sent()).type):
             return sent
-        if isinstance(self._fetched, Exception):
-            raise self._fetched
-        read_at, found = self._fetched
+        found = Event(sent, self.stripe, answers=self.answers)._subject
         about = {"type": snapshot_twin(sent.type), "api_version": sdk_api_version()}
-        document = sent.document | about | {"data": {"object": json.loads(found)}}
-        return replace(sent, type=about["type"], document=document, read_at=read_at)
-
-    @cached_property
-    def _fetched(self) -> tuple[int, str] | Exception:
-        """One request serves all the operations, also when it fails."""
-        read_at = int(self.clock.now().timestamp())  # what comes back is no older than this
-        try:
-            return read_at, json.dumps(Event(self.as_sent(), self.stripe).fetch())
-        except Exception as error:
-            return error
+        document = sent.document | about | {"data": {"object": found}}
+        return replace(sent, type=about["type"], document=document, read_at=self._began)

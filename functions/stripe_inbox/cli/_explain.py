@@ -47,8 +47,10 @@ def explain(
     found_as, page = _find(target, subject, limit, after)
     reader = TimelineReader(target.search, DynamoKeys(target.runtime.inbox), target.manifest)
     timelines = [reader.timeline_of(row) for row in reversed(page.rows)]
-    moved = credits_moved(page.rows)
-    notes = [] if moved is None else [f"These events changed the credits by {moved:+,} in all."]
+    notes = [
+        f"These events changed the {name} by {moved:+,} in all."
+        for name, moved in credits_moved(page.rows).items()
+    ]
     notes += [
         f"{row.id} is dead, but {name} did take effect: {twin or 'an imported key'} has its key."
         for row in page.rows

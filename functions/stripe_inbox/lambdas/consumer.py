@@ -9,6 +9,7 @@ from stripe_inbox._app.app import App
 from stripe_inbox._app.loading import load_app
 from stripe_inbox._clients.sqs import row_id_in
 from stripe_inbox._inbox.links import Links
+from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._keys.powertools import require_idempotency_enabled
 from stripe_inbox._pipeline.consume import Consumer
 from stripe_inbox._pipeline.filing import Filer
@@ -29,10 +30,17 @@ def build(
     app = app or load_app(settings.handlers)
     consumer = Consumer(
         app,
-        Operations(app, inbox, runtime.memory, runtime.clock, runtime.stripe, runtime.telemetry),
-        Filer(inbox, Links(runtime.control), runtime.stripe, runtime.telemetry),
+        Operations(app, inbox, runtime.memory, runtime.clock, runtime.telemetry),
+        Filer(
+            inbox,
+            InboxSearch(runtime.reader),
+            Links(runtime.control),
+            runtime.stripe,
+            runtime.telemetry,
+        ),
         inbox,
         runtime.control,
+        runtime.stripe,
         runtime.clock,
         runtime.random,
         runtime.telemetry,
