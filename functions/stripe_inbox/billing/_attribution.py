@@ -20,7 +20,7 @@ def is_session(found: Json) -> bool:
 
 
 def payment_id(purchase: Event) -> str:
-    return str(purchase._payment.id)
+    return str(purchase._payment.id or purchase.object_id)
 
 
 def as_purchase(event: Event, session: Json | None) -> Event:
