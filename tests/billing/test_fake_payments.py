@@ -4,9 +4,10 @@ from math import inf
 
 import pytest
 
-from stripe_inbox._clients import purchases
 from stripe_inbox._clients.stripe import StripeGateway
+from stripe_inbox._clients.stripe_reads import StripeReads
 from stripe_inbox._core.facts import FACTS
+from stripe_inbox._payments.objects import PaymentObjects
 from stripe_inbox.errors import StripeRequestError, StripeUnavailableError
 from tests.support.payments import ACACIA, BASIL, Payments
 
@@ -28,7 +29,7 @@ def test_a_facts_objects_are_listed_by_time_newest_first_in_pages(fake, api, fac
 
     assert (listed(gte=2, lt=5), listed(gt=2, lte=5)) == ([4, 3, 2], [5, 4, 3])
     assert len(fake.requests) == 4
-    assert purchases.fetch(api, fact.object, "x_3")["created"] == 3
+    assert StripeReads(api).fetch(fact.object, "x_3")["created"] == 3
 
 
 @pytest.mark.parametrize("kind", ["payment_intents", "refunds", "disputes", "credit_notes"])
@@ -55,9 +56,9 @@ def test_a_purchases_objects_lead_to_each_other(fake, api, version):
     pack, plan = payments.checkout(invoice=True, customer=None), payments.subscribe()
     upgrade = payments.upgrade(plan)
     for each in (pack, plan, upgrade):
-        assert purchases.invoice_paid_by(api, each.intent["id"]) == each.id
-        assert purchases.payment_intent_of(api, each.invoice) == each.intent["id"]
-        session = purchases.session_of_invoice(api, each.invoice)
+        assert PaymentObjects(StripeReads(api), each.intent).invoice_id == each.id
+        assert PaymentObjects(StripeReads(api), each.invoice).intent_id == each.intent["id"]
+        session = PaymentObjects(StripeReads(api), each.invoice).session
         assert (session and session["id"]) == (each.session and each.session["id"])
     invoices = api.list("/v1/invoices", subscription=plan.subscription["id"])
     assert [each["amount_paid"] for each in invoices] == [1500, 1000]

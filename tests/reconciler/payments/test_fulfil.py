@@ -24,6 +24,16 @@ def test_the_page_shows_the_credits_and_the_webhook_adds_nothing(shop, named):
     assert shop.balances() == {"ann": 500}
 
 
+@pytest.mark.parametrize("named", ["session", "intent"])
+def test_an_app_with_no_operation_for_invoices_needs_no_permission_for_them(business, named):
+    app = operation(plain_app(), "ship", billing.checkout_paid())
+    shop = business(operation(app, "capture", billing.payment_succeeded()))
+    purchase = shop.pay.subscribe()
+
+    assert shop.fulfil(getattr(purchase, named)["id"]).done
+    assert [each for each in shop.reads() if each.startswith("/v1/invoice")] == []
+
+
 def test_after_the_webhook_it_admits_nothing(shop):
     purchase = shop.pay.checkout(owner="ann")
     shop.hear_of(purchase)

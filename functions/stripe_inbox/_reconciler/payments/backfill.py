@@ -5,20 +5,14 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
-from stripe_inbox._clients import purchases
+from stripe_inbox._clients.stripe_reads import StripeReads
 from stripe_inbox._core.facts import PURCHASES, REFUND_SUCCEEDED, SUBSCRIPTION, Fact, kind_of
 from stripe_inbox._inbox.row import FetchedBy, Row
+from stripe_inbox._payments.objects import INTENT, INVOICE, PaymentObjects
 from stripe_inbox._pipeline.admit import TooLargeError
 from stripe_inbox._reconciler.payments import Books, fetched
 from stripe_inbox._reconciler.payments.judge import Judge
-from stripe_inbox._reconciler.payments.listing import (
-    INTENT,
-    INVOICE,
-    Listing,
-    Span,
-    payment_of,
-    read,
-)
+from stripe_inbox._reconciler.payments.listing import Listing, Span, payment_of, read
 from stripe_inbox._reconciler.payments.payment import Finding, PaymentState, StripePayment
 from stripe_inbox._reconciler.payments.scope import Scope, to_run
 from stripe_inbox._reconciler.payments.totals import Totals
@@ -120,7 +114,7 @@ class Backfill:
         pages, intent = self.books.pages, purchase.ids.get(INTENT)
         if facts and not intent and purchase.fact.object == INVOICE:
             intent = pages.patiently(
-                lambda: purchases.payment_intent_of(pages.stripe, purchase.found)
+                lambda: PaymentObjects(StripeReads(pages.stripe), purchase.found).intent_id
             )
         for path in dict.fromkeys(str(fact.path) for fact in facts if intent):
             read_at = self.books.now()

@@ -6,13 +6,14 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from http import HTTPStatus
 
-from stripe_inbox._clients import purchases
+from stripe_inbox._clients.stripe_reads import StripeReads
 from stripe_inbox._core.envelope import id_of
 from stripe_inbox._core.facts import PURCHASES, SUBSCRIPTION, Json, kind_of, subscription_of
 from stripe_inbox._inbox.row import FetchedBy, Row, State
+from stripe_inbox._payments.objects import INVOICE
 from stripe_inbox._reconciler.payments import Books, fetched
 from stripe_inbox._reconciler.payments.judge import Judge
-from stripe_inbox._reconciler.payments.listing import INVOICE, objects_of, parts_of, payment_of
+from stripe_inbox._reconciler.payments.listing import objects_of, parts_of, payment_of
 from stripe_inbox._reconciler.payments.payment import Effect, Finding, PaymentState, StripePayment
 from stripe_inbox._reconciler.payments.scope import Scope, to_judge, to_run
 from stripe_inbox.errors import ObjectDeletedError, StripeRequestError, StripeUnavailableError
@@ -77,7 +78,7 @@ def _subscription(books: Books, objects: Mapping[str, Json]) -> StripePayment | 
     if subscription_id := id_of(next(filter(None, ids), None)):
         with suppress(ObjectDeletedError):
             read_at = books.now()
-            found = purchases.fetch(books.pages.stripe, SUBSCRIPTION.object, subscription_id)
+            found = StripeReads(books.pages.stripe).fetch(SUBSCRIPTION.object, subscription_id)
             return payment_of(SUBSCRIPTION, found, read_at)
     return None
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from stripe_inbox._clients import purchases
 from stripe_inbox._clients.stripe import Pages, StripeGateway
+from stripe_inbox._clients.stripe_reads import StripeReads
 from stripe_inbox._core.clock import EPOCH
 from stripe_inbox._core.envelope import dig, id_of
 from stripe_inbox._core.facts import (
@@ -19,11 +19,11 @@ from stripe_inbox._core.facts import (
     Json,
     kind_of,
 )
+from stripe_inbox._payments.objects import INTENT, INVOICE, SESSION, PaymentObjects, session_with
 from stripe_inbox._reconciler.payments.links import ListingLinks
 from stripe_inbox._reconciler.payments.payment import StripePayment
 from stripe_inbox.errors import ObjectDeletedError, StripeRequestError
 
-INVOICE, SESSION, INTENT = (fact.object for fact in PURCHASES)
 REACH = timedelta(days=90)
 # An invoice is linked to its SESSION and its INTENT. These are the other relations.
 _AWAITED = "awaited"  # an invoice that stands for a session of this span
@@ -173,36 +173,33 @@ def parts_of(
 
 def objects_of(stripe: StripeGateway, object_id: str, facts: Collection[Fact]) -> dict[str, Json]:
     """The object, and those that stand for the same purchase. Only the facts' kinds are sought."""
-    kind, wanted = kind_of(object_id), {fact.object for fact in facts}
+    reads, kind, wanted = StripeReads(stripe), kind_of(object_id), {fact.object for fact in facts}
     if kind is None:
         raise ObjectDeletedError(f"{object_id[:100]!r} is not the id of a payment at Stripe.")
     try:
-        objects = {kind: purchases.fetch(stripe, kind, object_id)}
+        found = reads.fetch(kind, object_id)
     except ObjectDeletedError:  # its own advice is for a handler
         raise ObjectDeletedError(
             f"Stripe has no {object_id}. Check the id, and that the API key is of its account."
         ) from None
     if kind not in (INVOICE, SESSION, INTENT):
-        return objects
+        return {kind: found}
 
-    def link(kind: str) -> str | None:
-        return next(filter(None, (id_of(each.get(kind)) for each in objects.values())), None)
-
-    def seek(kind: str, find: Callable[[], Json | str | None]) -> None:
-        if kind in wanted and kind not in objects:
-            with suppress(ObjectDeletedError):
-                if isinstance(found := find(), str):
-                    found = purchases.fetch(stripe, kind, found)
-                if found:
-                    objects[kind] = found
-
-    if kind == INTENT:
-        seek(SESSION, lambda: purchases.session_with(stripe, payment_intent=object_id))
-        if SESSION not in objects:
-            seek(INVOICE, lambda: link(INVOICE) or purchases.invoice_paid_by(stripe, object_id))
-    seek(INVOICE, lambda: link(INVOICE))
-    if invoice := objects.get(INVOICE):
-        seek(SESSION, lambda: purchases.session_of_invoice(stripe, invoice))
-        seek(INTENT, lambda: link(INTENT) or purchases.payment_intent_of(stripe, invoice))
-    seek(INTENT, lambda: link(INTENT))
-    return {kind: objects[kind] for kind in (INVOICE, SESSION, INTENT) if kind in objects}
+    # An intent's one-off session is the better start, since it names its invoice.
+    seeks_session = kind == INTENT and SESSION in wanted
+    one_off = session_with(reads, payment_intent=object_id) if seeks_session else None
+    walk = PaymentObjects(reads, one_off or found)
+    # The way between a session and an intent may lead through their invoice. An app that has no
+    # operation for invoices may have a key that cannot read them.
+    may_read_invoice = INVOICE in wanted or kind == INVOICE
+    ways: dict[str, Callable[[], Json | None]] = {
+        INVOICE: lambda: walk.invoice,
+        SESSION: lambda: walk.session if may_read_invoice else one_off,
+        INTENT: lambda: walk.intent if may_read_invoice or found.get(INTENT) else None,
+    }
+    objects = {kind: found}
+    for other in (each for each in ways if each in wanted and each != kind):
+        with suppress(ObjectDeletedError):
+            if linked := ways[other]():
+                objects[other] = linked
+    return {each: objects[each] for each in ways if each in objects}
