@@ -1,6 +1,6 @@
 import gc
 import os
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import cache
 from unittest.mock import patch
 
@@ -11,9 +11,8 @@ from moto import mock_aws
 from moto.core.utils import method_names_from_class
 
 from stripe_inbox import Postgres
-from stripe_inbox.testing import FakeStripe
-from stripe_inbox.testing._sandbox import shared_loader
-from tests.support import stripe_sdk
+from stripe_inbox.testing import FakeStripe, _harness, _sandbox
+from tests.support import in_process_aws, stripe_sdk
 from tests.support.postgres import Database
 from tests.support.stepper import Stepper
 
@@ -38,7 +37,7 @@ os.environ.update(
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_service_models():
-    with patch("botocore.session.create_loader", lambda *_: shared_loader()):
+    with patch("botocore.session.create_loader", lambda *_: _sandbox.shared_loader()):
         yield
 
 
@@ -70,9 +69,27 @@ def stripe_requests():
     assert not {fault for each in requests for fault in stripe_sdk.faults_of(each)}
 
 
+@pytest.fixture(scope="module", autouse=True)
+def harness_backend(request):
+    """Puts the in-process AWS under the harness, except in a file that is marked `moto`."""
+    with ExitStack() as stack:
+        stack.callback(in_process_aws.forget_everything)
+        if not request.node.get_closest_marker("moto"):
+            stack.enter_context(patch.object(_harness, "moto_session", in_process_aws.session))
+            stack.enter_context(patch.object(_sandbox, "_answer", in_process_aws.answer_request))
+        yield
+
+
+@pytest.fixture
+def in_process():
+    """Builds a `Stepper` on the in-process AWS. Use this unless the test needs an emulator."""
+    with in_process_aws.every_session():
+        yield lambda app, **settings: Stepper(in_process_aws.session(), app, **settings)
+
+
 @pytest.fixture
 def on_moto():
-    """Builds a `Stepper` on moto, which is enough where one thread runs."""
+    """Builds a `Stepper` on moto, for what needs all of botocore, or moto's own services."""
     with mock_aws():
         yield lambda app, **settings: Stepper(boto3.Session(), app, **settings)
 
@@ -87,7 +104,7 @@ def ministack_url():
 
 @pytest.fixture
 def on_ministack(ministack_url):
-    """Builds a `Stepper` on MiniStack, for threads that race: moto lets several of them win."""
+    """Builds a `Stepper` on MiniStack, for threads that race and for other processes."""
     from stripe_inbox._dev.emulator import emulator_session
 
     return lambda app, **settings: Stepper(emulator_session(ministack_url), app, **settings)

@@ -4,19 +4,18 @@ import json
 from functools import cache
 from types import SimpleNamespace
 
-import boto3
-from botocore.config import Config
 from botocore.exceptions import ReadTimeoutError
 from botocore.parsers import create_parser
 
 from tests.proof.faults import ANY_CALL, Call
 from tests.proof.workers import current_worker
+from tests.support import in_process_aws
 
 _parse = create_parser("json").parse
 
 
 class Session:
-    """As much of `boto3.Session` as the Lambdas use. Clients are slow to make, so they are kept."""
+    """As much of `boto3.Session` as the Lambdas use. Every world has the same clients."""
 
     world = None
 
@@ -26,15 +25,9 @@ class Session:
 
 @cache
 def _client(service, config):
-    config = config.merge(Config(user_agent="proof"))  # the usual one takes long to compose
-    client = _session().client(service, config=config, endpoint_url="http://127.0.0.1:1")
+    client = in_process_aws.session().client(service, config=config)
     client.meta.events.register_last("before-call", _answer)
     return client
-
-
-@cache
-def _session():
-    return boto3.Session("testing", "testing", region_name="us-east-1")
 
 
 def _answer(model, params, context, **_):
@@ -51,7 +44,7 @@ def _answer(model, params, context, **_):
             status, reply = world.attempt(call, lambda f: service.answer(model.name, request, f))
         except TimeoutError:
             if not tries_left:
-                raise ReadTimeoutError(endpoint_url=params["url"]) from None
+                raise ReadTimeoutError(endpoint_url=params["url_path"]) from None
         else:
             if reply.get("__type") != "ThrottlingException":
                 break
