@@ -20,6 +20,10 @@ from stripe_inbox import SCHEMA
 
 PASSWORD = "only-for-tests"
 
+# Held here, and not by `atexit` alone: since Python 3.13 a forked worker clears the exit
+# functions, and would stop the server as it freed them.
+_running = ExitStack()
+
 
 def binaries():
     """The folder that holds the server: the one on PATH, or else Debian's newest."""
@@ -70,9 +74,8 @@ def postgres():
 @cache
 def shared_server():
     """One server for the whole run, started by the first test that asks."""
-    stack = ExitStack()
-    dsn = stack.enter_context(postgres())
-    atexit.register(stack.close)  # last, so that it runs before tempfile removes the folder
+    dsn = _running.enter_context(postgres())
+    atexit.register(_running.close)  # last, so that it runs before tempfile removes the folder
     return dsn
 
 
