@@ -8,10 +8,10 @@ import pytest
 
 from stripe_inbox import Reject, RetryLater, Skip
 from stripe_inbox._clients.dynamodb import present
-from stripe_inbox._dev.emulator import emulator_session
 from stripe_inbox._inbox.row import Row
 from stripe_inbox.lambdas import audit
 from tests.audit.stock import add_rows, dead_messages
+from tests.support import in_process_aws
 from tests.support.shop import Shop, event
 from tests.support.sizes import sized
 from tests.support.stepper import Stepper
@@ -51,10 +51,10 @@ def ids(stepper, **query):
 
 
 @pytest.fixture(scope="module")
-def stepper(ministack_url):
+def stepper():
     """One event in each state, a minute apart."""
     shop = Shop()
-    stepper = audited(Stepper(emulator_session(ministack_url), shop.app))
+    stepper = audited(Stepper(in_process_aws.session(), shop.app))
     happenings = {
         "evt_done": [],
         "evt_dead": [Reject("private")],
@@ -137,8 +137,8 @@ def test_nothing_is_read_without_the_password(stepper, authorization):
     assert {name for name, _ in stepper.calls} <= {"GetSecretValue"}
 
 
-def test_a_blank_password_opens_nothing(on_ministack):
-    stepper = audited(on_ministack(Shop().app), password=" ")
+def test_a_blank_password_opens_nothing(in_process):
+    stepper = audited(in_process(Shop().app), password=" ")
     assert stepper.get(authorization=basic("audit:"))[0] == 503
 
 
@@ -175,8 +175,8 @@ def test_it_only_queries_indexes_and_gets_items(stepper):
     assert all("IndexName" in params for name, params in stepper.calls if name == "Query")
 
 
-def test_expired_rows_are_hidden_before_dynamodb_deletes_them(on_ministack):
-    stepper = audited(on_ministack(Shop().app))
+def test_expired_rows_are_hidden_before_dynamodb_deletes_them(in_process):
+    stepper = audited(in_process(Shop().app))
     stepper.deliver(event("evt_old"))
     stepper.post(event("evt_open"))
     stepper.clock.sleep(timedelta(days=91).total_seconds())
@@ -192,8 +192,8 @@ def add_finished(stepper, numbers, per_millisecond=1):
     add_rows(stepper, map(row, numbers))
 
 
-def test_a_page_reads_on_to_a_rare_match_for_as_long_as_the_lambda_can(on_ministack):
-    stepper = audited(on_ministack(Shop().app))
+def test_a_page_reads_on_to_a_rare_match_for_as_long_as_the_lambda_can(in_process):
+    stepper = audited(in_process(Shop().app))
     for number in (0, 1):
         stepper.deliver(event(f"evt_rare_{number}", "charge.failed"))
         stepper.clock.sleep(1)
@@ -216,23 +216,23 @@ def test_a_page_reads_on_to_a_rare_match_for_as_long_as_the_lambda_can(on_minist
     assert (found, cursor is None) == (["evt_newest"], False)
 
 
-def test_dead_messages_are_not_read_for_a_list_of_dead_events(on_ministack):
-    stepper = audited(on_ministack(Shop().app))
+def test_dead_messages_are_not_read_for_a_list_of_dead_events(in_process):
+    stepper = audited(in_process(Shop().app))
     with dead_messages(stepper, 5):
         assert ids(stepper, state="dead") == []
     assert "BatchGetItem" not in dict(stepper.calls)
 
 
-def test_pages_neither_repeat_nor_miss_rows_of_one_millisecond(on_ministack):
-    stepper = audited(on_ministack(Shop().app))
+def test_pages_neither_repeat_nor_miss_rows_of_one_millisecond(in_process):
+    stepper = audited(in_process(Shop().app))
     add_finished(stepper, range(130), per_millisecond=60)
     expected = [f"evt_{number:06}" for number in reversed(range(130))]
     assert ids(stepper, limit="17") == ids(stepper, customer="cus_1", limit="13") == expected
 
 
 @sized("rows", 1000, 50_000)
-def test_a_first_page_reads_no_more_from_a_large_table(on_ministack, rows):
-    stepper, counts = on_ministack(Shop().app), []
+def test_a_first_page_reads_no_more_from_a_large_table(in_process, rows):
+    stepper, counts = in_process(Shop().app), []
 
     def count(parsed, **_):
         counts.append(

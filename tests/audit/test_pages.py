@@ -12,7 +12,6 @@ from stripe_inbox import Reject, Skip
 from stripe_inbox._audit import site
 from stripe_inbox._audit.chart import HEIGHT, chart_of
 from stripe_inbox._core.failure import Failure
-from stripe_inbox._dev.emulator import emulator_session
 from stripe_inbox._inbox.control import Pauses
 from stripe_inbox._inbox.overview import Hour, recent_hours
 from stripe_inbox._inbox.row import OperationRecord, Outcome, Row
@@ -21,10 +20,9 @@ from stripe_inbox._oncall.status import read_health
 from stripe_inbox._oncall.timeline import why_dead
 from stripe_inbox._verify.daily import DailyCheck, Pass
 from tests.audit.served import BROWSER, audit_of
+from tests.support import in_process_aws
 from tests.support.shop import Shop, event
 from tests.support.stepper import Stepper
-
-pytestmark = pytest.mark.slow
 
 EVENTS = ["evt_new", "evt_fail", "evt_closed", "evt_skip", "evt_twin", "evt_done", "evt_dead"]
 
@@ -54,10 +52,10 @@ def listed(html):
 
 
 @pytest.fixture(scope="module")
-def stepper(ministack_url):
+def stepper():
     """A dead event, and an hour later one of every other kind. All private text says "hush"."""
     shop = Shop()
-    stepper = with_pages(Stepper(emulator_session(ministack_url), shop.app))
+    stepper = with_pages(Stepper(in_process_aws.session(), shop.app))
     stepper.clock.sleep(3600 - stepper.clock.now().timestamp() % 3600)
 
     def deliver(event_id, invoice, *during, customer="cus_1"):
@@ -242,7 +240,7 @@ def test_pages_need_only_what_the_role_allows(stepper):
     }
 
 
-def test_an_empty_inbox_a_pause_and_a_dead_message_are_all_said(on_ministack):
+def test_an_empty_inbox_a_pause_and_a_dead_message_are_all_said(in_process):
     shop = Shop()
 
     @shop.app.operation("notify", on="invoice.paid", key=lambda event: event.id)
@@ -253,7 +251,7 @@ def test_an_empty_inbox_a_pause_and_a_dead_message_are_all_said(on_ministack):
     def refuse(message):
         raise Reject("hush")
 
-    stepper = with_pages(on_ministack(shop.app))
+    stepper = with_pages(in_process(shop.app))
     assert "Nothing here yet" in stepper.page()
     stepper.deliver(event())
     assert "Paused." not in stepper.page()
@@ -264,8 +262,8 @@ def test_an_empty_inbox_a_pause_and_a_dead_message_are_all_said(on_ministack):
     assert "hush" not in overview + detail
 
 
-def test_the_daily_check_shows_its_figures_and_findings(on_ministack):
-    stepper = with_pages(on_ministack(Shop().app))
+def test_the_daily_check_shows_its_figures_and_findings(in_process):
+    stepper = with_pages(in_process(Shop().app))
     finding = {"id": "in_1", "amount": 1000, "currency": "usd", "state": "missing"}
     check = DailyCheck(last=Pass(0, 0, 0, {}, paid=3, done=2), findings={"in_1": finding})
     check.save(stepper.runtime.control)

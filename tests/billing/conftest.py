@@ -11,8 +11,8 @@ def fake():
 
 
 @pytest.fixture
-def keyless_till(on_moto, fake):
-    return Till(on_moto, fake)
+def keyless_till(in_process, fake):
+    return Till(in_process, fake)
 
 
 @pytest.fixture
@@ -23,8 +23,8 @@ def till(keyless_till):
 
 
 @pytest.fixture
-def sql_till(on_moto, fake, postgres, database):
-    till = Till(on_moto, fake, postgres, database)
+def sql_till(in_process, fake, postgres, database):
+    till = Till(in_process, fake, postgres, database)
     till.store_api_key()
     return till
 

@@ -11,13 +11,7 @@ from tests.support.eventbridge import Door, wrapped
 WAYS = ("snapshot", "thin", "eventbridge", "backfill")
 
 
-@pytest.mark.parametrize(
-    "order",
-    [
-        pytest.param(order, id="-".join(order), marks=[pytest.mark.slow] if place % 6 else [])
-        for place, order in enumerate(permutations(WAYS))
-    ],
-)
+@pytest.mark.parametrize("order", list(permutations(WAYS)), ids="-".join)
 def test_it_grants_once_in_every_order(order):
     with Business() as shop:
         purchase = shop.pay.checkout(owner="ann")

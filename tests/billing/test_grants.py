@@ -56,7 +56,6 @@ def lost_then_won(pay, purchase):
     return 500, [lost, pay.change(lost, "won", at=pay.now + 86400)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "history", [refunded_twice, refunded_then_lost, refund_that_fails, lost_then_won]
 )
@@ -298,7 +297,6 @@ def test_a_purchase_that_commits_between_a_refunds_reads_is_counted(till, read):
     assert till.balances() == {"ann": 350, "bob": 500}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("in_postgres", [False, True])
 def test_a_purchase_and_its_refunds_may_race(on_ministack, fake, request, in_postgres):
     sql = map(request.getfixturevalue, ["postgres", "database"] * in_postgres)

@@ -5,8 +5,6 @@ import pytest
 from stripe_inbox import billing
 from tests.billing.till import only
 
-pytestmark = pytest.mark.slow
-
 COMPLETED, PAID = "checkout.session.completed", "invoice.paid"
 BY_INVOICE, BY_SESSION = {"on": billing.invoice_paid()}, {"on": billing.checkout_paid()}
 

@@ -11,8 +11,6 @@ from tests.billing import first_recipes
 from tests.billing.till import only
 from tests.support.payments import Payments, bought, prorated
 
-pytestmark = pytest.mark.slow
-
 PAGE = (Path(__file__).parents[2] / "docs/guides/billing.md").read_text()
 FIRST, MOVED, BONUS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
@@ -31,9 +29,9 @@ def balances(stepper):
 
 
 @pytest.fixture
-def running(on_moto, fake):
+def running(in_process, fake):
     def running(app):
-        stepper = on_moto(app, stripe_api_base=fake.url)
+        stepper = in_process(app, stripe_api_base=fake.url)
         secret_id = stepper.settings.api_key_secret_id
         stepper.secretsmanager.put_secret_value(SecretId=secret_id, SecretString=fake.api_key)
         return stepper

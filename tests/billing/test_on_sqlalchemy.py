@@ -5,10 +5,10 @@ from sqlalchemy import MetaData, select
 
 from stripe_inbox import App, billing, testing
 from stripe_inbox.contrib.sqlalchemy import add_tables
-from tests.support.alchemy import Grant, drivers, store_on, within
+from tests.support.alchemy import NAMES, Grant, store_on, within
 
 
-@pytest.fixture(params=drivers("psycopg2"))
+@pytest.fixture(params=NAMES)
 def app(request, database):
     with store_on(database, request.param) as store:
         yield App(store=store)

@@ -8,8 +8,6 @@ from stripe_inbox import App, billing
 from stripe_inbox import testing as t
 from tests.support.subscriptions import change, decide
 
-pytestmark = pytest.mark.slow
-
 BEST_FIRST = ["active", "trialing", "past_due", "unpaid", "paused", "incomplete"]
 PRODUCTS = ["prod_a", "prod_b", "prod_c"]
 FIELDS = ("status", "subscription", "price", "quantity", "current_period_end")

@@ -13,8 +13,6 @@ from stripe_inbox import testing as t
 from tests.support.recorded import public_events, recorded_objects
 from tests.support.subscriptions import Tracked, change, fetched, of_user, user_id
 
-pytestmark = pytest.mark.slow
-
 ACTIVE = t.subscription()
 PAST_DUE = t.subscription(status="past_due")
 PAUSED = {"pause_collection": {"behavior": "void", "resumes_at": None}}

@@ -12,8 +12,6 @@ from tests.formats.shop import subscription_changed
 from tests.support.stepper import Killed, together
 from tests.support.subscriptions import Tracked, change, fetched
 
-pytestmark = pytest.mark.slow
-
 ACTIVE = t.subscription(customer="cus_subscriber")
 
 

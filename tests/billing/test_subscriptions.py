@@ -245,8 +245,8 @@ def test_a_malformed_subscription_finishes_and_writes_no_row(stripe_harness, app
     ("rival", "status"),
     [(change("deleted", 3, CANCELED), "canceled"), (change("created", 3, OTHER), "active")],
 )
-def test_a_worker_that_is_overtaken_before_its_commit_decides_again(on_moto, app, rival, status):
-    stepper, slow = on_moto(app), change("updated", 2, PAST_DUE, ACTIVE)
+def test_a_worker_that_is_overtaken_before_its_commit_decides_again(in_process, app, rival, status):
+    stepper, slow = in_process(app), change("updated", 2, PAST_DUE, ACTIVE)
     stepper.post(slow)
     stepper.post(rival)
     stepper.before("TransactWriteItems", lambda: stepper.consume(rival["id"]) and None)
@@ -259,11 +259,11 @@ def test_a_worker_that_is_overtaken_before_its_commit_decides_again(on_moto, app
 
 
 @pytest.mark.slow
-def test_a_subscription_that_has_had_130_products_is_handled_like_a_new_one(on_ministack):
+def test_a_subscription_that_has_had_130_products_is_handled_like_a_new_one(in_process):
     app, told = App(), []
     billing.track_subscriptions(app, send="changed")
     app.sender("changed")(told.append)
-    stepper = on_ministack(app)
+    stepper = in_process(app)
     for number in range(130):
         event = change("updated", number, t.subscription(items=[t.line(product=f"prod_{number}")]))
         stepper.post(event)

@@ -7,8 +7,6 @@ import pytest
 from stripe_inbox import billing, testing
 from tests.support.credits import Business, credits_app, operation, plain_app
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def business():

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from stripe_inbox._core.settings import Deployment, parameter_path
-from stripe_inbox._dev.emulator import emulator_environment, emulator_session
+from stripe_inbox._dev.emulator import emulator_environment
 from stripe_inbox._dev.gateway import Gateway
 from stripe_inbox.cli import app
 from stripe_inbox.testing import FakeStripe
@@ -20,24 +20,32 @@ def stack():
 
 
 @pytest.fixture
-def cli(ministack_url, stack, monkeypatch):
-    """Runs a command in this process, against the emulator."""
-    environment = emulator_environment(ministack_url) | {"STRIPE_INBOX_STACK": stack}
-    for name, value in environment.items():
+def make_stepper(request, monkeypatch):
+    """Builds a `Stepper` where the commands will look: in process, unless marked `ministack`."""
+    if not request.node.get_closest_marker("ministack"):
+        return request.getfixturevalue("in_process")
+    for name, value in emulator_environment(request.getfixturevalue("ministack_url")).items():
         monkeypatch.setenv(name, value)
+    return request.getfixturevalue("on_ministack")
+
+
+@pytest.fixture
+def cli(make_stepper, stack, monkeypatch):
+    """Runs a command in this process."""
+    monkeypatch.setenv("STRIPE_INBOX_STACK", stack)
     return lambda *arguments, stdin=None: CliRunner().invoke(
         app, list(map(str, arguments)), stdin, catch_exceptions=False
     )
 
 
 @pytest.fixture
-def deploy(on_ministack, ministack_url, stack):
+def deploy(make_stepper, stack):
     """Records a `Stepper` as a deploy would, with its ingest behind real HTTP."""
     gateways = []
 
     def deploy(name="Inbox", **settings):
         shop, gateway = Shop(), Gateway(0)
-        stepper = on_ministack(shop.app, **settings)
+        stepper = make_stepper(shop.app, **settings)
         stepper.shop = shop
         gateway.routes = {
             "POST /webhook": lambda request: stepper.ingest(request, stepper.context())
@@ -45,7 +53,7 @@ def deploy(on_ministack, ministack_url, stack):
         threading.Thread(target=gateway.serve_forever, args=(0.01,), daemon=True).start()
         gateways.append(gateway)
         deployment = Deployment(settings=stepper.settings, webhook_url=f"{gateway.url}/webhook")
-        ssm = emulator_session(ministack_url).client("ssm")
+        ssm = stepper.runtime.session.client("ssm")
         for parameter, record in {"deployment": deployment, "app": shop.app.manifest()}.items():
             path = parameter_path(stack, name, parameter)
             ssm.put_parameter(Name=path, Value=json.dumps(record.to_dict()), Type="String")

@@ -17,6 +17,7 @@ def failure(result):
     return line
 
 
+@pytest.mark.ministack
 def test_an_inbox_is_found_by_stack_region_and_name(cli, deploy, stack, monkeypatch):
     deploy("Test").post(event("evt_test"))
     assert "evt_test" in cli("events", "list").stdout

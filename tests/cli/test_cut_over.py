@@ -10,8 +10,6 @@ from stripe_inbox.testing import FakeStripe
 from tests.support.shop import balances, event
 from tests.support.stepper import this_second
 
-pytestmark = pytest.mark.slow
-
 
 class OldWebhook:
     """Grants once for each invoice in its records. Stripe retries whatever it answers with 503."""

@@ -13,8 +13,6 @@ from stripe_inbox.errors import StripeUnavailableError
 from tests.support.credits import credits_app, operation, plain_app
 from tests.support.stepper import this_second
 
-pytestmark = pytest.mark.slow
-
 TWINS = ["v1.invoice.paid", "v1.invoice.payment_succeeded"]
 SOURCE = "aws.partner/stripe.com/ed_1"
 

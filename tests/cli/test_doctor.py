@@ -5,8 +5,6 @@ from stripe_inbox.testing import SimulatedClock
 from tests.support.shop import Shop, balances
 from tests.support.stepper import this_second
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def inbox(install, monkeypatch):

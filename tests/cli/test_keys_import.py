@@ -16,8 +16,6 @@ from tests.support.postgres import PASSWORD, Database
 from tests.support.shop import Shop, balances, event
 from tests.support.stepper import Killed
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def load(cli, tmp_path):

@@ -10,6 +10,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from stripe_inbox._dev.server import Server
 
+pytestmark = pytest.mark.ministack
+
 SESSION = "arn:aws:iam::000000000000:user/ann"
 KEYS = {"accessKeyId": "test", "secretAccessKey": "test", "sessionToken": "test"}
 

@@ -1,11 +1,7 @@
 import time
 from datetime import UTC, datetime, timedelta
 
-import pytest
-
 from tests.support.shop import balances, event
-
-pytestmark = pytest.mark.slow
 
 
 def missed(inbox, **fields):

@@ -6,11 +6,11 @@ from stripe_inbox.cli import app
 from tests.keys.shop import Shop, paid
 
 
-def test_the_printed_sql_makes_a_working_store_and_can_run_again(on_ministack, postgres, database):
+def test_the_printed_sql_makes_a_working_store_and_can_run_again(in_process, postgres, database):
     printed = CliRunner().invoke(app, ["schema"], env={"COLUMNS": "30"}).stdout
     database.run("DROP TABLE stripe_inbox_keys")
     database.run(printed)
-    shop = Shop(on_ministack, postgres, database)
+    shop = Shop(in_process, postgres, database)
     shop.stepper.deliver(paid())
     database.run(printed)
 
@@ -19,10 +19,10 @@ def test_the_printed_sql_makes_a_working_store_and_can_run_again(on_ministack, p
 
 
 def test_the_first_releases_table_is_enough_and_the_printed_sql_adds_the_rest(
-    on_ministack, postgres, database
+    in_process, postgres, database
 ):
     database.run("DROP TABLE stripe_inbox_state, stripe_inbox_subscriptions")
-    shop = Shop(on_ministack, postgres, database)
+    shop = Shop(in_process, postgres, database)
     shop.stepper.deliver(paid())
     database.run(CliRunner().invoke(app, ["schema"]).stdout)
 

@@ -7,8 +7,6 @@ from stripe_inbox.cli._secret import StripeSecrets
 from tests.support.shop import event
 from tests.support.stepper import SECRET
 
-pytestmark = pytest.mark.slow
-
 
 def test_it_creates_an_endpoint_whose_deliveries_verify_and_then_changes_nothing(install):
     inbox = install(secret=None)

@@ -11,7 +11,7 @@ from stripe_inbox.starter import handlers
 from stripe_inbox.testing import FakeStripe
 from tests.support.stripe_account import Installation
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.ministack
 
 PAGE = "<!doctype html>\n<html><body><h1>Sign in<br></h1></body></html>"
 GARBAGE = [

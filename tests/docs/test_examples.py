@@ -15,6 +15,8 @@ from markdown_it import MarkdownIt
 from stripe_inbox.testing import FakeStripe
 from stripe_inbox.testing._sandbox import sandbox
 
+pytestmark = pytest.mark.moto
+
 ROOT = Path(__file__).parents[2]
 LOOPBACK = {"127.0.0.1", "::1", "localhost", "", None}
 

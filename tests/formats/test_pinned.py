@@ -64,8 +64,8 @@ def test_keys_idempotency_keys_and_message_ids_never_change(pinned):
         assert record.encoding_of(value) == each
 
 
-def test_stored_rows_keep_their_timeline(on_ministack, pinned):
-    stepper = restore(on_ministack, pinned("dynamodb")).stepper
+def test_stored_rows_keep_their_timeline(in_process, pinned):
+    stepper = restore(in_process, pinned("dynamodb")).stepper
     rows = {row_id: stepper.row(row_id) for row_id in stepper.rows()}
     assert {(row.kind, row.state) for row in rows.values()} == {(k, s) for k in Kind for s in State}
 
@@ -104,9 +104,9 @@ def test_stored_rows_keep_their_timeline(on_ministack, pinned):
     ) == len(events)
 
 
-def test_open_work_finishes_once_and_finished_work_is_not_repeated(on_ministack, pinned):
+def test_open_work_finishes_once_and_finished_work_is_not_repeated(in_process, pinned):
     snapshot = pinned("dynamodb")
-    shop = restore(on_ministack, snapshot)
+    shop = restore(in_process, snapshot)
     stepper, before = shop.stepper, shop.stepper.rows()
     [queued] = snapshot["queue"]
     batch = {"Records": [{"messageId": "m1", "body": queued["MessageBody"]}]}
@@ -140,8 +140,8 @@ def test_open_work_finishes_once_and_finished_work_is_not_repeated(on_ministack,
     assert {key for key, invoice in shop.sent if "mail" in invoice} < set(before)
 
 
-def test_a_subscription_remembers_what_it_has_seen(on_ministack, pinned):
-    stepper = restore(on_ministack, pinned("dynamodb")).stepper
+def test_a_subscription_remembers_what_it_has_seen(in_process, pinned):
+    stepper = restore(in_process, pinned("dynamodb")).stepper
     resume(stepper)
 
     def shown_after(event):
@@ -154,10 +154,10 @@ def test_a_subscription_remembers_what_it_has_seen(on_ministack, pinned):
     assert shown_after(subscription_changed("deleted", 40, "canceled")) == ("sub_2", "trialing", 2)
 
 
-def test_the_reconciler_reads_the_parameters_and_takes_up_its_place(on_ministack, pinned):
+def test_the_reconciler_reads_the_parameters_and_takes_up_its_place(in_process, pinned):
     snapshot = pinned("dynamodb")
     with FakeStripe() as stripe:
-        stepper = restore(on_ministack, snapshot, stripe_api_base=stripe.url).stepper
+        stepper = restore(in_process, snapshot, stripe_api_base=stripe.url).stepper
         store = Reconciliations(stepper.runtime.control)
         assert (store.last_run().state, store.lap()) == ("behind", Lap("acct_5", 5, 40))
         assert store.checkpoint(None).read_until == START
@@ -193,7 +193,7 @@ def test_the_commands_read_all_that_a_deploy_recorded(pinned):
     assert parameters["/stripe-inbox/Shop/Inbox/app"].items() <= manifest.to_dict().items()
 
 
-def test_postgres_keys_hold_and_their_uncopied_messages_are_sent(on_ministack, pinned):
+def test_postgres_keys_hold_and_their_uncopied_messages_are_sent(in_process, pinned):
     snapshot = pinned("postgres")
     with closing(Database()) as database, closing(Postgres(dsn=database.dsn)) as store:
         database.run(
@@ -202,7 +202,7 @@ def test_postgres_keys_hold_and_their_uncopied_messages_are_sent(on_ministack, p
         for table, rows in snapshot["rows"].items():
             source = f"json_populate_recordset(NULL::{table}, %s)"
             database.run(f"INSERT INTO {table} SELECT * FROM {source}", json.dumps(rows))
-        shop = restore(on_ministack, snapshot, store=store)
+        shop = restore(in_process, snapshot, store=store)
         shop.stepper.wait(minutes=5)
         shop.stepper.deliver(paid("twin", "processed"), paid("new"))
 
@@ -222,7 +222,7 @@ def attributes(snapshot):
     }
 
 
-def test_every_attribute_that_is_written_today_is_pinned(on_ministack):
+def test_every_attribute_that_is_written_today_is_pinned(in_process):
     snapshots = [json.loads((folder / "dynamodb.json").read_text()) for folder in PINS]
-    new = attributes(record.on_dynamodb(on_ministack)).difference(*map(attributes, snapshots))
+    new = attributes(record.on_dynamodb(in_process)).difference(*map(attributes, snapshots))
     assert not new, "Pin them too: python -m tests.formats.record NAME"

@@ -11,7 +11,7 @@ from stripe_inbox._keys import Commit, Imported
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox.errors import KeyBusyError, StaleReadError
 from tests.keys.shop import KEY, Shop, paid, raising
-from tests.support.alchemy import NAMES, AlchemyShop, drivers, store_on
+from tests.support.alchemy import NAMES, AlchemyShop, store_on
 from tests.support.stepper import Killed, together
 
 
@@ -27,9 +27,9 @@ def postgres_shop(on_ministack, postgres, database):
 
 def alchemy_shop(driver):
     @pytest.fixture(name=f"{driver}_shop")
-    def shop(on_ministack, database):
+    def shop(in_process, database):
         with store_on(database, driver) as store:
-            yield AlchemyShop(on_ministack, store, database)
+            yield AlchemyShop(in_process, store, database)
 
     return shop
 
@@ -38,23 +38,16 @@ psycopg_shop, psycopg2_shop, asyncpg_shop, psycopg_async_shop = map(alchemy_shop
 
 
 @pytest.fixture
-def django_shop(on_ministack, database):
+def django_shop(in_process, database):
     from stripe_inbox.contrib.django import Django
     from tests.support.django import DjangoShop, pointed_at
 
     with pointed_at(database.dsn):
-        yield DjangoShop(on_ministack, Django(), database)
+        yield DjangoShop(in_process, Django(), database)
 
 
 # A store joins with a fixture `<name>_shop`: a `Shop` whose `credit` writes in that store's way.
-@pytest.fixture(
-    params=[
-        "dynamodb",
-        "postgres",
-        *drivers("asyncpg"),
-        pytest.param("django", marks=pytest.mark.slow),
-    ]
-)
+@pytest.fixture(params=["dynamodb", "postgres", *NAMES, "django"])
 def shop(request):
     return request.getfixturevalue(f"{request.param}_shop")
 
@@ -231,10 +224,10 @@ def test_two_keys_cannot_both_commit_on_one_reading_of_the_state(shop, store):
     assert not {"grant#in_1", "grant#in_2"} <= set(shop.keys())
 
 
-def test_a_subscription_row_commits_with_its_key_or_not_at_all(shop, on_ministack):
+def test_a_subscription_row_commits_with_its_key_or_not_at_all(shop, in_process):
     app = shop.release(store=shop.stepper.app.store)
     billing.track_subscriptions(app, store=app.store)
-    shop.stepper = on_ministack(app)
+    shop.stepper = in_process(app)
     store = app.store.open(shop.stepper.runtime.inbox, None)
     row = {"customer": "cus_1", "product": "prod_1", "subscription": "sub_1", "status": "active"}
     row |= {"owner": "7", "guessed": False, "last_event_id": "evt_1", "version": 1}

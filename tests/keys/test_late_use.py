@@ -26,8 +26,8 @@ def assert_only_the_first_landed(shop):
 
 @pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize("swallowed", [(), (Exception,)], ids=["raised", "swallowed"])
-def test_a_kept_op_fails_the_handler_that_uses_it(on_ministack, use, swallowed):
-    shop, kept = Shop(on_ministack), []
+def test_a_kept_op_fails_the_handler_that_uses_it(in_process, use, swallowed):
+    shop, kept = Shop(in_process), []
 
     def through_the_first(op):
         with suppress(*swallowed):
@@ -39,8 +39,8 @@ def test_a_kept_op_fails_the_handler_that_uses_it(on_ministack, use, swallowed):
 
 
 @pytest.mark.parametrize("use", ["put", "idempotency_key"])
-def test_so_it_does_from_a_thread_whose_error_nobody_reads(on_ministack, use):
-    shop, kept = Shop(on_ministack), []
+def test_so_it_does_from_a_thread_whose_error_nobody_reads(in_process, use):
+    shop, kept = Shop(in_process), []
 
     def in_a_thread(op):
         with ThreadPoolExecutor() as pool:
@@ -51,8 +51,8 @@ def test_so_it_does_from_a_thread_whose_error_nobody_reads(on_ministack, use):
     assert_only_the_first_landed(shop)
 
 
-def test_a_test_may_look_at_the_idempotency_key_afterwards(on_ministack):
-    shop, kept = Shop(on_ministack), []
+def test_a_test_may_look_at_the_idempotency_key_afterwards(in_process):
+    shop, kept = Shop(in_process), []
     shop.then = [kept.append]
     shop.stepper.deliver(paid())
     assert [kept[0].idempotency_key] == shop.runs
@@ -68,8 +68,8 @@ def test_a_test_may_look_at_the_idempotency_key_afterwards(on_ministack):
     ],
     ids=["op", "connection", "cursor", "executemany"],
 )
-def test_so_does_a_kept_connection_or_cursor(on_ministack, postgres, database, keep):
-    shop, kept = Shop(on_ministack, postgres, database), []
+def test_so_does_a_kept_connection_or_cursor(in_process, postgres, database, keep):
+    shop, kept = Shop(in_process, postgres, database), []
 
     def through_the_first(op):
         with suppress(Exception):
@@ -81,8 +81,8 @@ def test_so_does_a_kept_connection_or_cursor(on_ministack, postgres, database, k
     assert len(database.sessions()) == 1
 
 
-def test_a_thread_that_outlives_its_handler_fails_and_is_logged(on_ministack):
-    shop, returned, outcomes = Shop(on_ministack), threading.Event(), []
+def test_a_thread_that_outlives_its_handler_fails_and_is_logged(in_process):
+    shop, returned, outcomes = Shop(in_process), threading.Event(), []
 
     def later(op):
         returned.wait()

@@ -19,10 +19,10 @@ def variables(database):
 
 
 @pytest.fixture
-def shop(on_ministack, database, variables):
+def shop(in_process, database, variables):
     secrets = {"database": login(database, conninfo_to_dict(database.dsn)["password"])}
     with closing(Postgres(secret="database")) as store:
-        yield Shop(on_ministack, store, database, secrets=secrets, database_host=variables)
+        yield Shop(in_process, store, database, secrets=secrets, database_host=variables)
 
 
 def login(database, password):

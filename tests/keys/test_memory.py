@@ -11,19 +11,17 @@ from tests.keys.shop import KEY, Shop, paid, raising
 from tests.support.postgres import Database
 from tests.support.stepper import Killed
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
-def shop(on_ministack):
-    shop = Shop(on_ministack)
+def shop(in_process):
+    shop = Shop(in_process)
     shop.stepper.deliver(paid())
     return shop
 
 
 @pytest.fixture
-def on_postgres(on_ministack, postgres, database):
-    return Shop(on_ministack, postgres, database)
+def on_postgres(in_process, postgres, database):
+    return Shop(in_process, postgres, database)
 
 
 @pytest.fixture
@@ -121,8 +119,8 @@ def test_only_an_operation_for_the_same_events_is_held(shop, on, waits):
     assert shop.balance() == (500 if waits else 1000)
 
 
-def test_an_operation_that_never_committed_can_be_renamed_freely(on_ministack):
-    shop = Shop(on_ministack)
+def test_an_operation_that_never_committed_can_be_renamed_freely(in_process):
+    shop = Shop(in_process)
     shop.then = [raising(OSError())]
     shop.stepper.deliver(paid())
     shop.deploy("credit")
@@ -265,10 +263,10 @@ def test_an_outage_does_not_hide_what_a_removed_operation_left(on_postgres, post
 @pytest.mark.parametrize("in_postgres", [False, True])
 @pytest.mark.parametrize(("name", "formerly"), [("top-up", "grant"), ("grant", None)])
 def test_after_an_import_the_first_name_lacks_the_later_keys(
-    on_ministack, postgres, database, in_postgres, name, formerly
+    in_process, postgres, database, in_postgres, name, formerly
 ):
     store = postgres if in_postgres else None
-    shop = Shop(on_ministack, store, database if in_postgres else None)
+    shop = Shop(in_process, store, database if in_postgres else None)
     shop.stepper.deliver(paid())
     shop.deploy("credit", store=store)
     shop.import_keys("credit", "in_1")
@@ -321,8 +319,8 @@ def test_keys_renamed_by_hand_in_postgres_count_as_imported(on_postgres, postgre
     assert shop.stepper.runtime.memory.conflicts(shop.stepper.app.manifest()) == {}
 
 
-def test_a_rollback_past_a_retirement_holds_nothing_back_though_nothing_had_run(on_ministack):
-    shop = Shop(on_ministack)
+def test_a_rollback_past_a_retirement_holds_nothing_back_though_nothing_had_run(in_process):
+    shop = Shop(in_process)
     shop.deploy("welcome", retired=["grant"])
     shop.stepper.deliver(paid())
     shop.deploy("grant")
@@ -330,8 +328,8 @@ def test_a_rollback_past_a_retirement_holds_nothing_back_though_nothing_had_run(
     assert shop.keys() == {"welcome#in_1": "evt_1", "grant#in_2": "evt_2"}
 
 
-def test_two_renames_at_once_are_each_offered_both_names(on_ministack):
-    shop = Shop(on_ministack)
+def test_two_renames_at_once_are_each_offered_both_names(in_process):
+    shop = Shop(in_process)
     shop.deploy("email", "grant")
     shop.stepper.deliver(paid())
     shop.deploy("email-v2", "grant-v2")
@@ -347,10 +345,10 @@ def test_two_renames_at_once_are_each_offered_both_names(on_ministack):
 
 @pytest.mark.parametrize("route", ["pd", "dp", "pq"])
 def test_moving_back_waits_for_the_keys_that_came_since(
-    on_ministack, postgres, database, other_database, route
+    in_process, postgres, database, other_database, route
 ):
     homes = {"d": (None, None), "p": (database, postgres), "q": other_database}
-    shop = Shop(on_ministack)
+    shop = Shop(in_process)
 
     def move(to, *imported):
         shop.database, store = homes[to]
@@ -404,8 +402,8 @@ def test_an_upgrade_holds_nothing_that_has_yet_to_commit_in_postgres(on_postgres
     shop.assert_granted_once()
 
 
-def test_the_subscription_tracker_is_exempt(on_ministack):
-    shop = Shop(on_ministack)
+def test_the_subscription_tracker_is_exempt(in_process):
+    shop = Shop(in_process)
     shop.deploy("grant", on="customer.subscription.*")
     shop.stepper.deliver(paid() | {"type": "customer.subscription.created"})
     app = App()

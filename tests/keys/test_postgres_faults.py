@@ -11,12 +11,10 @@ from stripe_inbox._keys.postgres.connection import KeyConnection
 from tests.keys.shop import KEY, Shop, paid
 from tests.support.stepper import Killed
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
-def shop(on_ministack, postgres, database):
-    return Shop(on_ministack, postgres, database)
+def shop(in_process, postgres, database):
+    return Shop(in_process, postgres, database)
 
 
 @pytest.mark.parametrize(
@@ -131,12 +129,12 @@ def test_a_warm_worker_keeps_its_connection_and_replaces_a_dropped_one(shop):
     assert (shop.stepper.rows()["evt_3"], shop.balance()) == ("processed", 1500)
 
 
-def test_a_rotated_password_is_read_at_once(on_ministack, database):
+def test_a_rotated_password_is_read_at_once(in_process, database):
     login = conninfo_to_dict(database.dsn)
     rds = {"engine": "postgres", "host": login["host"], "port": int(login["port"])}
     rds |= {"username": login["user"], "password": login["password"]}
     with closing(Postgres(secret="database")) as store:
-        shop = Shop(on_ministack, store, database, secrets={"database": json.dumps(rds)})
+        shop = Shop(in_process, store, database, secrets={"database": json.dumps(rds)})
         shop.stepper.deliver(paid("evt_1", "in_1"))
 
         database.run(f"ALTER USER {database.user} PASSWORD 'n@w /''pw'")

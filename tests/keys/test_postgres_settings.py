@@ -25,11 +25,11 @@ DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note();
     ("theirs", "ours"), [("off", "on"), ("local", "local"), ("remote_apply", "remote_apply")]
 )
 def test_a_commit_is_flushed_and_a_stricter_setting_stays(
-    on_ministack, postgres, database, theirs, ours
+    in_process, postgres, database, theirs, ours
 ):
     database.run(f"ALTER USER {database.user} SET synchronous_commit = {theirs}")
     database.run(NOTE_THE_SETTING)
-    shop = Shop(on_ministack, postgres, database)
+    shop = Shop(in_process, postgres, database)
     shop.stepper.deliver(paid())
     shop.assert_granted_once()
     postgres.open(shop.stepper.runtime.inbox, None).import_keys(["grant#in_2"])
@@ -37,14 +37,14 @@ def test_a_commit_is_flushed_and_a_stricter_setting_stays(
     assert database.run("SELECT setting FROM seen") == [(ours,), (ours,)]
 
 
-def test_a_database_in_sql_ascii_works(on_ministack):
+def test_a_database_in_sql_ascii_works(in_process):
     name = f"ascii_{uuid.uuid4().hex[:8]}"
     with psycopg.connect(shared_server(), autocommit=True) as admin:
         admin.execute(f"CREATE DATABASE {name} ENCODING SQL_ASCII TEMPLATE template0")
     dsn = make_conninfo(shared_server(), dbname=name)
     with psycopg.connect(dsn, autocommit=True) as admin, closing(Postgres(dsn=dsn)) as store:
         admin.execute(SCHEMA + "CREATE TABLE grants (customer text, credits int)")
-        shop = Shop(on_ministack, store, database=True)
+        shop = Shop(in_process, store, database=True)
         shop.stepper.deliver(paid("evt_1", "in_é"), paid("evt_2", "in_é"))
 
         assert shop.stepper.row("evt_2").operations["grant"].winner == "evt_1"
@@ -56,9 +56,9 @@ def test_a_database_in_sql_ascii_works(on_ministack):
 
 
 def test_a_deleted_key_runs_again_for_another_event_as_the_schema_says(
-    on_ministack, postgres, database
+    in_process, postgres, database
 ):
-    shop = Shop(on_ministack, postgres, database)
+    shop = Shop(in_process, postgres, database)
     shop.stepper.deliver(paid())
     database.run("DELETE FROM stripe_inbox_keys")
 

@@ -46,8 +46,8 @@ def test_wrong_arguments_fail_at_import(mistake):
         (lambda dsn: '{"password": "hunter2', "JSON with host"),
     ],
 )
-def test_a_bad_address_is_explained_but_never_shown(on_ministack, database, address, remedy):
-    shop = Shop(on_ministack, Postgres(dsn=address(database.dsn)), database)
+def test_a_bad_address_is_explained_but_never_shown(in_process, database, address, remedy):
+    shop = Shop(in_process, Postgres(dsn=address(database.dsn)), database)
 
     message = error_of(shop)
 
@@ -63,14 +63,14 @@ def test_a_bad_address_is_explained_but_never_shown(on_ministack, database, addr
         "ALTER TABLE stripe_inbox_keys DROP CONSTRAINT stripe_inbox_commits_op_sql_itself",
     ],
 )
-def test_a_missing_table_or_guard_names_the_command(on_ministack, postgres, database, damage):
+def test_a_missing_table_or_guard_names_the_command(in_process, postgres, database, damage):
     database.run(damage)
-    assert "stripe-inbox schema" in error_of(Shop(on_ministack, postgres, database))
+    assert "stripe-inbox schema" in error_of(Shop(in_process, postgres, database))
 
 
-def test_a_missing_psycopg_names_the_extra(on_ministack, monkeypatch):
+def test_a_missing_psycopg_names_the_extra(in_process, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    assert "`postgres` extra" in error_of(Shop(on_ministack, Postgres(secret="database")))
+    assert "`postgres` extra" in error_of(Shop(in_process, Postgres(secret="database")))
 
 
 def test_declaring_the_store_does_not_import_psycopg():
@@ -81,18 +81,18 @@ def test_declaring_the_store_does_not_import_psycopg():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
-def test_an_imported_key_is_a_duplicate(on_ministack, postgres, database):
+def test_an_imported_key_is_a_duplicate(in_process, postgres, database):
     database.run("INSERT INTO stripe_inbox_keys (id, format) VALUES (%s, 1)", KEY)
-    shop = Shop(on_ministack, postgres, database)
+    shop = Shop(in_process, postgres, database)
 
     shop.stepper.deliver(paid())
 
     assert (shop.stepper.outcomes("evt_1"), shop.runs) == ({"grant": "duplicate"}, [])
 
 
-def test_a_row_of_a_later_format_is_refused(on_ministack, postgres, database):
+def test_a_row_of_a_later_format_is_refused(in_process, postgres, database):
     database.run("INSERT INTO stripe_inbox_keys (id, format) VALUES (%s, 2)", KEY)
-    assert "Upgrade" in error_of(Shop(on_ministack, postgres, database))
+    assert "Upgrade" in error_of(Shop(in_process, postgres, database))
 
 
 @pytest.mark.parametrize(("ci", "outcome"), [("", pytest.skip), ("true", pytest.fail)])

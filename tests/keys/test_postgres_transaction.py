@@ -12,8 +12,8 @@ from tests.keys.shop import GRANT, KEY, Shop, paid
 
 
 @pytest.fixture
-def shop(on_ministack, postgres, database):
-    return Shop(on_ministack, postgres, database)
+def shop(in_process, postgres, database):
+    return Shop(in_process, postgres, database)
 
 
 def assert_fails_then_recovers(shop, misuse, expected):
@@ -157,7 +157,7 @@ def test_a_worker_past_its_lease_commits_nothing(shop):
     shop.assert_granted_once()
 
 
-def test_one_operation_can_stay_on_dynamodb(on_ministack, postgres, database):
+def test_one_operation_can_stay_on_dynamodb(in_process, postgres, database):
     app = App(store=postgres)
     seen = app.table("seen", partition_key="id")
 
@@ -169,7 +169,7 @@ def test_one_operation_can_stay_on_dynamodb(on_ministack, postgres, database):
     def in_dynamodb(event, op):
         op.put(seen, Item={"id": event.id})
 
-    stepper = on_ministack(app)
+    stepper = in_process(app)
     stepper.deliver(paid())
 
     assert stepper.rows() == {"evt_1": "processed"}

@@ -27,7 +27,7 @@ def put_balance(op, table, item):
     op.put(table, Item={**item, "balance": {**item}.get("balance", 0) + 500})
 
 
-def race(on_ministack, first, second):
+def race(in_process, first, second):
     """`second` runs and commits between the read and the commit of `first`."""
     app = App()
     table, overtakers = app.table("credits", partition_key="customer"), ["evt_2"]
@@ -38,7 +38,7 @@ def race(on_ministack, first, second):
         if overtakers:
             stepper.consume(overtakers.pop())
 
-    stepper = on_ministack(app)
+    stepper = in_process(app)
     item = {"customer": {"S": "cus_1"}, "name": {"S": "Ann"}}
     stepper.dynamodb.put_item(TableName=stepper.settings.tables["credits"], Item=item)
     stepper.post(paid())
@@ -50,8 +50,8 @@ def race(on_ministack, first, second):
 
 
 @pytest.mark.parametrize("write", [set_balance, put_balance])
-def test_two_top_ups_of_an_item_with_no_balance_yet_both_count(on_ministack, write):
-    assert race(on_ministack, write, write) == [KEY | {"name": "Ann", "balance": 1000}]
+def test_two_top_ups_of_an_item_with_no_balance_yet_both_count(in_process, write):
+    assert race(in_process, write, write) == [KEY | {"name": "Ann", "balance": 1000}]
 
 
 @pytest.mark.parametrize(
@@ -65,45 +65,45 @@ def test_two_top_ups_of_an_item_with_no_balance_yet_both_count(on_ministack, wri
     ],
     ids=["in", "setdefault", "copy()", "copy", "deepcopy"],
 )
-def test_a_decision_on_a_missing_attribute_is_made_again(on_ministack, has_balance):
+def test_a_decision_on_a_missing_attribute_is_made_again(in_process, has_balance):
     def welcome(op, table, item):
         if not has_balance(item):
             op.put(table, Item={"customer": "a welcome gift"})
 
-    assert race(on_ministack, welcome, set_balance) == [KEY | {"name": "Ann", "balance": 500}]
+    assert race(in_process, welcome, set_balance) == [KEY | {"name": "Ann", "balance": 500}]
 
 
-def test_a_put_erases_what_it_read_and_left_out_but_not_what_came_since(on_ministack):
+def test_a_put_erases_what_it_read_and_left_out_but_not_what_came_since(in_process):
     def replace_name(op, table, item):
         op.put(table, Item=KEY | {"plan": "pro"})
 
-    assert race(on_ministack, replace_name, set_balance) == [KEY | {"plan": "pro", "balance": 500}]
+    assert race(in_process, replace_name, set_balance) == [KEY | {"plan": "pro", "balance": 500}]
 
 
-def test_an_item_goes_wherever_a_dict_does(on_ministack):
+def test_an_item_goes_wherever_a_dict_does(in_process):
     copies = []
 
     def use(op, table, item):
         copies.append(asdict(make_dataclass("Account", ["item"])(item))["item"])
         copies.extend([json.loads(json.dumps(item)), pickle.loads(pickle.dumps(item))])
 
-    race(on_ministack, use, use)
+    race(in_process, use, use)
     assert copies == [KEY | {"name": "Ann"}] * 6
     assert type(copies[-1]) is dict
 
 
-def test_more_look_ups_than_a_condition_holds_still_lose_no_update(on_ministack):
+def test_more_look_ups_than_a_condition_holds_still_lose_no_update(in_process):
     def browse_then_top_up(op, table, item):
         assert not any(f"add_on_{n}" in item for n in range(200))  # these sort before "balance"
         set_balance(op, table, item)
 
-    items = race(on_ministack, browse_then_top_up, browse_then_top_up)
+    items = race(in_process, browse_then_top_up, browse_then_top_up)
     assert items == [KEY | {"name": "Ann", "balance": 1000}]
 
 
 @pytest.mark.parametrize(("look_ups", "warnings"), [(120, []), (200, ["evt_2"])])
-def test_look_ups_that_go_unguarded_are_logged(on_ministack, look_ups, warnings):
-    shop = Shop(on_ministack)
+def test_look_ups_that_go_unguarded_are_logged(in_process, look_ups, warnings):
+    shop = Shop(in_process)
     shop.stepper.deliver(paid())
     shop.then = [lambda op: [op.get(shop.table, Key=KEY).get(f"a{n}") for n in range(look_ups)]]
     shop.stepper.deliver(paid("evt_2", "in_2"))
@@ -111,8 +111,8 @@ def test_look_ups_that_go_unguarded_are_logged(on_ministack, look_ups, warnings)
     assert (logged, shop.balance()) == (warnings, 1000)
 
 
-def test_more_new_attributes_than_a_condition_holds_are_refused(on_ministack):
-    shop, wide = Shop(on_ministack), {"customer": "cus_2"} | {f"a{n}": 1 for n in range(200)}
+def test_more_new_attributes_than_a_condition_holds_are_refused(in_process):
+    shop, wide = Shop(in_process), {"customer": "cus_2"} | {f"a{n}": 1 for n in range(200)}
 
     def widen(op):
         op.get(shop.table, Key={"customer": "cus_2"})

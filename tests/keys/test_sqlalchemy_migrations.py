@@ -88,7 +88,7 @@ def test_the_tables_are_those_that_the_schema_command_prints(database, owner, ma
     assert changes(owner, metadata) == []
 
 
-def test_the_first_releases_table_keeps_its_keys(on_ministack, database, owner):
+def test_the_first_releases_table_keeps_its_keys(in_process, database, owner):
     database.run(f"{DROP_ALL}; {FIRST_RELEASE}")
     database.run(
         "INSERT INTO stripe_inbox_keys (id, format, event_id) VALUES (%s, 1, 'evt_0')", KEY
@@ -100,7 +100,7 @@ def test_the_first_releases_table_keeps_its_keys(on_ministack, database, owner):
     assert changes(owner, metadata) == []
 
     with store_on(database, "psycopg") as store:
-        shop = AlchemyShop(on_ministack, store, database)
+        shop = AlchemyShop(in_process, store, database)
         shop.stepper.deliver(paid(), paid("evt_2", "in_2"))
     assert (shop.keys(), shop.balance()) == ({KEY: "evt_0", "grant#in_2": "evt_2"}, 500)
 

@@ -7,16 +7,14 @@ from sqlalchemy import event, select, text
 from sqlalchemy.exc import DBAPIError
 
 from tests.keys.shop import GRANT, KEY, paid, raising
-from tests.support.alchemy import AlchemyShop, Grant, drivers, store_on, within
-
-pytestmark = pytest.mark.slow
+from tests.support.alchemy import NAMES, AlchemyShop, Grant, store_on, within
 
 
-@pytest.fixture(params=drivers("asyncpg"))
-def shop(request, on_ministack, database):
+@pytest.fixture(params=NAMES)
+def shop(request, in_process, database):
     # One connection must be enough, and one that is not given back fails the next event.
     with store_on(database, request.param, pool_size=1, max_overflow=0, pool_timeout=2) as store:
-        yield AlchemyShop(on_ministack, store, database)
+        yield AlchemyShop(in_process, store, database)
 
 
 def using(*steps, swallowing=()):

@@ -18,15 +18,13 @@ from stripe_inbox.contrib.sqlalchemy import SQLAlchemy
 from stripe_inbox.errors import ConfigurationError
 from tests.keys.shop import KEY, Shop, paid
 from tests.keys.test_postgres_settings import NOTE_THE_SETTING
-from tests.support.alchemy import AlchemyShop, drivers, sessions_at, store_on, url_of
+from tests.support.alchemy import NAMES, AlchemyShop, sessions_at, store_on, url_of
 from tests.support.postgres import PASSWORD, shared_server
-
-pytestmark = pytest.mark.slow
 
 URL = "postgresql+psycopg://me:hunter2@127.0.0.1/shop"
 
 
-@pytest.fixture(params=drivers("psycopg2"))
+@pytest.fixture(params=NAMES)
 def driver(request):
     return request.param
 
@@ -71,10 +69,10 @@ def error_of(shop):
     return shop.stepper.row("evt_1").error.message
 
 
-def test_sessions_may_be_bound_later(on_ministack, database):
+def test_sessions_may_be_bound_later(in_process, database):
     sessions = sessionmaker()
     with closing(SQLAlchemy(sessions)) as store:
-        shop = AlchemyShop(on_ministack, store, database)
+        shop = AlchemyShop(in_process, store, database)
         assert "one engine" in error_of(shop)
 
         sessions.configure(bind=create_engine(url_of(database.dsn, "psycopg")))
@@ -82,38 +80,38 @@ def test_sessions_may_be_bound_later(on_ministack, database):
         shop.assert_granted_once()
 
 
-def test_op_session_on_another_store_names_the_right_one(on_ministack, postgres, database):
-    assert "store=SQLAlchemy(" in error_of(AlchemyShop(on_ministack, postgres, database))
-    assert "store=SQLAlchemy(" in error_of(AlchemyShop(on_ministack))
+def test_op_session_on_another_store_names_the_right_one(in_process, postgres, database):
+    assert "store=SQLAlchemy(" in error_of(AlchemyShop(in_process, postgres, database))
+    assert "store=SQLAlchemy(" in error_of(AlchemyShop(in_process))
 
 
-def test_a_refused_login_is_explained_but_never_shown(on_ministack, database, driver):
+def test_a_refused_login_is_explained_but_never_shown(in_process, database, driver):
     database.run(f"ALTER USER {database.user} PASSWORD 'another'")
     with store_on(database, driver) as store:
-        message = error_of(AlchemyShop(on_ministack, store, database))
+        message = error_of(AlchemyShop(in_process, store, database))
     assert message == "Cannot connect to Postgres: it refused the user or the password. Check them."
 
 
 @pytest.mark.parametrize("secret", [URL, f"{URL}?sslmode=require"])
-def test_sqlalchemys_own_url_given_to_the_driver_is_explained(on_ministack, database, secret):
+def test_sqlalchemys_own_url_given_to_the_driver_is_explained(in_process, database, secret):
     engine = create_engine("postgresql+psycopg://", creator=lambda: psycopg.connect(secret))
     with closing(SQLAlchemy(sessionmaker(engine))) as store:
-        message = error_of(AlchemyShop(on_ministack, store, database))
+        message = error_of(AlchemyShop(in_process, store, database))
     assert "with no +driver" in message
     assert "hunter2" not in message
 
 
-def test_a_missing_guard_names_the_remedy(on_ministack, database, driver):
+def test_a_missing_guard_names_the_remedy(in_process, database, driver):
     database.run("ALTER TABLE stripe_inbox_keys DROP CONSTRAINT stripe_inbox_commits_op_sql_itself")
     with store_on(database, driver) as store:
-        assert "add_tables" in error_of(AlchemyShop(on_ministack, store, database))
+        assert "add_tables" in error_of(AlchemyShop(in_process, store, database))
 
 
 @pytest.mark.parametrize("level", ["AUTOCOMMIT", "SERIALIZABLE"])
-def test_any_isolation_level_keeps_one_durable_transaction(on_ministack, database, driver, level):
+def test_any_isolation_level_keeps_one_durable_transaction(in_process, database, driver, level):
     database.run(f"ALTER USER {database.user} SET synchronous_commit = off; {NOTE_THE_SETTING}")
     with store_on(database, driver, isolation_level=level) as store:
-        shop = AlchemyShop(on_ministack, store, database)
+        shop = AlchemyShop(in_process, store, database)
         shop.then = [lambda op: 1 / 0]
         shop.stepper.deliver(paid())
         shop.assert_untouched()
@@ -133,9 +131,9 @@ def test_our_statements_stay_out_of_the_engines_log(on_ministack, database, driv
     assert not [each for each in ("in_1", "receipt", PASSWORD) if each in caplog.text]
 
 
-def test_an_app_moves_between_the_stores_without_being_held(on_ministack, database, driver):
+def test_an_app_moves_between_the_stores_without_being_held(in_process, database, driver):
     with closing(Postgres(dsn=database.dsn)) as before, store_on(database, driver) as after:
-        shop = Shop(on_ministack, before, database)
+        shop = Shop(in_process, before, database)
         shop.stepper.deliver(paid())
         opened = [each.open(shop.stepper.runtime.inbox, None) for each in (before, after)]
         assert len({(each.identity(), each.place()) for each in opened}) == 1
@@ -165,12 +163,10 @@ def logging_in(driver, read_url):
 
 
 @pytest.fixture
-def lazy_shop(on_ministack, database, driver):
+def lazy_shop(in_process, database, driver):
     store = logging_in(driver, lambda: shop.stepper.app.secret("database", fresh=True))
     with closing(store):
-        shop = AlchemyShop(
-            on_ministack, store, database, secrets={"database": as_url(database.dsn)}
-        )
+        shop = AlchemyShop(in_process, store, database, secrets={"database": as_url(database.dsn)})
         shop.stepper.deliver(paid())
         yield shop
 

@@ -13,12 +13,12 @@ ANN = {"id": "ann"}
 
 
 @pytest.fixture
-def run(on_moto):
+def run(in_process):
     def run(handler, *stored, key=lambda event: event.id, prepare=lambda stepper: None):
         app = App()
         table = app.table("things", partition_key="id")
         app.operation("op", on="*", key=key)(lambda event, op: handler(op, table))
-        stepper = run.stepper = on_moto(app)
+        stepper = run.stepper = in_process(app)
         run.table = stepper.runtime.session.resource("dynamodb").Table(
             stepper.settings.tables["things"]
         )

@@ -13,8 +13,8 @@ from tests.keys.shop import Shop, paid
 
 
 @pytest.fixture
-def shop(on_ministack):
-    return Shop(on_ministack)
+def shop(in_process):
+    return Shop(in_process)
 
 
 @pytest.fixture

@@ -9,8 +9,6 @@ from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox.errors import NotAllowedError
 from tests.support.shop import Shop, balances, event
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def shop():
@@ -18,8 +16,8 @@ def shop():
 
 
 @pytest.fixture
-def stepper(on_moto, shop):
-    return on_moto(shop.app)
+def stepper(in_process, shop):
+    return in_process(shop.app)
 
 
 @pytest.fixture
@@ -119,8 +117,8 @@ def test_a_replay_and_an_erasure_that_cross_leave_no_open_row_without_a_body(
 
 
 @pytest.mark.parametrize("start_paused", [False, True])
-def test_resume_outwaits_the_consumers_cache_and_queues_what_waited(on_moto, shop, start_paused):
-    stepper = on_moto(shop.app, start_paused=start_paused)
+def test_resume_outwaits_the_consumers_cache_and_queues_what_waited(in_process, shop, start_paused):
+    stepper = in_process(shop.app, start_paused=start_paused)
     switch = switch_of(stepper)
     assert switch.pause("on-call") is not start_paused
     stepper.deliver(event("evt_1"))

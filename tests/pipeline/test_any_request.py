@@ -5,14 +5,13 @@ import json
 import time
 from base64 import b64encode
 
-import boto3
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from moto import mock_aws
 
 from stripe_inbox import App
 from stripe_inbox._inbox.payload import MAX_BODY_BYTES, decompress
+from tests.support import in_process_aws
 from tests.support.properties import seeded
 from tests.support.stepper import SECRET, Stepper
 
@@ -57,8 +56,7 @@ signatures = any_text | st.lists(
 
 @pytest.fixture(scope="module")
 def stepper():
-    with mock_aws():
-        yield Stepper(boto3.Session(), App())
+    return Stepper(in_process_aws.session(), App())
 
 
 def signature_of(body):

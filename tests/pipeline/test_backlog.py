@@ -19,9 +19,9 @@ IDS = [f"evt_{number}" for number in range(2 * dispatch.ROWS_AT_ONCE + 1)]
 
 
 @pytest.fixture
-def backlog(on_moto):
+def backlog(in_process):
     """Twelve rows that never reached the queue, received ten minutes apart."""
-    stepper = on_moto(App())
+    stepper = in_process(App())
     for event_id in IDS[:12]:
         stepper.post({"id": event_id, "type": "invoice.paid"})
         stepper.clock.sleep(600)

@@ -12,8 +12,8 @@ from tests.support.shop import Shop, balances, event
 
 
 @pytest.fixture
-def stepper(on_moto):
-    return on_moto(Shop().app, secret=None)
+def stepper(in_process):
+    return in_process(Shop().app, secret=None)
 
 
 @pytest.fixture
@@ -21,8 +21,8 @@ def door(stepper):
     return Door(stepper.runtime)
 
 
-def test_stripes_own_envelopes_are_stored_under_the_events_id(on_moto):
-    stepper = on_moto(Shop().app, secret=None, livemode=True)
+def test_stripes_own_envelopes_are_stored_under_the_events_id(in_process):
+    stepper = in_process(Shop().app, secret=None, livemode=True)
     envelopes = recorded_objects("stripe-go/eventbridge.*.json")
 
     assert Door(stepper.runtime).send(*map(json.dumps, envelopes)) == []

@@ -16,8 +16,6 @@ from stripe_inbox._oncall.subjects import Subjects
 from tests.support.credits import Business, credits_app, operation, plain_app
 from tests.support.payments import WORTH
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def business():
@@ -198,10 +196,10 @@ def test_a_failed_look_up_fails_no_handler_and_a_replay_files_the_event(business
     assert shop.row(row).customer == "cus_1"
 
 
-def test_the_queue_goes_on_before_anything_is_looked_up(on_moto):
+def test_the_queue_goes_on_before_anything_is_looked_up(in_process):
     app, steps = plain_app(), []
     app.owner = lambda event: steps.append("look-up")
-    stepper = on_moto(app)
+    stepper = in_process(app)
     stepper.post(testing.event("invoice.paid", testing.invoice(), id="evt_1"))
     queue = stepper.runtime.dispatcher.queue.client
     queue.meta.events.register("before-call.sqs.DeleteMessage", lambda **_: steps.append("delete"))

@@ -3,9 +3,9 @@
 from tests.support.shop import Shop, balances, event
 
 
-def test_every_message_can_go_to_the_dead_letters_and_the_event_still_takes_effect(on_moto):
+def test_every_message_can_go_to_the_dead_letters_and_the_event_still_takes_effect(in_process):
     shop = Shop()
-    stepper = on_moto(shop.app)
+    stepper = in_process(shop.app)
     stepper.post(event())
     stepper.relay()
     dead_letters = []
@@ -25,8 +25,8 @@ def test_every_message_can_go_to_the_dead_letters_and_the_event_still_takes_effe
     assert (balances(stepper), len(shop.runs), len(shop.receipts)) == ({"cus_1": 500}, 1, 1)
 
 
-def test_the_daily_call_that_keeps_it_active_does_nothing(on_moto):
-    stepper = on_moto(Shop().app)
+def test_the_daily_call_that_keeps_it_active_does_nothing(in_process):
+    stepper = in_process(Shop().app)
     stepper.calls.clear()
     assert stepper.consumer({"Records": []}, stepper.context()) == {"batchItemFailures": []}
     assert stepper.calls == []

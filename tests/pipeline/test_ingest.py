@@ -23,8 +23,8 @@ def shop():
 
 
 @pytest.fixture
-def stepper(on_moto, shop):
-    return on_moto(shop.app)
+def stepper(in_process, shop):
+    return in_process(shop.app)
 
 
 def test_a_base64_body_is_verified_decoded_and_stored_byte_for_byte(stepper):
@@ -41,15 +41,15 @@ def test_the_header_in_either_spelling(stepper, name):
 
 
 @pytest.mark.parametrize("pasted", ["{}\n", "  {} ", '"{}"', "'{}'\r\n", '{{"main": " {}\\n"}}'])
-def test_a_pasted_secret_is_trimmed(on_moto, shop, pasted):
-    stepper = on_moto(shop.app, secret=pasted.format(SECRET))
+def test_a_pasted_secret_is_trimmed(in_process, shop, pasted):
+    stepper = in_process(shop.app, secret=pasted.format(SECRET))
 
     assert stepper.post(BODY)[0] == 200
     assert stepper.rows() == {"evt_1": "received"}
 
 
-def test_an_api_key_in_place_of_the_signing_secret(on_moto, shop):
-    stepper = on_moto(shop.app, secret="sk_test_hunter2")
+def test_an_api_key_in_place_of_the_signing_secret(in_process, shop):
+    stepper = in_process(shop.app, secret="sk_test_hunter2")
 
     assert stepper.post(BODY, secret="sk_test_hunter2")[0] == 503
     assert "API key is stored where the signing secret belongs" in stepper.lines[0]
@@ -57,8 +57,8 @@ def test_an_api_key_in_place_of_the_signing_secret(on_moto, shop):
     assert stepper.rows() == {}
 
 
-def test_the_placeholder_signs_nothing_and_the_real_secret_works_at_once(on_moto, shop):
-    stepper = on_moto(shop.app, secret="GeneratedPlaceholder")
+def test_the_placeholder_signs_nothing_and_the_real_secret_works_at_once(in_process, shop):
+    stepper = in_process(shop.app, secret="GeneratedPlaceholder")
     status, body = stepper.post(BODY, secret="GeneratedPlaceholder")
     assert (status, body["error"], stepper.rows()) == (503, "no_signing_secret", {})
 
@@ -123,16 +123,16 @@ def test_signed_but_not_an_event(stepper, body):
     ("stack_is_live", "fields"),
     [(False, {"livemode": True}), (True, {}), (False, {"livemode": True, "account": "acct_1"})],
 )
-def test_the_wrong_mode(on_moto, shop, stack_is_live, fields):
-    stepper = on_moto(shop.app, livemode=stack_is_live)
+def test_the_wrong_mode(in_process, shop, stack_is_live, fields):
+    stepper = in_process(shop.app, livemode=stack_is_live)
 
     status, body = stepper.post(event() | fields)
 
     assert (status, body["error"], stepper.rows()) == (400, "wrong_mode", {})
 
 
-def test_an_id_and_a_type_are_enough_even_at_a_live_stack(on_moto, shop):
-    stepper = on_moto(shop.app, livemode=True)
+def test_an_id_and_a_type_are_enough_even_at_a_live_stack(in_process, shop):
+    stepper = in_process(shop.app, livemode=True)
 
     stepper.deliver({"id": "évt 1", "type": "ping"})
 
@@ -140,8 +140,8 @@ def test_an_id_and_a_type_are_enough_even_at_a_live_stack(on_moto, shop):
     assert stepper.deduplication_ids()[0].isalnum()
 
 
-def test_a_connected_accounts_test_event_at_a_live_stack_is_ignored(on_moto, shop):
-    stepper = on_moto(shop.app, livemode=True)
+def test_a_connected_accounts_test_event_at_a_live_stack_is_ignored(in_process, shop):
+    stepper = in_process(shop.app, livemode=True)
 
     stepper.deliver(event() | {"account": "acct_1"})
 
@@ -149,9 +149,9 @@ def test_a_connected_accounts_test_event_at_a_live_stack_is_ignored(on_moto, sho
     assert shop.runs == []
 
 
-def test_a_thin_event(on_moto):
+def test_a_thin_event(in_process):
     shop = Shop(on="v1.customer.*", key=lambda event: (event.id, event.created))
-    stepper = on_moto(shop.app)
+    stepper = in_process(shop.app)
 
     stepper.deliver(
         {
@@ -180,9 +180,9 @@ def test_a_detached_card_is_still_found_under_its_customer(stepper):
     assert stepper.row("evt_1").customer == "cus_1"
 
 
-def test_an_upcoming_invoice_has_no_id(on_moto):
+def test_an_upcoming_invoice_has_no_id(in_process):
     shop = Shop(on="invoice.upcoming", key=lambda event: event.id)
-    stepper = on_moto(shop.app)
+    stepper = in_process(shop.app)
 
     stepper.deliver(event("evt_1", "invoice.upcoming", id=None))
 

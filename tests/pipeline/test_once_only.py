@@ -30,8 +30,8 @@ def shop():
 
 
 @pytest.fixture
-def stepper(on_moto, shop):
-    return on_moto(shop.app)
+def stepper(in_process, shop):
+    return in_process(shop.app)
 
 
 def test_the_same_event_id_twice_in_a_row(stepper, shop):
@@ -112,9 +112,9 @@ def test_the_commit_lands_but_the_worker_hears_a_timeout(stepper, shop):
     assert (stepper.row("evt_1").error, len(shop.runs)) == (None, 1)
 
 
-def test_a_failure_never_overwrites_the_commit_of_an_earlier_operation(on_moto, shop):
+def test_a_failure_never_overwrites_the_commit_of_an_earlier_operation(in_process, shop):
     shop.app.operation("second", on="*", key=lambda event: event.id)(lambda event, op: None)
-    stepper = on_moto(shop.app)
+    stepper = in_process(shop.app)
     stepper.after("TransactWriteItems", timeout())
 
     stepper.deliver(event())
@@ -134,7 +134,8 @@ def test_a_failure_never_overwrites_the_commit_of_an_earlier_operation(on_moto, 
         ("TransactWriteItems", ""),
     ],
 )
-def test_a_resent_call_recognises_its_own_write(stepper, shop, operation, table):
+def test_a_resent_call_recognises_its_own_write(on_moto, shop, operation, table):
+    stepper = on_moto(shop.app)  # which ignores a transaction's token, and so runs it again
     stepper.lose_reply(operation, table)
 
     assert stepper.post(event()) == NEW
@@ -180,10 +181,10 @@ def test_another_event_id_with_the_same_object_and_type_is_dropped_as_a_twin(ste
     assert (stepper.row("evt_2").operations["grant"].winner, len(shop.runs)) == ("evt_1", 1)
 
 
-def test_another_event_id_with_the_same_object_and_type_is_kept_as_a_real_second_update(on_moto):
+def test_another_event_id_with_the_same_object_and_type_is_kept_as_a_real_second_update(in_process):
     updated = "customer.subscription.updated"
     shop = Shop(updated, key=lambda event: (event.object["id"], event.object["period"]))
-    stepper = on_moto(shop.app)
+    stepper = in_process(shop.app)
 
     stepper.deliver(*(event(f"evt_{n}", updated, id="sub_1", period=n) for n in (1, 2)))
 
@@ -194,12 +195,12 @@ def test_another_event_id_with_the_same_object_and_type_is_kept_as_a_real_second
 
 
 @pytest.mark.parametrize("step", [1, -1])
-def test_different_types_for_one_object_in_either_order(on_moto, step):
+def test_different_types_for_one_object_in_either_order(in_process, step):
     shop = Shop(on=["invoice.paid", "invoice.payment_succeeded"])
     shop.app.operation("file", on="invoice.finalized", key=lambda event: event.object["id"])(
         lambda event, op: None
     )
-    stepper = on_moto(shop.app)
+    stepper = in_process(shop.app)
     types = ["invoice.finalized", "invoice.paid", "invoice.payment_succeeded"]
 
     stepper.deliver(*[event(f"evt_{n}", each) for n, each in enumerate(types)][::step])
@@ -213,12 +214,12 @@ def test_different_types_for_one_object_in_either_order(on_moto, step):
     assert len(shop.receipts) == 1
 
 
-def test_one_paid_checkout_delivered_twice_and_again_as_its_payment_intent(on_moto):
+def test_one_paid_checkout_delivered_twice_and_again_as_its_payment_intent(in_process):
     shop = Shop(
         on=["checkout.session.completed", "payment_intent.succeeded"],
         key=lambda event: event.object.get("payment_intent") or event.object["id"],
     )
-    stepper = on_moto(shop.app)
+    stepper = in_process(shop.app)
     checkout = event("evt_1", "checkout.session.completed", id="cs_1", payment_intent="pi_1")
 
     stepper.deliver(checkout, checkout, event("evt_2", "payment_intent.succeeded", id="pi_1"))

@@ -30,8 +30,8 @@ class Mail:
         return self.stepper.row(row_id)
 
 
-def test_the_key_has_committed_by_the_time_the_sender_runs(on_ministack):
-    mail, seen = Mail(on_ministack), []
+def test_the_key_has_committed_by_the_time_the_sender_runs(in_process):
+    mail, seen = Mail(in_process), []
     mail.then = [lambda message: seen.append(mail.stepper.claims())]
 
     mail.stepper.deliver(paid())
@@ -40,12 +40,12 @@ def test_the_key_has_committed_by_the_time_the_sender_runs(on_ministack):
     assert (mail.row().state, mail.row().id) == ("processed", mail.attempts[0].key)
 
 
-def test_a_refused_commit_sends_nothing(on_ministack):
+def test_a_refused_commit_sends_nothing(in_process):
     def handler(op):
         op.send("mail", {})
         op.put(mail.table, Item={"customer": "a"}, ConditionExpression="attribute_exists(customer)")
 
-    mail = Mail(on_ministack, handler)
+    mail = Mail(in_process, handler)
     mail.stepper.deliver(paid())
 
     assert (mail.stepper.rows(), mail.stepper.claims(), mail.attempts) == (
@@ -55,8 +55,8 @@ def test_a_refused_commit_sends_nothing(on_ministack):
     )
 
 
-def test_every_attempt_carries_the_same_key(on_ministack):
-    mail = Mail(on_ministack)
+def test_every_attempt_carries_the_same_key(in_process):
+    mail = Mail(in_process)
     mail.then = [raising(Killed()), raising(OSError()), raising(RetryLater(5))]
     with pytest.raises(Killed):
         mail.stepper.deliver(paid())
@@ -69,22 +69,22 @@ def test_every_attempt_carries_the_same_key(on_ministack):
     assert (mail.row().state, mail.stepper.row("evt_1").attempts) == ("processed", 1)
 
 
-def test_each_message_has_its_own_key_and_the_body_as_it_was_staged(on_ministack):
+def test_each_message_has_its_own_key_and_the_body_as_it_was_staged(in_process):
     def handler(op):
         body = {"name": "Zoë\x00"}
         op.send("mail", body)
         op.send("mail", body)
         body.clear()
 
-    mail = Mail(on_ministack, handler)
+    mail = Mail(in_process, handler)
     mail.stepper.deliver(paid(), paid("evt_twin"), paid("evt_2", "in_2"))
 
     assert len({message.key for message in mail.attempts}) == 4
     assert [message.body for message in mail.attempts] == [{"name": "Zoë\x00"}] * 4
 
 
-def test_a_message_whose_stream_record_is_lost_is_still_sent(on_ministack):
-    mail = Mail(on_ministack)
+def test_a_message_whose_stream_record_is_lost_is_still_sent(in_process):
+    mail = Mail(in_process)
     mail.stepper.post(paid())
     mail.stepper.consume("evt_1")
     mail.stepper.lose_stream()
@@ -95,8 +95,8 @@ def test_a_message_whose_stream_record_is_lost_is_still_sent(on_ministack):
     assert (len(mail.attempts), mail.row().state) == (1, "processed")
 
 
-def test_nothing_is_sent_after_retry_for(on_ministack):
-    mail = Mail(on_ministack, retry_for=timedelta(hours=1))
+def test_nothing_is_sent_after_retry_for(in_process):
+    mail = Mail(in_process, retry_for=timedelta(hours=1))
     mail.then = [raising(OSError())] * 2
     mail.stepper.deliver(paid())
     mail.stepper.wait(minutes=50)
@@ -106,8 +106,8 @@ def test_nothing_is_sent_after_retry_for(on_ministack):
     assert (len(mail.attempts), mail.row().state) == (2, "dead")
 
 
-def test_reject_is_dead_at_once_and_its_reason_is_not_logged(on_ministack):
-    mail = Mail(on_ministack)
+def test_reject_is_dead_at_once_and_its_reason_is_not_logged(in_process):
+    mail = Mail(in_process)
     mail.then = [raising(Reject("no such address: zoe@example.com"))]
     mail.stepper.deliver(paid())
     mail.stepper.wait(hours=1)
@@ -119,8 +119,8 @@ def test_reject_is_dead_at_once_and_its_reason_is_not_logged(on_ministack):
 
 
 @pytest.mark.parametrize(("returns", "end"), [(True, ("processed", 1)), (False, ("dead", 0))])
-def test_a_message_waits_for_a_sender_that_left_the_app(on_ministack, returns, end):
-    mail = Mail(on_ministack)
+def test_a_message_waits_for_a_sender_that_left_the_app(in_process, returns, end):
+    mail = Mail(in_process)
     app = mail.stepper.app
     mail.stepper.post(paid())
     mail.stepper.consume("evt_1")
@@ -140,8 +140,8 @@ def test_a_message_waits_for_a_sender_that_left_the_app(on_ministack, returns, e
     [("male", {}, "no sender"), ("mail", {1, 2}, "not JSON"), ("mail", "x" * 300_000, "256 KB")],
     ids=["name", "type", "size"],
 )
-def test_a_message_that_cannot_be_sent_fails_its_operation(on_ministack, name, body, cause):
-    mail = Mail(on_ministack, lambda op: op.send(name, body))
+def test_a_message_that_cannot_be_sent_fails_its_operation(in_process, name, body, cause):
+    mail = Mail(in_process, lambda op: op.send(name, body))
     mail.stepper.deliver(paid())
 
     assert (mail.stepper.rows(), mail.stepper.claims()) == ({"evt_1": "retrying"}, {})

@@ -4,8 +4,6 @@ import pytest
 
 from stripe_inbox import App, RetryLater, testing
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def failing(stripe_harness):

@@ -20,8 +20,8 @@ def shop():
 
 
 @pytest.fixture
-def stepper(on_moto, shop):
-    return on_moto(shop.app)
+def stepper(in_process, shop):
+    return in_process(shop.app)
 
 
 def assert_nothing_granted(stepper, shop):
@@ -72,8 +72,8 @@ def test_skip_writes_nothing_and_leaves_the_key_unused(stepper, shop):
     assert (stepper.claims(), balances(stepper)) == ({"grant#in_1": "evt_2"}, {"cus_1": 500})
 
 
-def test_a_false_when_leaves_the_key_unused(on_moto):
-    stepper = on_moto(Shop(when=lambda event: event.object["paid"]).app)
+def test_a_false_when_leaves_the_key_unused(in_process):
+    stepper = in_process(Shop(when=lambda event: event.object["paid"]).app)
 
     stepper.deliver(event("evt_1", paid=False), event("evt_2", paid=True))
 
@@ -126,10 +126,10 @@ def test_whatever_is_open_at_its_deadline_is_dead(stepper, shop, happening, erro
 
 
 @pytest.mark.parametrize(("days", "state"), [(1, "dead"), (7, "processed")])
-def test_retry_for_moves_the_deadline(on_moto, days, state):
+def test_retry_for_moves_the_deadline(in_process, days, state):
     shop = Shop(retry_for=timedelta(days=days))
     shop.during = [ConnectionError()]
-    stepper = on_moto(shop.app)
+    stepper = in_process(shop.app)
 
     stepper.deliver(event())
     stepper.wait(days=min(days, 5))
@@ -152,7 +152,7 @@ def test_an_event_whose_failed_operation_left_the_app_is_dead_not_ignored(steppe
 
 
 @pytest.mark.parametrize(("first", "end"), [(Reject("no"), "dead"), (OSError(), "processed")])
-def test_a_failing_operation_neither_holds_back_nor_repeats_another(on_moto, shop, first, end):
+def test_a_failing_operation_neither_holds_back_nor_repeats_another(in_process, shop, first, end):
     runs = []
 
     @shop.app.operation("flaky", on="invoice.*", key=lambda event: event.id)
@@ -162,7 +162,7 @@ def test_a_failing_operation_neither_holds_back_nor_repeats_another(on_moto, sho
             raise ConnectionError
 
     shop.during = [first]
-    stepper = on_moto(shop.app)
+    stepper = in_process(shop.app)
     stepper.deliver(event())
     stepper.wait(minutes=1)
     stepper.wait(minutes=1)
@@ -172,10 +172,10 @@ def test_a_failing_operation_neither_holds_back_nor_repeats_another(on_moto, sho
     assert balances(stepper) == ({} if end == "dead" else {"cus_1": 500})
 
 
-def test_an_operation_that_kills_its_worker_starves_no_other(on_moto, shop):
+def test_an_operation_that_kills_its_worker_starves_no_other(in_process, shop):
     shop.app.operation("second", on="*", key=lambda event: event.id)(lambda event, op: None)
     shop.during = [Killed()] * 2
-    stepper = on_moto(shop.app)
+    stepper = in_process(shop.app)
 
     with pytest.raises(Killed):
         stepper.deliver(event())
@@ -242,8 +242,8 @@ def test_the_sweeper_leaves_a_live_lease_alone(stepper, shop):
     assert (stepper.row("evt_1").state, stepper.deduplication_ids()) == ("processed", [])
 
 
-def test_the_sweeper_cannot_bury_a_row_that_finished_since_it_looked(on_moto):
-    stepper = on_moto(Shop(retry_for=timedelta(days=7)).app)
+def test_the_sweeper_cannot_bury_a_row_that_finished_since_it_looked(in_process):
+    stepper = in_process(Shop(retry_for=timedelta(days=7)).app)
     stepper.post(event())
     for seconds in (60, 4 * 86_400):
         stepper.clock.sleep(seconds)

@@ -27,8 +27,8 @@ def by_invoice(event):
     "error",
     [asyncio.CancelledError(), GeneratorExit(), BaseExceptionGroup("", [asyncio.CancelledError()])],
 )
-def test_a_cancelled_handler_is_a_recorded_failure(on_ministack, error):
-    shop = Shop(on_ministack)
+def test_a_cancelled_handler_is_a_recorded_failure(in_process, error):
+    shop = Shop(in_process)
     shop.then = [raising(error)]
     shop.stepper.deliver(paid())
     row = shop.stepper.row("evt_1")
@@ -51,11 +51,11 @@ def in_a_pool(message):
 
 
 @pytest.mark.parametrize("send", [async_generator, contextlib.contextmanager(generator), in_a_pool])
-def test_a_sender_that_has_not_done_its_work_is_never_marked_as_sent(on_ministack, send):
+def test_a_sender_that_has_not_done_its_work_is_never_marked_as_sent(in_process, send):
     app = App()
     app.sender("receipt")(lambda message: send(message))
     app.operation("grant", on="*", key=by_invoice)(lambda event, op: op.send("receipt", {}))
-    stepper = on_ministack(app)
+    stepper = in_process(app)
     stepper.deliver(paid())
     assert sorted(stepper.rows().values()) == ["processed", "retrying"]
 
@@ -68,8 +68,8 @@ def test_a_sender_that_has_not_done_its_work_is_never_marked_as_sent(on_ministac
         ("1.23456789012345678901", None),
     ],
 )
-def test_a_decimal_in_a_message_is_kept_exactly_or_refused(on_ministack, number, sent):
-    shop = Shop(on_ministack)
+def test_a_decimal_in_a_message_is_kept_exactly_or_refused(in_process, number, sent):
+    shop = Shop(in_process)
     shop.then = [lambda op: op.send("receipt", Decimal(number))]
     shop.stepper.deliver(paid())
     if sent:
@@ -80,12 +80,12 @@ def test_a_decimal_in_a_message_is_kept_exactly_or_refused(on_ministack, number,
 
 
 @pytest.mark.parametrize("hangs", ["a", "b", "c"])
-def test_a_condition_that_hangs_starves_no_other_operation(on_ministack, hangs):
+def test_a_condition_that_hangs_starves_no_other_operation(in_process, hangs):
     app = App()
     for name in "abc":
         when = raising(Killed()) if name == hangs else None
         app.operation(name, on="*", key=by_invoice, when=when)(lambda event, op: None)
-    stepper = on_ministack(app)
+    stepper = in_process(app)
     with pytest.raises(Killed):
         stepper.deliver(paid())
     with pytest.raises(Killed):
@@ -95,13 +95,13 @@ def test_a_condition_that_hangs_starves_no_other_operation(on_ministack, hangs):
 
 @pytest.mark.parametrize("what", ["key", "look-up"])
 def test_a_hang_before_the_handler_backs_off_and_meets_the_deadline(
-    on_ministack,
+    in_process,
     postgres,
     database,
     monkeypatch,
     what,
 ):
-    shop = Shop(on_ministack, postgres, database)
+    shop = Shop(in_process, postgres, database)
     shop.deploy(store=postgres, retry_for=timedelta(minutes=30))
     shop.then = [raising(OSError())]
     shop.stepper.deliver(paid())
@@ -120,8 +120,8 @@ def test_a_hang_before_the_handler_backs_off_and_meets_the_deadline(
     shop.assert_untouched()
 
 
-def test_the_dead_row_says_what_it_was_waiting_for(on_ministack):
-    shop = Shop(on_ministack)
+def test_the_dead_row_says_what_it_was_waiting_for(in_process):
+    shop = Shop(in_process)
     shop.then = [raising(RetryLater(10**6, "The account is not there yet."))]
     shop.stepper.deliver(paid())
     shop.stepper.wait(days=4)
@@ -130,7 +130,6 @@ def test_the_dead_row_says_what_it_was_waiting_for(on_ministack):
     assert "It was waiting: The account is not there yet." in row.error.message
 
 
-@pytest.mark.slow
 def test_no_part_of_a_dsn_is_logged_at_debug(on_ministack, postgres, database, caplog):
     shop = Shop(on_ministack, postgres, database)
     with caplog.at_level(logging.DEBUG), caplog.at_level(logging.DEBUG, "psycopg"):
@@ -140,11 +139,11 @@ def test_no_part_of_a_dsn_is_logged_at_debug(on_ministack, postgres, database, c
     assert [each for each in caplog.records if each.name.startswith("psycopg")] == []
 
 
-def test_records_are_cut_to_fit_beside_a_large_event(on_ministack):
+def test_records_are_cut_to_fit_beside_a_large_event(in_process):
     app = App()
     for number in range(40):
         app.operation(f"op-{number}", on="*", key=by_invoice)(raising(ValueError("💳" * 1000)))
-    stepper = on_ministack(app)
+    stepper = in_process(app)
     stepper.deliver(paid() | {"filler": b64encode(os.urandom(295 * 1024)).decode()})
 
     row = stepper.row("evt_1")

@@ -47,7 +47,7 @@ def test_a_sample_of_each_path(path):
 
 @pytest.mark.parametrize(
     "business",
-    [PostgresBusiness, *(pytest.param(e, marks=pytest.mark.slow) for e in ORM_BUSINESSES)],
+    [PostgresBusiness, *ORM_BUSINESSES],
     ids=lambda business: business.name,
 )
 def test_postgres_takes_effect_once_whatever_befalls_its_commit(business):

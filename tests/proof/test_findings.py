@@ -8,8 +8,6 @@ from aws_lambda_powertools.utilities.idempotency import exceptions as powertools
 from tests.support.shop import Shop, balances, event
 from tests.support.stepper import Killed
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.mark.parametrize(
     "error",
@@ -19,7 +17,7 @@ pytestmark = pytest.mark.slow
         powertools.IdempotencyPersistenceLayerError,
     ],
 )
-def test_an_error_from_the_handlers_own_use_of_powertools_is_a_plain_failure(on_moto, error):
+def test_an_error_from_the_handlers_own_use_of_powertools_is_a_plain_failure(in_process, error):
     shop, errors = Shop(), [error()]
 
     @shop.app.operation("notify", on="customer.created", key=lambda event: event.id)
@@ -28,7 +26,7 @@ def test_an_error_from_the_handlers_own_use_of_powertools_is_a_plain_failure(on_
         if errors:
             raise errors.pop() from OSError()
 
-    stepper = on_moto(shop.app)
+    stepper = in_process(shop.app)
     stepper.deliver(event(event_type="customer.created"))
     assert shop.receipts == []
     assert stepper.row("evt_1").error.error_class == error.__name__
@@ -39,7 +37,7 @@ def test_an_error_from_the_handlers_own_use_of_powertools_is_a_plain_failure(on_
     assert len(shop.receipts) == 1
 
 
-def test_lost_workers_do_not_kill_an_event_over_an_operation_that_never_applied(on_moto):
+def test_lost_workers_do_not_kill_an_event_over_an_operation_that_never_applied(in_process):
     shop = Shop()
     shop.during = [Killed(), Killed()]
     shop.app.operation(
@@ -49,7 +47,7 @@ def test_lost_workers_do_not_kill_an_event_over_an_operation_that_never_applied(
         when=lambda event: False,
         retry_for=timedelta(minutes=1),
     )(lambda event, op: None)
-    stepper = on_moto(shop.app)
+    stepper = in_process(shop.app)
     stepper.post(event())
     for _ in range(2):
         with pytest.raises(Killed):
@@ -67,9 +65,9 @@ def test_lost_workers_do_not_kill_an_event_over_an_operation_that_never_applied(
     assert balances(stepper) == {"cus_1": 500}
 
 
-def test_nor_do_they_once_that_operations_deadline_has_passed(on_moto):
+def test_nor_do_they_once_that_operations_deadline_has_passed(in_process):
     shop = Shop(when=lambda event: False, retry_for=timedelta(minutes=1))
-    stepper = on_moto(shop.app)
+    stepper = in_process(shop.app)
     stepper.post(event())
     for _ in range(2):
         stepper.after("UpdateItem", Killed(), "inbox")
@@ -82,7 +80,7 @@ def test_nor_do_they_once_that_operations_deadline_has_passed(on_moto):
     assert (stepper.rows(), stepper.claims(), balances(stepper)) == ({"evt_1": "ignored"}, {}, {})
 
 
-def test_a_write_that_dynamodb_finds_invalid_names_its_table_and_the_cause(on_ministack):
+def test_a_write_that_dynamodb_finds_invalid_names_its_table_and_the_cause(in_process):
     shop = Shop()
 
     @shop.app.operation("top-up", on="customer.created", key=lambda event: event.id)
@@ -94,7 +92,7 @@ def test_a_write_that_dynamodb_finds_invalid_names_its_table_and_the_cause(on_mi
             ExpressionAttributeValues={":n": 1},
         )
 
-    stepper = on_ministack(shop.app)
+    stepper = in_process(shop.app)
     stepper.deliver(event(event_type="customer.created"))
     row = stepper.row("evt_1")
     assert (row.state, row.error.error_class) == ("retrying", "StagingError")

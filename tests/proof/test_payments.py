@@ -8,8 +8,6 @@ from stripe_inbox._reconciler.payments.payment import PaymentState
 from tests.proof import crash_points, payments
 from tests.proof.faults import Breach
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.mark.parametrize("path", payments.PATHS, ids=lambda path: path.__name__)
 def test_a_sample_of_each_path(path):

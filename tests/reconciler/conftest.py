@@ -99,10 +99,10 @@ class Scene:
 
 
 @pytest.fixture
-def scene(on_ministack):
+def scene(in_process):
     # Without a clock the fake lists events of any age, so the limits under test are our own.
     with FakeStripe() as stripe:
-        yield lambda **options: Scene(on_ministack, stripe, **options)
+        yield lambda **options: Scene(in_process, stripe, **options)
 
 
 @pytest.fixture

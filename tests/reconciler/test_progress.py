@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.stepper import Killed
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("small_pages")]
+pytestmark = pytest.mark.usefixtures("small_pages")
 
 
 def test_a_window_longer_than_a_lambda_is_finished_by_later_runs(scene):

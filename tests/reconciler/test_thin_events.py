@@ -7,8 +7,6 @@ import pytest
 from stripe_inbox import App, billing, testing
 from tests.reconciler.conftest import URL
 
-pytestmark = pytest.mark.slow
-
 TWINS = ["v1.invoice.paid", "v1.invoice.payment_succeeded"]
 
 

@@ -64,11 +64,11 @@ def send(receiver, answer, secret=SECRET, **options):
     app.senders["crm"].send(Message("msg_1", {}))
 
 
-def test_every_attempt_verifies_and_carries_the_messages_key(on_ministack, receiver):
+def test_every_attempt_verifies_and_carries_the_messages_key(in_process, receiver):
     app = App()
     app.operation("tell", on="*", key=lambda e: e.id)(lambda e, op: op.send("crm", {"to": "Zoë"}))
     senders.http(app, "crm", url=receiver.url, secret="crm")
-    stepper = on_ministack(app, secrets={"crm": SECRET + "\n"})
+    stepper = in_process(app, secrets={"crm": SECRET + "\n"})
     receiver.answers = [(429, {"Retry-After": "600"})]
 
     stepper.deliver(paid())
@@ -203,9 +203,9 @@ def test_a_malformed_header_logs_no_url_and_the_users_own_calls_still_log(
 
 
 @pytest.mark.parametrize("first", [(503, {"Retry-After": "1500"}), (500, {})])
-def test_a_message_that_was_put_off_until_its_deadline_says_so(on_ministack, receiver, first):
+def test_a_message_that_was_put_off_until_its_deadline_says_so(in_process, receiver, first):
     receiver.answers = [first] + [(503, {"Retry-After": "1500"})] * 9
-    stepper, key = telling(on_ministack, receiver, retry_for=timedelta(hours=1))
+    stepper, key = telling(in_process, receiver, retry_for=timedelta(hours=1))
 
     stepper.wait(minutes=26)
     stepper.wait(minutes=24)

@@ -10,8 +10,6 @@ from tests.support.recorded import public_events
 from tests.support.sizes import sized
 from tests.support.subscriptions import decide
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def six():
@@ -88,9 +86,9 @@ def test_the_five_before_the_cancellation_end_in_one_state_too(six):
 
 
 @sized("step", 719, 1)
-def test_the_orders_through_the_real_pipeline(six, on_ministack, step):
+def test_the_orders_through_the_real_pipeline(six, in_process, step):
     """Each order is a customer of its own, in one inbox."""
-    stepper, orders = on_ministack(app), list(permutations(six))[::step]
+    stepper, orders = in_process(app), list(permutations(six))[::step]
     for number, order in enumerate(orders):
         for event in order:
             theirs = {"object": event["data"]["object"] | {"customer": f"cus_{number}"}}

@@ -2,7 +2,6 @@
 
 from contextlib import contextmanager
 
-import pytest
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import URL, create_engine, text
 from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker, create_async_engine
@@ -13,12 +12,6 @@ from stripe_inbox.contrib.sqlalchemy import SQLAlchemy
 from tests.keys.shop import GRANT, Shop
 
 NAMES = ("psycopg", "psycopg2", "asyncpg", "psycopg_async")
-
-
-def drivers(*always):
-    return [
-        each if each in always else pytest.param(each, marks=pytest.mark.slow) for each in NAMES
-    ]
 
 
 class Base(DeclarativeBase):

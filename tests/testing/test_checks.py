@@ -8,6 +8,8 @@ from stripe_inbox.errors import ConfigurationError
 from stripe_inbox.testing._checks import _other_orders
 from tests.support.postgres import Database
 
+pytestmark = pytest.mark.moto
+
 EVENTS = [testing.event("invoice.paid", testing.invoice(f"in_{n}"), id=f"evt_{n}") for n in (1, 2)]
 
 

@@ -5,6 +5,8 @@ from psycopg.conninfo import make_conninfo
 
 from stripe_inbox import App, ConfigurationError, Postgres, billing, testing
 
+pytestmark = pytest.mark.moto
+
 TABLES = ("stripe_inbox_keys", "stripe_inbox_state", "stripe_inbox_subscriptions")
 
 
@@ -38,7 +40,7 @@ def counts(database, tables=TABLES):
     return [database.run(f"SELECT count(*) FROM {table}")[0][0] for table in tables]
 
 
-@pytest.mark.parametrize("name", ["test_{}", pytest.param("{}_test", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["test_{}", "{}_test"])
 def test_an_earlier_tests_keys_no_longer_hide_the_effect(used, database, stripe_empty_keys, name):
     harness = stripe_empty_keys(used(name.format(database.user)))
     assert (counts(database), counts(database, ["grants"])) == ([0, 0, 0], [1])
@@ -46,9 +48,7 @@ def test_an_earlier_tests_keys_no_longer_hide_the_effect(used, database, stripe_
     assert counts(database, ["grants"]) == [2]
 
 
-@pytest.mark.parametrize(
-    "name", ["{}_latest", pytest.param("testimonials_{}", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("name", ["{}_latest", "testimonials_{}"])
 def test_a_database_that_is_not_named_as_a_tests_is_refused(
     used, database, stripe_empty_keys, name
 ):

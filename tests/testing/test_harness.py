@@ -14,6 +14,8 @@ from stripe_inbox._pipeline import dispatch
 from stripe_inbox.errors import ConfigurationError
 from stripe_inbox.testing._harness import DeliveryRefusedError
 
+pytestmark = pytest.mark.moto
+
 
 def shop(before=lambda event: None, mail=lambda message: None, **options):
     app = App()

@@ -8,8 +8,6 @@ from stripe_inbox._reconciler.payments.closed import ClosedPayments
 from stripe_inbox._verify import daily
 from tests.support.credits import days_ago, operation, plain_app
 
-pytestmark = pytest.mark.slow
-
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 
 

@@ -7,8 +7,6 @@ from stripe_inbox._keys.dynamodb import DynamoKeys
 from tests.support.credits import credits_app, days_ago, operation, plain_app
 from tests.support.payments import bought
 
-pytestmark = pytest.mark.slow
-
 
 def granting(**options):
     return operation(plain_app(), "grant", billing.invoice_paid(), **{"fulfils": True} | options)

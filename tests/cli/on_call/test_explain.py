@@ -1,12 +1,8 @@
 import shlex
 
-import pytest
-
 from stripe_inbox import App, Reject
 from tests.cli.on_call.looks import message_ids, refusal
 from tests.support.shop import event
-
-pytestmark = pytest.mark.slow
 
 
 def told(explained):

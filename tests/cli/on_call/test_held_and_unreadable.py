@@ -6,8 +6,6 @@ from stripe_inbox import App
 from stripe_inbox._core.settings import parameter_path
 from tests.support.shop import balances, event
 
-pytestmark = pytest.mark.slow
-
 
 def test_status_and_doctor_name_a_held_operation_until_its_keys_are_imported(
     stepper, run, cli, stack, tmp_path

@@ -13,6 +13,8 @@ from stripe_inbox._inbox.row import Row, State, Verdict
 from tests.support.shop import event
 from tests.support.sizes import sized
 
+pytestmark = pytest.mark.ministack
+
 FEW = 500
 COMMANDS = {
     "status": 1,

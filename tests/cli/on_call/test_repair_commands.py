@@ -13,8 +13,6 @@ from stripe_inbox._oncall.repair import Repairer
 from tests.cli.on_call.looks import message_ids, refusal, stored
 from tests.support.shop import Shop, balances, event
 
-pytestmark = pytest.mark.slow
-
 
 def kill(stepper, *events):
     stepper.shop.during = [Reject("no plan for ann@example.com") for _ in events]

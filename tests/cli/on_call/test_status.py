@@ -9,8 +9,6 @@ from stripe_inbox._core.settings import parameter_path
 from stripe_inbox._reconciler.progress import Gap, Reconciliations, Run, RunState
 from tests.support.shop import balances, event
 
-pytestmark = pytest.mark.slow
-
 
 def problems(run):
     return {each["alarm"]: each["commands"] for each in run("status", exits=1)["problems"]}

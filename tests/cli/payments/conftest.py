@@ -42,10 +42,10 @@ class Seller(Installation):
 
 
 @pytest.fixture
-def seller(cli, stack, on_ministack):
+def seller(cli, stack, make_stepper):
     def seller(app=None):
         app, cut_over = app or credits_app(), this_second() - timedelta(days=10)
-        stepper = on_ministack(
+        stepper = make_stepper(
             app, stripe_api_base=stripe.url, reconcile_since=cut_over.isoformat()
         )
         deployment = Deployment(settings=stepper.settings, webhook_url=stripe.url)

@@ -8,8 +8,6 @@ from stripe_inbox import App, billing, testing
 from tests.support.credits import outcomes
 from tests.support.stepper import this_second
 
-pytestmark = pytest.mark.slow
-
 BACKFILL = ("backfill", "--operation", "credits")
 RUNBOOK = Path(__file__).parents[3] / "docs/operating/runbook.md"
 

@@ -17,7 +17,7 @@ from tests.support.payments import Payments
 from tests.support.postgres import free_port
 from tests.support.stepper import this_second, together
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.ministack
 
 HANDLERS = """
 from stripe_inbox import billing
@@ -108,6 +108,7 @@ def test_a_mistake_in_the_set_up_raises(shop, service):
         Client().fulfil("cs_1")
 
 
+@pytest.mark.slow
 def test_under_dev_sixteen_pages_and_the_webhook_make_one_grant(tmp_path, monkeypatch):
     (tmp_path / "handlers.py").write_text(HANDLERS)
     with (

@@ -10,8 +10,6 @@ from stripe_inbox.lambdas import audit
 from tests.support.credits import credits_app, outcomes
 from tests.support.payments import bought
 
-pytestmark = pytest.mark.slow
-
 CLOSE = ("close", "--reason", "a gift for Ann", "--yes")
 
 

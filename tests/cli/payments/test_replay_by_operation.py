@@ -7,8 +7,6 @@ import pytest
 from stripe_inbox import Reject, billing
 from tests.support.credits import add, credits_app, operation, plain_app
 
-pytestmark = pytest.mark.slow
-
 
 def reject(event):
     raise Reject("Not yet.")

@@ -2,14 +2,10 @@
 
 import json
 
-import pytest
-
 from stripe_inbox import billing
 from tests.audit.served import BROWSER, audit_of
 from tests.cli.on_call.looks import refusal
 from tests.support.credits import operation, plain_app
-
-pytestmark = pytest.mark.slow
 
 
 def hear(shop, *events):

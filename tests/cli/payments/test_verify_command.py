@@ -9,8 +9,6 @@ from tests.support.credits import credits_app
 from tests.support.payments import Payments
 from tests.support.postgres import free_port
 
-pytestmark = pytest.mark.slow
-
 
 def test_it_prints_each_finding_with_a_command_that_mends_it(shop):
     heard, lost = shop.pay.checkout(owner="ann"), shop.pay.checkout(owner="bob")

@@ -12,5 +12,5 @@ def django_settings(database):
 
 
 @pytest.fixture
-def shop(on_ministack, database, django_settings):
-    return DjangoShop(on_ministack, Django(), database)
+def shop(in_process, database, django_settings):
+    return DjangoShop(in_process, Django(), database)

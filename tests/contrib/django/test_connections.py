@@ -19,8 +19,6 @@ from tests.support.django import DRIVER_VARIABLE, DjangoShop, Grant
 from tests.support.postgres import PASSWORD, free_port
 from tests.support.stepper import together
 
-slow = pytest.mark.slow
-
 
 def test_one_connection_serves_every_event_and_a_drop_costs_no_attempt(shop, database):
     shop.key = lambda event: (Grant.objects.count(), event.object["id"])[1]  # before any claim
@@ -35,7 +33,6 @@ def test_one_connection_serves_every_event_and_a_drop_costs_no_attempt(shop, dat
     assert (shop.stepper.row("evt_3").state, shop.balance()) == ("processed", 1500)
 
 
-@slow
 def test_a_drop_inside_the_handler_is_retried(shop, database):
     shop.then = [lambda op: database.drop_connections()]
     shop.stepper.deliver(paid())
@@ -46,7 +43,6 @@ def test_a_drop_inside_the_handler_is_retried(shop, database):
     shop.assert_granted_once()
 
 
-@slow
 def test_each_thread_has_a_connection_that_ends_with_it(shop, database):
     used = []
     shop.then = [lambda op: used.append((op.sql, op.sql.connection))] * 2
@@ -64,7 +60,6 @@ def test_its_identity_is_that_of_the_same_database_by_dsn(shop, postgres):
     assert Django().open(inbox, None).identity() == postgres.open(inbox, None).identity()
 
 
-@slow
 def test_an_app_moves_from_plain_postgres_and_grants_nothing_again(shop, postgres):
     shop.credit = lambda op: op.sql.cursor().execute("INSERT INTO grants VALUES ('cus_1', 500)")
     shop.deploy(store=postgres)
@@ -74,7 +69,6 @@ def test_an_app_moves_from_plain_postgres_and_grants_nothing_again(shop, postgre
     assert (set(shop.stepper.rows().values()), shop.balance()) == ({"processed"}, 1000)
 
 
-@slow
 def test_grants_subscriptions_and_verify(stripe_harness, django_settings, database):
     app = App(store=Django(), owner=lambda event: 7)
     billing.track_subscriptions(app, store=app.store)
@@ -102,14 +96,14 @@ def secret_for(database, **changes):
 
 
 @pytest.fixture
-def by_secret(on_ministack, database, django_settings):
+def by_secret(in_process, database, django_settings):
     django_settings.update(PORT=free_port(), USER="nobody", PASSWORD="")
     return lambda secret: DjangoShop(
-        on_ministack, Django(secret="database"), database, secrets={"database": secret}
+        in_process, Django(secret="database"), database, secrets={"database": secret}
     )
 
 
-@pytest.mark.parametrize("form", ["json", pytest.param("dsn", marks=slow)])
+@pytest.mark.parametrize("form", ["json", "dsn"])
 def test_the_secret_gives_the_login_and_is_read_again_once_rotated(by_secret, database, form):
     def secret(password):
         as_dsn = make_conninfo(database.dsn, password=password)
@@ -131,7 +125,6 @@ def test_the_secret_gives_the_login_and_is_read_again_once_rotated(by_secret, da
     assert (shop.stepper.row("evt_2").state, shop.balance()) == ("processed", 1000)
 
 
-@slow
 @pytest.mark.parametrize(
     ("change", "words"),
     [({"password": "hunter2"}, "refused the user"), ({"dbname": "other"}, "not for the database")],
@@ -168,7 +161,6 @@ def test_either_driver_will_do_in_the_bundle():
         check_postgres_driver(needed, {"psycopg"})
 
 
-@slow
 def test_a_store_made_before_setup_is_checked_when_it_is_used():
     script = """
         import sys, django, pytest
@@ -191,7 +183,7 @@ def test_a_store_made_before_setup_is_checked_when_it_is_used():
     subprocess.run([sys.executable, "-c", dedent(script)], check=True)
 
 
-@slow
+@pytest.mark.slow
 def test_the_same_on_psycopg2(monkeypatch, request):
     monkeypatch.setenv(DRIVER_VARIABLE, "psycopg2")
     files = ["tests/contrib/django", "tests/keys/test_contract.py"]

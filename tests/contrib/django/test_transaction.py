@@ -12,8 +12,6 @@ from stripe_inbox.contrib.django._transaction import AtomicTransaction
 from tests.keys.shop import KEY, paid, raising
 from tests.support.django import Grant
 
-slow = pytest.mark.slow
-
 
 def sql(statement):
     with connection.cursor() as cursor:
@@ -90,7 +88,7 @@ MISTAKES = {
 
 @pytest.mark.parametrize(
     "mistake",
-    [name if n < 2 else pytest.param(name, marks=slow) for n, name in enumerate(MISTAKES)],
+    MISTAKES,
 )
 def test_a_lost_write_fails_the_operation_and_the_retry_grants_once(shop, database, mistake):
     database.run("ALTER TABLE grants ADD CHECK (credits > 0)")
@@ -130,7 +128,6 @@ def test_hooks_run_once_after_the_real_commit_and_never_after_a_rollback(shop):
     assert seen == [(name, {KEY: "evt_1"}, 500) for name in ("first", "second")]
 
 
-@slow
 def test_a_commit_that_the_server_refuses_runs_no_hook(shop, database):
     database.run("ALTER TABLE grants ADD UNIQUE (customer) DEFERRABLE INITIALLY DEFERRED")
     hooks = []
@@ -144,7 +141,7 @@ def test_a_commit_that_the_server_refuses_runs_no_hook(shop, database):
     assert hooks == []
 
 
-@pytest.mark.parametrize("robust", [False, pytest.param(True, marks=slow)])
+@pytest.mark.parametrize("robust", [False, True])
 def test_a_failing_hook_is_reported_and_changes_nothing(shop, robust, caplog):
     error, later, shown = IntegrityError("jenny@example.com"), [], []
 
@@ -170,7 +167,6 @@ def test_a_failing_hook_is_reported_and_changes_nothing(shop, robust, caplog):
     assert "jenny" not in "".join(shop.stepper.lines) + caplog.text
 
 
-@slow
 @pytest.mark.parametrize("lands", [True, False])
 def test_when_the_link_drops_at_the_commit_the_key_says_whether_hooks_run(shop, monkeypatch, lands):
     hooks, commit = [], AtomicTransaction.commit
@@ -194,7 +190,6 @@ def test_when_the_link_drops_at_the_commit_the_key_says_whether_hooks_run(shop, 
     shop.assert_granted_once()
 
 
-@slow
 def test_a_stalled_handler_is_held_to_its_lease(shop):
     timeouts = []
 
@@ -211,7 +206,6 @@ def test_a_stalled_handler_is_held_to_its_lease(shop):
     shop.assert_untouched()
 
 
-@slow
 def test_a_key_commits_for_good_inside_a_transaction_that_is_rolled_back(shop):
     with transaction.atomic():
         shop.stepper.deliver(paid())
@@ -219,7 +213,6 @@ def test_a_key_commits_for_good_inside_a_transaction_that_is_rolled_back(shop):
     shop.assert_granted_once()
 
 
-@slow
 def test_a_key_commits_where_autocommit_is_off(shop, django_settings):
     django_settings["AUTOCOMMIT"] = False
     shop.stepper.deliver(paid())

@@ -10,8 +10,6 @@ from stripe_inbox._reconciler.payments.closed import ClosedPayments
 from tests.support.credits import credits_app, days_ago, operation, outcomes, plain_app
 from tests.support.payments import bought
 
-pytestmark = pytest.mark.slow
-
 
 def test_it_grants_what_no_webhook_brought_and_the_late_webhook_adds_nothing(shop):
     purchase = shop.pay.subscribe(owner="ann")

@@ -5,8 +5,6 @@ from stripe_inbox._inbox.search import InboxSearch
 from tests.support.credits import credits_app, days_ago, operation, plain_app
 from tests.support.payments import bought
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.mark.parametrize("named", ["session", "invoice", "intent"])
 def test_the_page_shows_the_credits_and_the_webhook_adds_nothing(shop, named):
