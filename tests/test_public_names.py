@@ -22,7 +22,7 @@ PUBLIC = {
     "stripe_inbox.senders": "DeliveryError eventbridge http",
     "stripe_inbox.testing": """
         FakeStripe Harness SimulatedClock charge check_exactly_once checkout_session dispute event
-        invoice invoice_payment line refund subscription thin_event twin
+        credit_note invoice invoice_payment line refund subscription thin_event twin
     """,
 }
 

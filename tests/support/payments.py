@@ -6,6 +6,7 @@
     events = [*pack.events, *refund.events, *payments.change(refund, "failed").events]
 
 Nothing is delivered, and no event is put in the fake's event list: that is the caller's choice.
+For invoices with periods, coupons, tax, a balance and credit notes, see `invoicing`.
 """
 
 from dataclasses import dataclass
@@ -40,6 +41,7 @@ class Purchase:
     subscription: dict | None = None
     intent: dict | None = None  # None where nothing was charged
     charge: dict | None = None
+    lines: list | None = None  # as `invoicing` billed them, in one shape for every API version
 
     @property
     def id(self):
@@ -50,6 +52,7 @@ class Purchase:
 class Reversal:
     events: list
     object: dict
+    refund: "Reversal | None" = None  # that paid a credit note out
 
     @property
     def id(self):
@@ -63,6 +66,8 @@ class Payments:
         self.stripe, self.version, self.account, self.currency = stripe, version, account, currency
         self.now = _seconds(start or START.timestamp() - 86400)
         self.prices = {}
+        self.events = []  # every one so far, oldest first
+        self.before_step = lambda: None  # lets a test deliver events while Stripe's state is theirs
         for price, cost in COSTS.items():
             self.price(price, cost)
 
@@ -114,6 +119,33 @@ class Payments:
         """A payment with neither a session nor an invoice."""
         return self._charge(amount, self._common(at, customer), None)
 
+    def hold(self, *lines, owner=None, customer="cus_1", at=None):
+        """A one-off session with manual capture. It completes as `unpaid`."""
+        lines, common = lines or [bought()], self._common(at, customer)
+        purchase = Purchase([], _total(lines, 0))
+        self._add_intent(purchase, common, None)
+        uncaptured = {"captured": False, "amount_captured": 0}
+        held = {"status": "requires_capture", "capture_method": "manual", "amount_received": 0}
+        purchase.charge = self._add(purchase.charge | uncaptured)
+        purchase.intent = self._add(purchase.intent | held | {"amount_capturable": purchase.amount})
+        return self._session(
+            purchase, lines, common, owner, "payment", {"payment_status": "unpaid"}
+        )
+
+    def capture(self, hold, amount=None, *, at=None):
+        """Take part or all of a hold. Before basil, Stripe makes a Refund of what it releases."""
+        self._move_to(at)
+        amount = hold.amount if amount is None else amount
+        released = hold.amount - amount if self._is_old else 0
+        captured = {"captured": True, "amount_captured": amount, "amount_refunded": released}
+        received = {"status": "succeeded", "amount_received": amount, "amount_capturable": 0}
+        hold.charge = self._add(hold.charge | captured)
+        hold.intent = self._add(hold.intent | received)
+        hold.events.append(self._event("payment_intent.succeeded", hold.intent))
+        if released:
+            hold.events += self.refund(hold, released, at=self.now).events
+        return hold
+
     def refund(self, purchase, amount=None, *, status="succeeded", at=None, **fields):
         refund = t.refund(_id("re"), status=status, **self._against(purchase, amount, at) | fields)
         return Reversal([self._event("refund.created", self._add(refund))], refund)
@@ -126,6 +158,16 @@ class Payments:
             return opened
         closed = self.change(opened, status)
         return Reversal(opened.events + closed.events, closed.object)
+
+    def prevented_dispute(self, purchase, amount=None, *, withdrawn, at=None):
+        """A dispute that never became a chargeback. Only its transactions say if money moved."""
+        fields = self._against(purchase, amount, at) | {"status": "prevented"}
+        taken = {"id": _id("txn"), "object": "balance_transaction", "currency": self.currency}
+        taken |= {"amount": -fields["amount"], "fee": 0, "net": -fields["amount"]}
+        moved = [taken | {"type": "adjustment", "reporting_category": "dispute"}] * withdrawn
+        dispute = self._add(t.dispute(_id("du"), balance_transactions=moved, **fields))
+        types = ["created", *["funds_withdrawn"] * withdrawn, "closed"]
+        return Reversal([self._event(f"charge.dispute.{each}", dispute) for each in types], dispute)
 
     def change(self, reversal, status, *, at=None):
         """A refund's or a dispute's next state, with the events of this change alone."""
@@ -143,15 +185,21 @@ class Payments:
     def _charge(self, amount, common, invoice_id):
         purchase = Purchase([], amount, invoice=invoice_id and {"id": invoice_id})
         if amount:
-            intent_id, charge_id = _id("pi"), _id("ch")
-            fields = common | {"amount": amount} | ({"invoice": invoice_id} if self._is_old else {})
-            purchase.charge = self._add(t.charge(charge_id, payment_intent=intent_id, **fields))
-            purchase.intent = self._add(
-                {"id": intent_id, "object": "payment_intent", "status": "succeeded", "metadata": {}}
-                | {"amount_received": amount, "latest_charge": charge_id, **fields}
-            )
+            self._add_intent(purchase, common, invoice_id)
             purchase.events.append(self._event("payment_intent.succeeded", purchase.intent))
         return purchase
+
+    def _add_intent(self, purchase, common, invoice_id):
+        intent_id, charge_id, amount = _id("pi"), _id("ch"), purchase.amount
+        fields = common | {"amount": amount} | ({"invoice": invoice_id} if self._is_old else {})
+        captured = {"captured": True, "amount_captured": amount}
+        purchase.charge = self._add(
+            t.charge(charge_id, payment_intent=intent_id, **captured, **fields)
+        )
+        purchase.intent = self._add(
+            {"id": intent_id, "object": "payment_intent", "status": "succeeded", "metadata": {}}
+            | {"amount_received": amount, "latest_charge": charge_id, **fields}
+        )
 
     def _invoice(self, purchase, lines, fields, subscription, reason):
         invoice = t.invoice(
@@ -185,7 +233,12 @@ class Payments:
         for line in invoice["lines"]["data"]:
             price = line.pop("pricing")["price_details"]["price"]
             line["price"] = self.prices.get(price, {"id": price})
-            line["proration"] = line.pop("parent", None) is not None
+            parent = line.pop("parent", None) or {}
+            details = parent.get(parent.get("type", "subscription_item_details"), {})
+            line |= {"proration": False} | details
+            if "taxes" in line:
+                taxes = line.pop("taxes")
+                line["tax_amounts"] = [{"amount": x["amount"], "inclusive": False} for x in taxes]
 
     def _session(self, purchase, lines, common, owner, mode, fields):
         is_one_off = mode == "payment"
@@ -217,12 +270,15 @@ class Payments:
         return {"created": self._move_to(at), "customer": customer, "currency": self.currency}
 
     def _move_to(self, at):
+        self.before_step()
         self.now = self.now + 1 if at is None else _seconds(at)
         return self.now
 
     def _event(self, type, subject):
         account = {"account": self.account} if self.account else {}
-        return t.event(type, subject, created=self.now, api_version=self.version, **account)
+        event = t.event(type, subject, created=self.now, api_version=self.version, **account)
+        self.events.append(event)
+        return event
 
     def _add(self, subject):
         return self.stripe.add(subject, self.account)

@@ -15,6 +15,11 @@ def recorded_objects(pattern):
     return _read("STRIPE_INBOX_OBJECTS", pattern)
 
 
+def recorded_histories(pattern):
+    """Each is a list of one purchase's plans, paid invoice, charge, credit note and refund."""
+    return _read("STRIPE_INBOX_HISTORIES", pattern)
+
+
 def _read(variable, pattern):
     if not (folder := os.environ.get(variable)):
         pytest.skip(f"{variable} does not name a folder of Stripe's JSON")

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from stripe_inbox.testing._builders import (
         charge,
         checkout_session,
+        credit_note,
         dispute,
         event,
         invoice,
@@ -29,6 +30,7 @@ __all__ = [
     "charge",
     "check_exactly_once",
     "checkout_session",
+    "credit_note",
     "dispute",
     "event",
     "invoice",

@@ -211,6 +211,54 @@ def dispute(id: str = "du_1", **fields: Any) -> Json:
     return _object("dispute", id) | defaults | {"status": "needs_response"} | fields
 
 
+def credit_note(
+    id: str = "cn_1",
+    *,
+    amount: int = 1000,
+    lines: Mapping[str, int] | None = None,
+    refund: str | None = None,
+    **fields: Any,
+) -> Json:
+    """A credit note that was issued for a paid invoice.
+
+    `lines` gives what it credits of each invoice line, by the line's id, before discounts and tax.
+    Without that, it has one custom line for `amount`. `refund` is the id of the refund that paid
+    it out. Without that, the money went to the customer's balance.
+    """
+    credited: Sequence[tuple[str | None, int]] = list(lines.items()) if lines else [(None, amount)]
+    data = [
+        {
+            "id": f"cnli_{id}_{place}",
+            "object": "credit_note_line_item",
+            "amount": part,
+            "discount_amount": 0,
+            "type": "invoice_line_item" if line_id else "custom_line_item",
+            **({"invoice_line_item": line_id} if line_id else {}),
+        }
+        for place, (line_id, part) in enumerate(credited, 1)
+    ]
+    subtotal = sum(part for _, part in credited)
+    total = fields.get("total", subtotal)
+    is_before_payment = fields.get("type") == "pre_payment"
+    return _object("credit_note", id) | {
+        "customer": "cus_1",
+        "invoice": "in_1",
+        "status": "issued",
+        "type": "post_payment",
+        "amount": total,
+        "subtotal": subtotal,
+        "total": total,
+        "pre_payment_amount": total if is_before_payment else 0,
+        "post_payment_amount": 0 if is_before_payment else total,
+        "refunds": [{"refund": refund, "amount_refunded": total}] if refund else [],
+        "customer_balance_transaction": None if refund or is_before_payment else f"cbtxn_{id}",
+        "out_of_band_amount": None,
+        "voided_at": None,
+        "lines": _list(data, f"/v1/credit_notes/{id}/lines"),
+        **fields,
+    }
+
+
 def _object(kind: str, object_id: str) -> Json:
     return {"id": object_id, "object": kind, "created": _CREATED, "currency": "usd", "metadata": {}}
 
