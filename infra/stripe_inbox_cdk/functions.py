@@ -134,7 +134,9 @@ class Functions(Construct):
         may.table(self._tables.inbox, "PutItem", "UpdateItem")
         may.table(self._tables.keys, "UpdateItem", "DeleteItem")
         may.table(self._tables.keys, "BatchGetItem", "PutItem", "ConditionCheckItem")  # `grants`
+        may.table(self._tables.inbox, "DescribeTable")  # its age is the default cut-over
         may.table(self._tables.control, "UpdateItem")  # for the links between a payment's objects
+        may.query(self._tables.inbox, BY_OBJECT)  # a refund is filed as its purchase was
         self._allow_memory(may)
         for table in self._tables.of_app.values():
             may.table(table, "GetItem", "PutItem", "UpdateItem", "DeleteItem", "ConditionCheckItem")
@@ -176,7 +178,7 @@ class Functions(Construct):
     def _allow_memory(self, may: Access) -> None:
         """The memory of operations, and what it starts from on a stack that has none."""
         may.table(self._tables.control, "GetItem", "PutItem")
-        may.query(self._tables.inbox, BY_TIME, BY_TYPE, BY_OBJECT)
+        may.query(self._tables.inbox, BY_TIME, BY_TYPE)
         may.table(self._tables.inbox, "BatchGetItem")
         may.table(self._tables.keys, "GetItem", "Scan")
 

@@ -1,10 +1,13 @@
 """What an owner should hold from one payment."""
 
+import json
 from itertools import permutations
 
 import pytest
 
-from stripe_inbox._payments.ledger import Ledger, Purchase, Record, Reversal
+from stripe_inbox._payments.ledger import Ledger, Purchase, Reversal, Valued
+from stripe_inbox._payments.ledger_format import StoredLedgers
+from stripe_inbox._payments.shares import shares_of
 
 
 def refund(amount, second, failed=False, id="re_1"):
@@ -34,19 +37,26 @@ def dispute(amount, second, won=False):
         (500, 0, [refund(100, 1)], 500),
     ],
 )
-def test_it_is_the_same_in_every_order_with_repeats(worth, paid, states, held):
+def test_a_ledger_of_version_0_2_0_is_the_same_in_every_order_with_repeats(
+    worth, paid, states, held
+):
     for order in permutations([*states, states[0]]):
-        stored = Record({"credits": Ledger(Purchase(worth, paid, "usd", 7))}).dump()
+        stored = json.dumps({"credits": {"purchase": [worth, paid, "usd", 7], "reversals": {}}})
         for reversal_id, state in order:
-            record = Record.load(stored)
-            record.ledgers["credits"].note(reversal_id, state)
+            record = StoredLedgers.load(stored)
+            record.by_name["credits"].note(reversal_id, state)
             stored = record.dump()
-        ledger = Record.load(stored).ledgers["credits"]
-        assert (ledger.held, ledger.purchase.owner) == (held, 7)
+        ledger = StoredLedgers.load(stored).by_name["credits"]
+        assert (shares_of("in_1", ledger).held, ledger.purchase.owner) == (held, 7)
 
 
 def test_of_several_earlier_ledgers_the_one_that_granted_is_carried_on():
-    record = Record({"plans": Ledger(), "packs": Ledger(Purchase(500, 1000, "usd", "ann"))})
+    record = StoredLedgers(
+        {
+            "plans": Ledger(),
+            "packs": Ledger(Purchase.whole(500, 1000, "usd", "ann", Valued.AS_A_WHOLE)),
+        }
+    )
     assert record.name_among(["credits", "plans", "packs"]) == "packs"
     assert record.name_among(["credits", "plans"]) == "plans"
     assert record.name_among(["credits"]) == "credits"

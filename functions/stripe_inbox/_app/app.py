@@ -3,7 +3,8 @@
 import inspect
 import re
 import warnings
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from difflib import get_close_matches
@@ -15,7 +16,7 @@ from stripe_inbox._app.operation import Message, Operation
 from stripe_inbox._app.trigger import Condition, KeyFunction, Trigger, object_id
 from stripe_inbox._clients.stripe import known_event_types, known_thin_types
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR
-from stripe_inbox._core.event_types import is_known, is_thin
+from stripe_inbox._core.event_types import is_known, is_thin, thin_twin
 from stripe_inbox._core.manifest import Manifest, OperationOutline, grants_family
 from stripe_inbox._core.tables import Table
 from stripe_inbox._keys import ReadSecret, Store
@@ -28,6 +29,7 @@ AnyHook = TypeVar("AnyHook", bound=Hook)
 Sender = TypeVar("Sender", bound=Callable[[Message], Any])
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,99}")
+_CREDIT_NOTE_TYPES = ("credit_note.created", "credit_note.updated", "credit_note.voided")
 _PATTERN = re.compile(r"[^\s,?]+")
 
 
@@ -67,6 +69,7 @@ class App:
         self.senders: dict[str, SenderSpec] = {}
         self.hooks: list[Hook] = []
         self.retired: set[str] = set()
+        self._assume_credit_notes: list[str] = []  # each `grants` without `credit_notes=`
         self._read_secret: ReadSecret | None = None
 
     def table(self, name: str, *, partition_key: str, sort_key: str | None = None) -> Table:
@@ -133,6 +136,7 @@ class App:
             self.operations[name] = OperationSpec(
                 outline, conditions, key, adopted, retry_for, keys_in
             )
+            self._require_one_taker_of_credit_notes()
             return handler
 
         return register
@@ -188,8 +192,16 @@ class App:
         """For the pipeline: say where `secret` reads from."""
         self._read_secret = read
 
-    def group_grants(self, name: str, replaces: Sequence[str]) -> None:
-        """For `billing.grants`: make its operations one group, and retire what that replaces."""
+    @contextmanager
+    def adding_grants(
+        self, name: str, replaces: Sequence[str], *, assumes_credit_notes: bool
+    ) -> Iterator[None]:
+        """For `billing.grants`: what it registers inside is one group, which replaces others."""
+        assuming, self._assume_credit_notes = self._assume_credit_notes, []
+        try:
+            yield
+        finally:
+            self._assume_credit_notes = assuming
         for old in replaces:
             for each in grants_family(old):
                 self.retire(each)
@@ -197,6 +209,24 @@ class App:
             spec = self.operations[each]
             outline = replace(spec.outline, group=name, replaces=tuple(replaces))
             self.operations[each] = replace(spec, outline=outline)
+        if assumes_credit_notes:
+            self._assume_credit_notes.append(name)
+        self._require_one_taker_of_credit_notes()
+
+    def _require_one_taker_of_credit_notes(self) -> None:
+        """The app's own operation may take back the same credits as a `grants` would."""
+        if not self._assume_credit_notes:
+            return
+        types = [twin for each in _CREDIT_NOTE_TYPES for twin in (each, thin_twin(each))]
+        for own in (spec.outline for spec in self.operations.values()):
+            if own.group is None and any(map(own.takes, types)):
+                grants = self._assume_credit_notes[0]
+                raise ConfigurationError(
+                    f"The operation {own.name!r} takes credit notes, and so does the grants "
+                    f"{grants!r}, so a customer could lose the same credits twice. If "
+                    f"{own.name!r} moves no credits, give {grants!r} credit_notes=True. If it "
+                    "does, give credit_notes=False, or remove it and list it in formerly=."
+                )
 
     def stores(self) -> set[Store]:
         return {self.store, *(each.store for each in self.operations.values())}

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from datetime import datetime
 from decimal import Decimal
 from threading import RLock
 from typing import TYPE_CHECKING, Any
@@ -42,6 +43,7 @@ class Operation:
         outbox: list[tuple[str, bytes]],
         senders: Container[str],
         report_late_use: Callable[[], None],
+        cut_over: Callable[[], datetime],
     ) -> None:
         self._key = key
         self._claim = claim
@@ -49,6 +51,7 @@ class Operation:
         self._outbox = outbox
         self._senders = senders
         self._report_late_use = report_late_use
+        self._cut_over = cut_over  # for `billing`: earlier payments are an earlier system's
         self._has_ended = False
         self._lock = RLock()  # so that another thread's write is either in time or refused
 

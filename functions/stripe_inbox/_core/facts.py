@@ -54,6 +54,19 @@ def _has_failed(invoice: Json) -> bool:
     return (integer(invoice.get("attempt_count")) or 0) > (invoice.get("status") == "paid")
 
 
+def _is_prevented(*, with_money_taken: bool) -> Callable[[Json], bool]:
+    """Stripe prevents a chargeback by blocking it or by paying it. Only the balance shows which."""
+
+    def holds(dispute: Json) -> bool:
+        moves = [
+            integer(each.get("amount")) or 0 for each in dispute.get("balance_transactions") or ()
+        ]
+        is_prevented = dispute.get("status") == "prevented"
+        return is_prevented and bool(moves) and (sum(moves) < 0) == with_money_taken
+
+    return holds
+
+
 _REFUND_TYPES = ("refund.created", "refund.updated", "charge.refund.updated")
 _DISPUTE_TYPES = tuple(
     f"charge.dispute.{change}"
@@ -142,6 +155,22 @@ DISPUTE_LOST = Fact(
     lag=_DISPUTE,
 )
 DISPUTE_WON = Fact("dispute_won", "dispute", _DISPUTE_TYPES, _status_in("won"), "/v1/disputes")
+DISPUTE_PREVENTED = Fact(
+    "dispute_prevented",
+    "dispute",
+    _DISPUTE_TYPES,
+    _is_prevented(with_money_taken=True),
+    "/v1/disputes",
+    moves_money=True,
+    lag=_DISPUTE,
+)
+DISPUTE_REPAID = Fact(
+    "dispute_repaid",
+    "dispute",
+    _DISPUTE_TYPES,
+    _is_prevented(with_money_taken=False),
+    "/v1/disputes",
+)
 CREDIT_NOTE_ISSUED = Fact(
     "credit_note_issued",
     "credit_note",
@@ -149,6 +178,13 @@ CREDIT_NOTE_ISSUED = Fact(
     _status_in("issued"),
     "/v1/credit_notes",
     moves_money=True,
+)
+CREDIT_NOTE_VOIDED = Fact(
+    "credit_note_voided",
+    "credit_note",
+    ("credit_note.voided",),
+    _status_in("void"),
+    "/v1/credit_notes",
 )
 SUBSCRIPTION = Fact(
     "subscription",
@@ -161,6 +197,7 @@ SUBSCRIPTION = Fact(
 
 FACTS = {each.name: each for each in list(vars().values()) if isinstance(each, Fact)}
 PURCHASES = (INVOICE_PAID, CHECKOUT_PAID, PAYMENT_SUCCEEDED)  # each may stand behind the one before
+REVERSALS = (REFUND_SUCCEEDED, DISPUTE_LOST, DISPUTE_PREVENTED)  # money that went back
 
 _KINDS = {
     "in": "invoice",

@@ -75,10 +75,13 @@ class Claim(Protocol):
     def session(self) -> Any:
         """The SQLAlchemy session in the transaction that holds the key."""
 
-    def read_state(self, name: str) -> str | None:
-        """What was last committed under this name. The key commits only if that still stands."""
+    def read_state(self, name: str, format: int = KEY_FORMAT) -> str | None:
+        """What was last committed under this name. The key commits only if that still stands.
 
-    def write_state(self, name: str, state: str) -> None:
+        Raises `NewerFormatError` if it was written in a format above this one.
+        """
+
+    def write_state(self, name: str, state: str, format: int = KEY_FORMAT) -> None:
         """Replace what was read, in the key's transaction."""
 
     def subscriptions(self, customer: str) -> Subscriptions: ...

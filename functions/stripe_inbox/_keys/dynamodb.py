@@ -163,14 +163,14 @@ class DynamoClaim:
             "op.sql needs a Postgres store. Pass store=Postgres(...) to App or to this operation."
         )
 
-    def read_state(self, name: str) -> str | None:
+    def read_state(self, name: str, format: int = KEY_FORMAT) -> str | None:
         if (item := self._state.read(KEYS, {"id": _STATE + name})) is None:
             return None
-        require_known_format(int(item["v"]), KEY_FORMAT)
+        require_known_format(int(item["v"]), format)
         return str(item["state"])
 
-    def write_state(self, name: str, state: str) -> None:
-        item = {"id": _STATE + name, "v": KEY_FORMAT, "state": state}
+    def write_state(self, name: str, state: str, format: int = KEY_FORMAT) -> None:
+        item = {"id": _STATE + name, "v": format, "state": state}
         self._state.write("Put", KEYS, {"Item": item})
 
     def subscriptions(self, customer: str) -> DynamoSubscriptions:

@@ -1,84 +1,156 @@
-"""What is known of one payment, and so what its owner should hold. No I/O.
+"""The ledger of a payment: what was bought, line by line, and every sum that went back.
 
-It depends on which events it has seen, never on their order or on repeats.
+A ledger only records. `shares` works out from it what the owner should hold. What it records
+depends on which events it has seen, never on their order or on repeats.
+
+Money is in the currency's smallest unit, and times are in Unix seconds.
 """
 
-import json
-import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
 from fractions import Fraction
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 Owner = str | int
 
 
+class Valued(StrEnum):
+    """How a purchase got its worth."""
+
+    BY_LINE = "by_line"
+    AS_A_WHOLE = "whole"  # `worth=` returned an integer, so it has one line, which stands for all
+    BY_0_2_0 = "0.2.0"  # the same, stored by that version, whose price was only what was charged
+
+
+class LedgerLine(NamedTuple):
+    """One line of a purchase."""
+
+    id: str
+    worth: Fraction
+    """In credits. For unused time it is zero, unless the credited payment had no lines to lose."""
+    amount: int
+    """As Stripe gives it: before discounts and tax."""
+    cost: Fraction
+    """Its part of the purchase's price: after discounts and tax."""
+    start: int | None = None
+    end: int | None = None
+    price: str | None = None
+    product: str | None = None
+    quantity: Fraction = Fraction(1)
+    credited_payment: str | None = None
+    """For a negative proration: the invoice whose unused time it gives back."""
+    credited_lines: Sequence[str] = ()
+
+    @property
+    def is_bought(self) -> bool:
+        return self.amount >= 0 and self.credited_payment is None
+
+
 class Purchase(NamedTuple):
-    worth: int
-    paid: int
+    price: int
+    """What the customer owed, however it was paid."""
     currency: str | None
-    owner: Owner | None  # None only where it is worth nothing
+    owner: Owner | None
+    """None only where no line is worth anything."""
+    valued: Valued
+    lines: Sequence[LedgerLine]
+    uncaptured: int = 0
+    """The part of a hold that was released."""
+    hold_refunded_until: int = 0
+    """A Refund of exactly that part, if it was made by this time, is that release."""
+
+    @classmethod
+    def whole(
+        cls, worth: int, price: int, currency: str | None, owner: Owner | None, valued: Valued
+    ) -> "Purchase":
+        line = LedgerLine("", Fraction(worth), abs(price), Fraction(price))
+        return cls(price, currency, owner, valued, (line,))
 
 
 class Reversal(NamedTuple):
-    """A refund or a dispute. Of two states of one, the greater is the later."""
+    """A refund or a dispute. The first three fields put two states of one in order."""
 
     is_final: bool  # a refund that has failed never succeeds again
     as_of: int
     is_undone: bool  # within one second, a win follows its loss
     amount: int
     currency: str | None
+    created: int = 0
+    invoices: Mapping[str, int] = {}
+    """Where its payment intent paid several invoices: how much it paid of each."""
+
+
+class CreditNote(NamedTuple):
+    is_void: bool
+    total: int
+    currency: str | None
+    created: int = 0
+    lines: Mapping[str, int] = {}
+    """By the id of each invoice line that it names: how much of that line's `amount`."""
+    has_custom_lines: bool = False
+    refunds: Mapping[str, int] = {}
+    """By the id of each refund that pays it out: how much of that refund."""
+
+
+class UnusedTime(NamedTuple):
+    """A later invoice's negative proration, as the payment that it credits keeps it."""
+
+    line: str
+    credited_lines: Sequence[str]
+    start: int | None
+    end: int | None
+    amount: int
+    standing: Fraction
+    """How much of it still stands. A refund of its own invoice undoes it."""
+    to_balance: Fraction
+    """The money that it put on the customer's balance."""
+    moved: Fraction
+    """The money that it moved to its own invoice, to pay for the lines there."""
+
+
+class CrossEntry(NamedTuple):
+    """All that one payment's ledger needs to know of another's."""
+
+    unused_time: Sequence[UnusedTime] = ()
+    """The other payment's prorations that credit this one."""
+    taken_over: Sequence[str] = ()
+    """This payment's prorations that the other one takes from its own lines."""
+    unfunded: Fraction = Fraction()
+    """Money that those prorations moved here, and that has since gone back to the customer."""
+    noted_refunds: Mapping[str, int] = {}
+    """How much of each refund that the two share belongs to the other's credit notes."""
 
 
 @dataclass
 class Ledger:
+    """What one `grants` knows of one payment. Each part can arrive before the purchase does."""
+
     purchase: Purchase | None = None
     reversals: dict[str, Reversal] = field(default_factory=dict)
+    credit_notes: dict[str, CreditNote] = field(default_factory=dict)
+    overpaid: int = 0
+    cross_entries: dict[str, CrossEntry] = field(default_factory=dict)  # by the other payment
 
-    def note(self, reversal_id: str, state: Reversal) -> None:
-        known = self.reversals.get(reversal_id)
-        if known is None or state[:4] > known[:4]:
-            self.reversals[reversal_id] = state
+    def note(self, object_id: str, state: Reversal | CreditNote) -> None:
+        """Record this state of a refund, dispute or credit note, unless a later one is known."""
+        if isinstance(state, CreditNote):
+            note = self.credit_notes.get(object_id)
+            if note is None or state.is_void > note.is_void:
+                self.credit_notes[object_id] = state
+        elif (known := self.reversals.get(object_id)) is None or state[:4] > known[:4]:
+            self.reversals[object_id] = state
 
     @property
-    def standing(self) -> list[Reversal]:
-        return [each for each in self.reversals.values() if not each.is_undone]
-
-    @property
-    def held(self) -> int:
-        """The worth, less the share of the money that went back. Rounding favours the customer."""
-        if self.purchase is None:
-            return 0
-        worth, paid = self.purchase.worth, self.purchase.paid
-        if worth <= 0 or paid <= 0:  # so that a reversal never grants
-            return worth
-        kept = max(0, paid - sum(each.amount for each in self.standing))
-        return math.ceil(Fraction(worth * kept, paid))
+    def standing(self) -> dict[str, Reversal | CreditNote]:
+        """The refunds, disputes and credit notes that have not been undone, oldest first."""
+        found: list[tuple[str, Reversal | CreditNote]] = [
+            *((id, each) for id, each in self.reversals.items() if not each.is_undone),
+            *((id, each) for id, each in self.credit_notes.items() if not each.is_void),
+        ]
+        return dict(sorted(found, key=lambda pair: (pair[1].created, pair[0])))
 
     @property
     def mixes_currencies(self) -> bool:
         paid_in = self.purchase and self.purchase.currency
-        return len({paid_in, *(each.currency for each in self.standing)} - {None}) > 1
-
-
-@dataclass
-class Record:
-    """What is stored for one payment: a ledger for each `grants` that has met it."""
-
-    ledgers: dict[str, Ledger]
-
-    def name_among(self, names: Sequence[str]) -> str:
-        """A ledger keeps the name that it began under, so a renamed `grants` carries it on."""
-        begun = [name for name in names if name in self.ledgers]
-        return min(begun, key=lambda name: self.ledgers[name].purchase is None, default=names[0])
-
-    def dump(self) -> str:
-        return json.dumps(asdict(self)["ledgers"], separators=(",", ":"))
-
-    @classmethod
-    def load(cls, text: str | None) -> Self:
-        ledgers = {}
-        for name, stored in json.loads(text or "{}").items():
-            reversals = {key: Reversal(*each) for key, each in stored["reversals"].items()}
-            ledgers[name] = Ledger(stored["purchase"] and Purchase(*stored["purchase"]), reversals)
-        return cls(ledgers)
+        return len({paid_in, *(each.currency for each in self.standing.values())} - {None}) > 1

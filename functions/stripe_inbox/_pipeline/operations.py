@@ -4,7 +4,9 @@ Each operation has a key and a transaction of its own. What an earlier deploy le
 the business of `former_operations`, and a commit that the row never heard of that of `recovery`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -34,6 +36,7 @@ class Operations:
     app: App
     inbox: Inbox
     memory: Memory
+    cut_over: Callable[[], datetime]
     clock: Clock
     telemetry: Telemetry
 
@@ -116,7 +119,8 @@ class Operations:
         """Run the user's handler, and return what is to be kept with the key."""
         warn = partial(self.telemetry.warning, id=attempt.row.id, operation=spec.name)
         sent: list[tuple[str, bytes]] = []
-        op = Operation(key, claim, staging, sent, self.app.senders, partial(warn, "late use"))
+        report_late_use = partial(warn, "late use")
+        op = Operation(key, claim, staging, sent, self.app.senders, report_late_use, self.cut_over)
         try:
             result = result_json(call(spec.handler, attempt.event_for(spec.outline), op))
         finally:

@@ -1,6 +1,7 @@
 """Stripe's billing events, read correctly in any order and in any API version."""
 
-from stripe_inbox.billing._grants import Change, grants
+from stripe_inbox.billing._book import Change
+from stripe_inbox.billing._grants import grants
 from stripe_inbox.billing._lookups import Payment, is_proration, lines, payment, price_of, reference
 from stripe_inbox.billing._prices import by_price
 from stripe_inbox.billing._subscriptions import track_subscriptions

@@ -1,80 +1,190 @@
-"""What a purchase is worth, from a table of prices."""
+"""What each line of a purchase is worth."""
 
 import math
+from calendar import monthrange
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 
 from stripe_inbox._app.event import Event
 from stripe_inbox._clients.stripe import Json
-from stripe_inbox._core.envelope import dig
+from stripe_inbox._core.envelope import dig, id_of, integer
+from stripe_inbox._core.facts import subscription_of
 from stripe_inbox.billing._lookups import is_proration, lines, price_of
 from stripe_inbox.errors import ConfigurationError, ObjectDeletedError, Reject
 
+_DAYS = {"day": 1, "week": 7}
+_MONTHS = {"month": 1, "year": 12}
 
-def by_price(worth: Mapping[str, int]) -> Callable[[Event], int]:
-    """A `worth=` that adds up the lines. Tax, discounts and currency change nothing.
 
-    A price that is not in the table makes the event `dead`. List it with 0 if it brings nothing.
+@dataclass(frozen=True)
+class LineWorth:
+    """A `worth=` that values each line by itself, so that money can go back line by line."""
+
+    unit_worth: Callable[[Json], int]
+    """From a line, what one unit of its price is worth for one whole period."""
+
+    def __call__(self, event: Event) -> int:
+        """The sum of the purchase's lines, rounded in the customer's favour."""
+        return math.ceil(sum(self.of_line(event, line) for line in lines(event)))
+
+    def of_line(self, event: Event, line: Json) -> Fraction:
+        worth = self.unit_worth(line)
+        return worth * _units(event, line, str(price_of(line))) if worth else Fraction()
+
+
+def by_price(worth: Mapping[str, int]) -> LineWorth:
+    """Make a `worth=` from a table of prices. Tax, discounts and currency change nothing.
+
+    Args:
+        worth: For each price's id, the credits that one unit brings for one whole period. A price
+            that is not in the table makes its event `dead`, so list one that brings nothing with 0.
     """
     if not (isinstance(worth, Mapping) and worth and all(type(n) is int for n in worth.values())):
         raise ConfigurationError(
             'by_price takes a whole number for each price\'s id, as in {"price_basic": 500}.'
         )
 
-    def add_up(event: Event) -> int:
-        total = Fraction()
-        for line in lines(event):
-            price = price_of(line)
-            if price is None:
-                raise Reject(
-                    "A line has no price, so by_price cannot say what it is worth. Give worth= a "
-                    "function of your own, then deploy and replay this event."
-                )
-            if price not in worth:
-                raise Reject(
-                    f"The price {price} is not in by_price's table. Add it, with 0 if it brings "
-                    "nothing, then deploy and replay this event."
-                )
-            if worth[price]:
-                total += worth[price] * _units(event, line, price)
-        return math.ceil(total)  # in the customer's favour
+    def look_up(line: Json) -> int:
+        if (price := price_of(line)) is None:
+            raise Reject(
+                "A line has no price, so by_price cannot say what it is worth. Give worth= a "
+                "function of your own, then deploy and replay this event."
+            )
+        if price not in worth:
+            raise Reject(
+                f"The price {price} is not in by_price's table. Add it, with 0 if it brings "
+                "nothing, then deploy and replay this event."
+            )
+        return worth[price]
 
-    return add_up
+    return LineWorth(look_up)
+
+
+def amount_of(line: Json) -> int:
+    """What a line of an invoice or a session costs, before discounts."""
+    given = (line.get(name) for name in ("amount", "amount_subtotal", "amount_total"))
+    return next((int(each) for each in given if each is not None), 0)
+
+
+def quantity_of(line: Json) -> Fraction:
+    quantity = line.get("quantity_decimal") or line.get("quantity")
+    return Fraction(1 if quantity is None else quantity)
+
+
+def period_of(line: Json) -> tuple[int | None, int | None]:
+    return integer(dig(line, "period", "start")), integer(dig(line, "period", "end"))
+
+
+def credited_by(line: Json) -> tuple[str | None, tuple[str, ...]]:
+    """The invoice whose unused time a negative proration gives back, and that invoice's lines."""
+    sources = (
+        line,
+        *(dig(line, "parent", f"{each}_item_details") for each in ("subscription", "invoice")),
+    )
+    for items in (dig(each, "proration_details", "credited_items") for each in sources):
+        if items and items.get("invoice_line_items") and amount_of(line) <= 0:
+            return id_of(items.get("invoice")), tuple(items["invoice_line_items"])
+    return None, ()
 
 
 def _units(event: Event, line: Json, price_id: str) -> Fraction:
-    """How many of the price this line bought."""
-    quantity = Fraction(line.get("quantity_decimal") or _first_given(line, "quantity", default=1))
-    amount = _first_given(line, "amount", "amount_subtotal", "amount_total")  # before discounts
+    """How many units of the price this line bought, each for a whole period. It may be negative."""
+    amount = amount_of(line)
     if amount > 0 and not is_proration(line):
-        return quantity
-    if amount == 0:  # a trial, unless the price is free
-        try:
-            is_free = not is_proration(line) and _unit_amount(event, line, price_id) == 0
-        except ObjectDeletedError:
-            return Fraction()
-        return quantity if is_free else Fraction()
-    if not (unit_amount := _unit_amount(event, line, price_id)):
+        return quantity_of(line)
+    try:
+        unit_amount = _unit_amount(event, line, price_id)
+    except ObjectDeletedError:
+        if amount:
+            raise
+        return Fraction()
+    if amount == 0 and not is_proration(line):  # a trial, unless the price is free
+        return quantity_of(line) if unit_amount == 0 else Fraction()
+
+    # Stripe discounts a proration before it reports it, and tiers have no single amount.
+    amount_tells = unit_amount and not (is_proration(line) and _is_discounted(event.object, line))
+    share = None if amount_tells else _share_of_period(event, line, price_id)
+    if share is not None:
+        return _sign(event, line) * quantity_of(line) * share
+    if amount and not unit_amount:
         raise Reject(
-            f"The price {price_id} has no single amount, so a share of it cannot be worked out. "
-            "Give worth= a function of your own, then deploy and replay this event."
+            f"The price {price_id} has no single amount, and its line no period, so a share of it "
+            "cannot be worked out. Give worth= a function of your own, then deploy and replay."
         )
-    return amount / abs(unit_amount)
+    return amount / abs(unit_amount) if unit_amount else Fraction()
+
+
+def _sign(event: Event, line: Json) -> int:
+    """1 for time that was bought, -1 for time that was given back, and 0 for a trial."""
+    if amount := amount_of(line):
+        return 1 if amount > 0 else -1
+    # A free price, or a coupon for everything, leaves only these signs.
+    if (integer(_subscription(event).get("trial_end")) or 0) > (period_of(line)[0] or 0):
+        return 0
+    is_unused = credited_by(line)[0] or str(line.get("description")).startswith("Unused time")
+    return -1 if is_unused else 1
+
+
+def _is_discounted(invoice: Json, line: Json) -> bool:
+    signs = ("discount", "discounts", "discount_amounts", "total_discount_amounts")
+    return any(each.get(sign) for each in (invoice, line) for sign in signs)
+
+
+def _share_of_period(event: Event, line: Json, price_id: str) -> Fraction | None:
+    """The line's period over the whole billing period that ends with it. None if it has none."""
+    start, end = period_of(line)
+    if not (start and end and is_proration(line)):
+        return None
+    recurring = _price(event, line, price_id).get("recurring") or line.get("plan") or {}
+    interval, count = recurring.get("interval"), int(recurring.get("interval_count") or 1)
+    ends = datetime.fromtimestamp(end, UTC)
+    if interval in _DAYS:
+        begins = ends - timedelta(days=_DAYS[interval] * count)
+    elif interval in _MONTHS:
+        begins = months_before(ends, _MONTHS[interval] * count, _billing_day(event, ends))
+    else:
+        return None
+    return Fraction(end - start, end - int(begins.timestamp()))
+
+
+def months_before(moment: datetime, months: int, day: int) -> datetime:
+    """This day of the month so many months earlier, or that month's last day if it is shorter."""
+    year, month = divmod(moment.year * 12 + moment.month - 1 - months, 12)
+    return moment.replace(year, month + 1, min(day, monthrange(year, month + 1)[1]))
+
+
+def _billing_day(event: Event, ends: datetime) -> int:
+    """A period that ends on 28 February may have begun on any of January's last four days."""
+    if ends.day == monthrange(ends.year, ends.month)[1] < 31 and (
+        anchor := integer(_subscription(event).get("billing_cycle_anchor"))
+    ):
+        return max(ends.day, datetime.fromtimestamp(anchor, UTC).day)
+    return ends.day
+
+
+def _subscription(invoice: Event) -> Json:
+    with suppress(ObjectDeletedError):
+        if subscription := subscription_of(invoice.object):
+            return invoice._reads.fetch("subscription", subscription)
+    return {}
+
+
+def _price(event: Event, line: Json, price_id: str) -> Json:
+    price = line.get("price")  # before basil, a line held the whole of it
+    if isinstance(price, dict) and "unit_amount" in price:
+        return price
+    return event._reads.fetch("price", price_id)
 
 
 def _unit_amount(event: Event, line: Json, price_id: str) -> Fraction | None:
     """What one unit costs in the line's currency. None for a price with tiers."""
-    price, currency = line.get("price"), line.get("currency")
-    if not (isinstance(price, dict) and "unit_amount" in price):
-        price = event._reads.fetch("price", price_id)
-    option = price
-    if currency and price.get("currency") not in (None, currency):
+    price = option = _price(event, line, price_id)
+    if (currency := line.get("currency")) and price.get("currency") not in (None, currency):
         expanded = event._reads.fetch("price", price_id, expand=["currency_options"])
         option = dig(expanded, "currency_options", currency) or {}
     if (amount := option.get("unit_amount_decimal") or option.get("unit_amount")) is None:
         return None
     return Fraction(amount) / int(dig(price, "transform_quantity", "divide_by") or 1)
-
-
-def _first_given(line: Json, *names: str, default: int = 0) -> int:
-    return next((int(line[name]) for name in names if line.get(name) is not None), default)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from stripe_inbox._app.app import App
@@ -28,9 +28,10 @@ def build(
     require_idempotency_enabled()
     settings, inbox, secrets = runtime.settings, runtime.inbox, runtime.secrets
     app = app or load_app(settings.handlers)
+    cut_over = cache(partial(runtime.reader.cut_over, settings))
     consumer = Consumer(
         app,
-        Operations(app, inbox, runtime.memory, runtime.clock, runtime.telemetry),
+        Operations(app, inbox, runtime.memory, cut_over, runtime.clock, runtime.telemetry),
         Filer(
             inbox,
             InboxSearch(runtime.reader),

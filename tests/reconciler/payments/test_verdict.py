@@ -19,7 +19,7 @@ from stripe_inbox._reconciler.payments.verdict import (
     may_have_skipped_early,
     verdict,
 )
-from stripe_inbox.billing._grants import NOT_OUR_SALE
+from stripe_inbox.billing._book import NOT_OUR_SALE
 
 PAID_AT = EPOCH + timedelta(days=100)
 LATER = PAID_AT + timedelta(seconds=1)

@@ -68,13 +68,13 @@ _LOCK_STATE = (
     "INSERT INTO {state} AS s (id, format) VALUES (%s, %s) "
     "ON CONFLICT (id) DO UPDATE SET format = s.format RETURNING format, state"
 )
-_WRITE_STATE = "UPDATE {state} SET state = %s WHERE id = %s"
+_WRITE_STATE = "UPDATE {state} SET state = %s, format = %s WHERE id = %s"
 
 _WAIT_AS_USUAL = "SET LOCAL lock_timeout TO DEFAULT"  # the handler may wait
 _LONGEST_COMMAND = timedelta(minutes=1)
 _DROPPED = "The connection to Postgres dropped, and nothing was committed. It will be retried."
 _ABORTED, _NO_PRIVILEGE, _NO_TABLE, _CANCELLED = "25P02", "42501", "42P01", "57014"
-_LOCKED = ("55P03", "40001")  # a lock's timeout, and a serialization failure
+_LOCKED = ("55P03", "40001", "40P01")  # a lock's timeout, a serialization failure, a deadlock
 _REMEDIES: dict[str | None, str] = {
     _NO_PRIVILEGE: f"Grant the user SELECT and INSERT on {TABLE}.",
     _CANCELLED: "A running handler may hold a key. Pause the inbox.",
@@ -186,17 +186,17 @@ class PostgresClaim:
     def session(self) -> Any:
         return self._held().session()
 
-    def read_state(self, name: str) -> str | None:
+    def read_state(self, name: str, format: int = KEY_FORMAT) -> str | None:
         transaction = self._held()
         transaction.run(WAIT_BRIEFLY)
         with _needing(STATE_TABLE, transaction), _busy_if_locked():
             [(version, state)] = transaction.run(_LOCK_STATE, name, KEY_FORMAT)
         transaction.run(_WAIT_AS_USUAL)
-        require_known_format(version, KEY_FORMAT)
+        require_known_format(version, format)
         return None if state is None else str(state)
 
-    def write_state(self, name: str, state: str) -> None:
-        self._held().run(_WRITE_STATE, state, name)
+    def write_state(self, name: str, state: str, format: int = KEY_FORMAT) -> None:
+        self._held().run(_WRITE_STATE, state, format, name)
 
     def subscriptions(self, customer: str) -> SqlSubscriptions:
         def run(statement: str, *values: Any) -> Rows:

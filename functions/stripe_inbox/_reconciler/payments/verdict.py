@@ -17,7 +17,7 @@ from stripe_inbox._inbox.row import CLOSED, OperationRecord, Outcome, Row, State
 from stripe_inbox._keys import Commit
 from stripe_inbox._reconciler.payments.payment import Effect, Finding, PaymentState, StripePayment
 from stripe_inbox._reconciler.payments.scope import MONEY, Scope
-from stripe_inbox.billing._grants import NOT_OUR_SALE
+from stripe_inbox.billing._book import NOT_OUR_SALE
 
 DONE, SKIPPED, PENDING = PaymentState.DONE, PaymentState.SKIPPED, PaymentState.PENDING
 FAILED, UNEXPLAINED, MISSING = PaymentState.FAILED, PaymentState.UNEXPLAINED, PaymentState.MISSING

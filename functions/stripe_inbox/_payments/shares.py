@@ -1,0 +1,293 @@
+"""The rules for money: from a payment's ledger, the share of each line that its owner keeps.
+
+This is the only code that works out an amount. It does no I/O, and counts in exact fractions until
+the one rounding at the end. "What a payment holds", in the billing guide, states the same rules.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from stripe_inbox._payments.ledger import (
+    CreditNote,
+    CrossEntry,
+    Ledger,
+    LedgerLine,
+    Purchase,
+    Reversal,
+    UnusedTime,
+    Valued,
+)
+
+_NONE, _ALL = Fraction(0), Fraction(1)
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Where one payment stands."""
+
+    lines: Mapping[str, Fraction] = field(default_factory=dict)
+    """The credits that each line still holds, by its id."""
+    returned: Fraction = _NONE
+    """The money that went back, each sum counted once."""
+    cross_entries: Mapping[str, CrossEntry] = field(default_factory=dict)
+    """What the ledger of each linked payment must be told, by that payment's id."""
+
+    @property
+    def held(self) -> int:
+        """What the owner should hold. Rounding favours the customer."""
+        return math.ceil(sum(self.lines.values()))
+
+
+def shares_of(payment: str, ledger: Ledger) -> Shares:
+    """Apply the rules to the ledger of the payment with this id."""
+    if ledger.purchase is None:  # whatever else it has waits for the payment to be paid
+        return Shares(cross_entries=_tell_of_shared_refunds(payment, ledger, {}))
+    return _Reckoning(payment, ledger, ledger.purchase).shares()
+
+
+class _Reckoning:
+    """One pass through the rules, in the order in which `shares` calls them."""
+
+    def __init__(self, payment: str, ledger: Ledger, purchase: Purchase) -> None:
+        self.payment, self.ledger, self.purchase = payment, ledger, purchase
+        self.lines = {line.id: line for line in purchase.lines}
+        self.bought = [line for line in purchase.lines if line.is_bought]
+        self.kept = dict.fromkeys(self.lines, _ALL)  # the share of each line
+        self.price_left = Fraction(purchase.price)
+        self.returned = _NONE
+        self.other_money = _NONE  # went back without naming a line
+        self.on_balance = _NONE  # put there by prorations, and not yet matched with a refund
+        self.credited: set[str] = set()  # the lines that prorations took from
+        self.moved_to: dict[str, Fraction] = {}  # by prorations, to each later invoice
+        self.taken_over: dict[str, list[str]] = defaultdict(list)
+        self.excess = _NONE  # went back, beyond what this payment's lines had left
+
+    def shares(self) -> Shares:
+        self._take_unused_time()
+        self._take_money_that_went_back()
+        self._net_own_prorations()
+        self._stop_at_zero()
+        self._spread_other_money()
+        unused_time = self._own_unused_time()
+        self._lose_what_is_unfunded(unused_time)
+        return Shares(self._credits(), self.returned, self._cross_entries(unused_time))
+
+    def _take_unused_time(self) -> None:
+        """A later invoice's negative proration takes the part of each line's period it covers."""
+        for other, entry in self.ledger.cross_entries.items():
+            for unused in entry.unused_time:
+                self.on_balance += unused.to_balance
+                if self._take(unused):
+                    self.credited.update(unused.credited_lines)
+                    self.price_left -= unused.to_balance + unused.moved
+                    self.moved_to[other] = self.moved_to.get(other, _NONE) + unused.moved
+                    self.taken_over[other].append(unused.line)
+
+    def _take(self, unused: UnusedTime) -> bool:
+        """Take this proration from the lines that it names. False if none of them is here."""
+        lines = [self.lines[each] for each in unused.credited_lines if each in self.lines]
+        for line in lines:
+            self.kept[line.id] -= _share_covered(line, unused, lines) * unused.standing
+        return bool(lines)
+
+    def _take_money_that_went_back(self) -> None:
+        purchase, overpaid = self.purchase, Fraction(self.ledger.overpaid)
+        self.returned = self.other_money = Fraction(purchase.uncaptured)
+        release = _refund_of_the_hold(self.ledger, purchase)
+        for object_id, each in self.ledger.standing.items():
+            if isinstance(each, CreditNote):
+                self._take_credit_note(each)
+            elif object_id != release:
+                money = _own_part(self.payment, self.ledger, object_id, each)
+                spare = min(money, overpaid)  # an overpayment bought nothing
+                overpaid, money = overpaid - spare, money - spare
+                self.returned += money
+                self.other_money += money - self._match_with_balance(money)
+
+    def _take_credit_note(self, note: CreditNote) -> None:
+        reversals = self.ledger.reversals
+        failed = sum(
+            n for id, n in note.refunds.items() if id in reversals and reversals[id].is_undone
+        )
+        standing = max(_NONE, _ALL - _ratio(failed, note.total))
+        named = {
+            id: _ratio(amount, self.lines[id].amount)
+            for id, amount in note.lines.items()
+            if id in self.lines
+        }
+        costs = {id: share * self.lines[id].cost for id, share in named.items()}
+        total = for_lines = note.total * standing
+        if note.has_custom_lines or not named:
+            for_lines = min(total, sum(costs.values(), _NONE) * standing)
+        self.returned += total
+
+        # What it refunds may be the money that a proration put on the balance, for the same lines.
+        refunded, other = Fraction(sum(note.refunds.values()) - failed), total - for_lines
+        matched_other = self._match_with_balance(min(refunded, other))
+        credited = sum(cost for id, cost in costs.items() if id in self.credited)
+        for_credited = for_lines * _ratio(credited, sum(costs.values()))
+        matched = self._match_with_balance(min(refunded - matched_other, for_credited))
+        self.other_money += other - matched_other
+        self.price_left -= for_lines - matched
+        for id, share in named.items():
+            is_same_money = _ratio(matched, for_credited) if id in self.credited else _NONE
+            self.kept[id] -= share * standing * (_ALL - is_same_money)
+
+    def _match_with_balance(self, money: Fraction) -> Fraction:
+        """How much of a refund only pays out what a proration put on the customer's balance."""
+        matched = max(_NONE, min(money, self.on_balance))
+        self.on_balance -= matched
+        return matched
+
+    def _net_own_prorations(self) -> None:
+        for line in self.purchase.lines:
+            if line.credited_payment == self.payment:
+                self._take(self._unused_time(line, _NONE))
+
+    def _stop_at_zero(self) -> None:
+        """No line loses more than all of itself. The money beyond that had moved elsewhere."""
+        for line in self.purchase.lines:
+            if self.kept[line.id] < 0:
+                beyond = -self.kept[line.id] * max(_NONE, line.cost)
+                self.excess += beyond
+                self.price_left += beyond
+                self.kept[line.id] = _NONE
+
+    def _spread_other_money(self) -> None:
+        """It takes its share of the price that remains from every line, negative ones too."""
+        taken = max(_NONE, min(self.other_money, self.price_left))
+        self.excess += self.other_money - taken
+        self._reduce(self.purchase.lines, _ratio(taken, self.price_left))
+
+    def _lose_what_is_unfunded(self, unused_time: Mapping[str, list[UnusedTime]]) -> None:
+        """An earlier payment was refunded, and its money had paid for a share of these lines."""
+        unfunded = sum((each.unfunded for each in self.ledger.cross_entries.values()), _NONE)
+        left = sum((line.cost * self.kept[line.id] for line in self.bought), _NONE)
+        self.excess += max(_NONE, unfunded - left)
+        self._reduce(self.bought, min(_ALL, _ratio(unfunded, left)))
+
+        # After a change of coupon, a proration can give back more than its line cost. That must
+        # not leave credits with a customer who has had all their money back.
+        moved_here = sum(each.moved for many in unused_time.values() for each in many)
+        funds = max(0, self.purchase.price) + moved_here
+        if self.moved_to and 0 < funds <= self.returned + unfunded:
+            self._reduce(self.bought, _ALL)
+            self.excess = sum(self.moved_to.values(), _NONE)
+
+    def _reduce(self, lines: Iterable[LedgerLine], share: Fraction) -> None:
+        for line in lines:
+            self.kept[line.id] *= _ALL - share
+
+    def _own_unused_time(self) -> dict[str, list[UnusedTime]]:
+        """This payment's prorations of other payments, by the payment that each credits."""
+        lines = self.purchase.lines
+        outward = [line for line in lines if line.credited_payment != self.payment]
+        given_back = sum(line.cost for line in outward if line.cost < 0)
+        to_balance = min(_ALL, _ratio(min(_NONE, sum(line.cost for line in lines)), given_back))
+        found = defaultdict(list)
+        for line in outward:
+            if line.credited_payment:
+                found[line.credited_payment].append(self._unused_time(line, to_balance))
+        return found
+
+    def _unused_time(self, line: LedgerLine, to_balance: Fraction) -> UnusedTime:
+        standing = max(_NONE, self.kept[line.id])
+        money = -line.cost * standing
+        return UnusedTime(
+            line.id,
+            line.credited_lines,
+            line.start,
+            line.end,
+            -line.amount,
+            standing,
+            money * to_balance,
+            money * (_ALL - to_balance),
+        )
+
+    def _credits(self) -> dict[str, Fraction]:
+        if self.purchase.valued is Valued.BY_0_2_0:  # under its rules, no refund ever granted
+            return {
+                id: min(line.worth, line.worth * self.kept[id]) for id, line in self.lines.items()
+            }
+        elsewhere = {id for each in self.ledger.cross_entries.values() for id in each.taken_over}
+        return {
+            id: _NONE if id in elsewhere else line.worth * self.kept[id]
+            for id, line in self.lines.items()
+        }
+
+    def _cross_entries(self, unused_time: Mapping[str, list[UnusedTime]]) -> dict[str, CrossEntry]:
+        entries = {other: CrossEntry(tuple(each)) for other, each in unused_time.items()}
+        unfunded = min(_ALL, _ratio(self.excess, sum(self.moved_to.values())))
+        for other, lines in self.taken_over.items():
+            entries[other] = entries.get(other, CrossEntry())._replace(
+                taken_over=tuple(lines), unfunded=self.moved_to[other] * unfunded
+            )
+        return _tell_of_shared_refunds(self.payment, self.ledger, entries)
+
+
+def _share_covered(line: LedgerLine, unused: UnusedTime, all_named: list[LedgerLine]) -> Fraction:
+    """The part of the line's period that the proration covers, to the nearest cent of the line."""
+    if not (line.start and line.end and unused.start and unused.end and line.start < line.end):
+        return _ratio(unused.amount, sum(each.amount for each in all_named))
+    seconds = max(0, min(line.end, unused.end) - max(line.start, unused.start))
+    share = Fraction(seconds, line.end - line.start)
+    return Fraction(round(share * line.amount), line.amount) if line.amount else share
+
+
+def _refund_of_the_hold(ledger: Ledger, purchase: Purchase) -> str | None:
+    """Before basil, Stripe reported the part of a hold that was not captured as a Refund too."""
+    for object_id, each in ledger.standing.items():
+        is_its_size = isinstance(each, Reversal) and each.amount == purchase.uncaptured
+        if is_its_size and each.created <= purchase.hold_refunded_until:
+            return object_id
+    return None
+
+
+def _own_part(payment: str, ledger: Ledger, object_id: str, reversal: Reversal) -> Fraction:
+    """How much of a refund or a dispute is this payment's, and is not counted by a credit note."""
+    noted = {other: entry.noted_refunds for other, entry in ledger.cross_entries.items()}
+    noted[payment] = _noted_refunds(ledger)
+    money = Fraction(
+        max(0, reversal.amount - sum(each.get(object_id, 0) for each in noted.values()))
+    )
+    if not reversal.invoices:
+        return money
+    # Of each invoice's part in the payment intent, only what no credit note has refunded is left.
+    alike = [
+        id
+        for id, each in ledger.reversals.items()
+        if each.invoices == reversal.invoices and not each.is_undone
+    ]
+    left = {
+        invoice: max(0, paid - sum(noted.get(invoice, {}).get(id, 0) for id in alike))
+        for invoice, paid in reversal.invoices.items()
+    }
+    return money * _ratio(left.get(payment, 0), sum(left.values()))
+
+
+def _noted_refunds(ledger: Ledger) -> dict[str, int]:
+    """How much of each refund the ledger's credit notes count."""
+    noted: dict[str, int] = defaultdict(int)
+    for note in (each for each in ledger.credit_notes.values() if not each.is_void):
+        for refund, amount in note.refunds.items():
+            noted[refund] += amount
+    return noted
+
+
+def _tell_of_shared_refunds(
+    payment: str, ledger: Ledger, entries: dict[str, CrossEntry]
+) -> dict[str, CrossEntry]:
+    """Where one payment intent paid several invoices, a refund of it is in each one's ledger."""
+    for refund, amount in _noted_refunds(ledger).items():
+        invoices = ledger.reversals[refund].invoices if refund in ledger.reversals else {}
+        for other in invoices.keys() - {payment}:
+            entry = entries.get(other, CrossEntry())
+            entries[other] = entry._replace(noted_refunds={**entry.noted_refunds, refund: amount})
+    return entries
+
+
+def _ratio(part: Fraction | int, whole: Fraction | int) -> Fraction:
+    return Fraction(part) / whole if whole else _NONE

@@ -1,0 +1,264 @@
+"""The handlers of a `grants`: note an event in its payment's ledger, and apply the difference."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from stripe_inbox._app.event import Event, Owner
+from stripe_inbox._app.operation import Operation, claim_of
+from stripe_inbox._app.user_code import call
+from stripe_inbox._clients.stripe import Json
+from stripe_inbox._core import facts
+from stripe_inbox._core.envelope import id_of
+from stripe_inbox._keys.encoding import OperationKey
+from stripe_inbox._payments.ledger import CreditNote, Ledger, Reversal, Valued
+from stripe_inbox._payments.ledger_format import LEDGER_FORMAT, StoredLedgers, state_name
+from stripe_inbox._payments.linked_ledgers import LinkedLedgers
+from stripe_inbox._payments.objects import INTENT, INVOICE, SESSION, PaymentObjects
+from stripe_inbox._payments.shares import shares_of
+from stripe_inbox.billing import _stripe_money as money
+from stripe_inbox.billing._attribution import as_purchase, owner_of, payment_id
+from stripe_inbox.errors import ObjectDeletedError, Reject, Skip
+
+NOT_OUR_SALE = "This is a connected account's. To grant for those, pass connected=True."
+
+Reason = Literal["purchase", "refund", "refund_failed", "dispute", "dispute_won", "credit_note"]
+
+
+@dataclass(frozen=True)
+class Change:
+    """By how much one owner's credits move, because of one event."""
+
+    owner: Owner = field(repr=False)
+    amount: int
+    """Negative to take back."""
+    payment: str
+    """The invoice's id, or else the Checkout session's, or else the payment intent's."""
+    reason: Reason
+    """What happened. A credit note that is voided gives its credits back as `credit_note` too."""
+    event: Event
+
+
+class _Books:
+    """The keys and ledgers of one `grants`, as one run of a handler reads and writes them.
+
+    The run's key commits only if every ledger that it opened is still as it was read.
+    """
+
+    def __init__(self, op: Operation, names: Sequence[str]) -> None:
+        self._claim, self._names = claim_of(op), names
+        self._stored: dict[str, tuple[StoredLedgers, str]] = {}
+        self._is_used: dict[str, bool] = {}  # by key
+        self.ledgers = LinkedLedgers(self._load)
+
+    def keys(self, *ids: str | None) -> set[tuple[str, str]]:
+        """Each name, ours or one that we replace, with each of these ids that is a key of it."""
+        keys = {
+            OperationKey.of(name, each).id: (name, each)
+            for name in self._names
+            for each in filter(None, ids)
+        }
+        if unread := [each for each in keys if each not in self._is_used]:
+            commits = self._claim.commits(unread)
+            self._is_used |= {each: each in commits for each in unread}
+        return {key for key_id, key in keys.items() if self._is_used[key_id]}
+
+    def name_of(self, payment: str) -> str:
+        return self._stored[payment][0].name_among(self._names)
+
+    def save(self) -> None:
+        for payment, (stored, as_read) in self._stored.items():
+            if (text := stored.dump()) != as_read:
+                self._claim.write_state(state_name(payment), text, LEDGER_FORMAT)
+
+    def _load(self, payment: str) -> Ledger:
+        stored = StoredLedgers.load(self._claim.read_state(state_name(payment), LEDGER_FORMAT))
+        self._stored[payment] = stored, stored.dump()
+        return stored.ledger_of(self._names)
+
+
+@dataclass(frozen=True)
+class Bookkeeper:
+    name: str
+    worth: Callable[[Event], int]
+    move: Callable[[Change, Operation], Any]
+    formerly: Sequence[str]
+    connected: bool
+    intents: bool
+    has_owners: bool
+
+    def purchase(self, event: Event, op: Operation) -> Json:
+        """Grant for a paid invoice or session, or a payment intent."""
+        self.require_own_sale(event)
+        books = _Books(op, (self.name, *self.formerly))
+        paid_as, session = payment_id(event), self._session_of(event)
+        earlier = books.keys(paid_as, id_of(session)) - {(self.name, paid_as)}
+        ledger = books.ledgers[paid_as]
+        if ledger.purchase:
+            return {"already_granted_by": books.name_of(paid_as)}
+        if earlier := earlier or self._keys_of_attached_intents(event, books):
+            if ledger.standing:  # it went back before the earlier key was there to be found
+                raise self._needs_a_person(paid_as)
+            return {"already_granted_by": min(earlier)[0]}
+
+        bought, intent = as_purchase(event, session), self._intent_with_hold(event)
+        purchase = money.purchase_of(
+            bought, self.worth, lambda *credited: self._can_lose(event, op, books, *credited)
+        )
+        if intent:
+            purchase = money.with_hold(purchase, intent, event)
+        if any(line.worth for line in purchase.lines):
+            purchase = purchase._replace(owner=owner_of(event, session))
+        ledger.purchase = purchase
+        change = self._settle(event, op, books, "purchase")
+        return {"payment": paid_as, "worth": shares_of(paid_as, Ledger(purchase)).held} | change
+
+    def reverse(self, event: Event, op: Operation) -> Json:
+        """Note the latest state of a refund, a dispute or a credit note."""
+        self.require_own_sale(event)
+        books, objects = _Books(op, (self.name, *self.formerly)), event._payment
+        state: Reversal | CreditNote
+        if event.object["object"] == facts.CREDIT_NOTE_ISSUED.object:
+            payments, state = [str(objects.invoice_id)], money.credit_note_of(event)
+        else:
+            payments = self._payments_behind(objects, books)
+            state = money.reversal_of(event, objects.invoices_paid if payments[1:] else {})
+        for payment in payments:
+            self._require_booked(event, books, objects, payment, state)
+            books.ledgers[payment].note(event.object["id"], state)
+            _learn_from_invoice(event, objects, payment, books.ledgers[payment])
+        return {"payment": payments[0]} | self._settle(event, op, books, _reason(event, state))
+
+    def require_own_sale(self, event: Event) -> None:
+        if event.account and not self.connected:
+            raise Skip(NOT_OUR_SALE)
+
+    def _settle(self, event: Event, op: Operation, books: _Books, reason: Reason) -> Json:
+        """Store the ledgers, and call the user's function once for each owner whose sum moves."""
+        differences = books.ledgers.settle()
+        for payment, ledger in reversed(books.ledgers.opened.items()):
+            if ledger.purchase and ledger.purchase.owner is not None:
+                event._note_payer(ledger.purchase.owner)
+                if ledger.mixes_currencies:
+                    raise Reject(
+                        f"Money of {payment} went back in another currency, so its share is not "
+                        "known. Put its credits right by hand, then close this event."
+                    )
+        books.save()
+        for each in differences:
+            call(self.move, Change(each.owner, each.amount, each.payment, reason, event), op)
+        return {"change": sum(each.amount for each in differences)}
+
+    def _payments_behind(self, objects: PaymentObjects, books: _Books) -> list[str]:
+        """The payments that a refund or a dispute is of. One intent can pay several invoices."""
+        if objects.one_off_session:
+            return [str(objects.id)]
+        intent = objects.intent_id if self.intents else None
+        if intent and (objects.id is None or books.ledgers[intent].purchase):
+            return [intent]
+        if objects.id is None:
+            raise Skip("This payment had neither an invoice nor a Checkout session.")
+        return list(objects.invoices_paid) or [objects.id]
+
+    def _require_booked(
+        self,
+        event: Event,
+        books: _Books,
+        objects: PaymentObjects,
+        payment: str,
+        state: Reversal | CreditNote,
+    ) -> None:
+        """Stop if an earlier system dealt with this payment, or with this money that went back."""
+        own_ids = {event.object["id"], *(state.refunds if isinstance(state, CreditNote) else ())}
+        # The keys are read first: a purchase that commits in between then shows in its ledger.
+        keyed = {each for _, each in books.keys(payment, *sorted(own_ids))}
+        has_purchase = books.ledgers[payment].purchase is not None
+        is_undone = state.is_void if isinstance(state, CreditNote) else state.is_undone
+        if keyed & own_ids and not is_undone:
+            raise Skip(f"This was taken back before {self.name!r} kept its books.")
+        if keyed & own_ids or (not has_purchase and (keyed or _is_session_keyed(books, objects))):
+            raise self._needs_a_person(payment)
+
+    def _can_lose(
+        self, event: Event, op: Operation, books: _Books, invoice_id: str, lines: Sequence[str]
+    ) -> bool:
+        """Whether a proration can be taken from the payment that it credits, once that is paid.
+
+        It cannot if an earlier system granted that payment, since nothing here knows its lines.
+        """
+        has_key = bool(books.keys(invoice_id))  # before its ledger, as in `_require_booked`
+        if purchase := books.ledgers[invoice_id].purchase:
+            return any(line.id in lines for line in purchase.lines)
+        if has_key:
+            return False
+        with suppress(ObjectDeletedError):
+            invoice = event._reads.fetch(INVOICE, invoice_id)
+            if facts.INVOICE_PAID.holds(invoice):
+                is_ours = facts.INVOICE_PAID.time(invoice) >= op._cut_over().timestamp()
+                return is_ours and not _is_session_keyed(
+                    books, PaymentObjects(event._reads, invoice)
+                )
+        return True
+
+    def _session_of(self, purchase: Event) -> Json | None:
+        """The purchase's session, which may hold its owner, or the key of an earlier grant."""
+        found = purchase.object
+        # With no API key, only what is sure to need the session waits for one.
+        names_the_owner = self.has_owners and not facts.subscription_of(found)
+        is_needed = found["object"] != INVOICE or self.formerly or names_the_owner
+        return purchase._payment.session if is_needed or purchase.api.has_key else None
+
+    def _intent_with_hold(self, event: Event) -> Json | None:
+        """The payment intent of a purchase that may have been captured only in part."""
+        if not self.intents or event.object["object"] not in (SESSION, INTENT):
+            return None
+        intent = event._payment.intent
+        if intent and intent.get("status") in ("requires_capture", "canceled"):
+            raise Skip("Its money is only held. It is granted when that is captured.")
+        return intent
+
+    def _keys_of_attached_intents(self, event: Event, books: _Books) -> set[tuple[str, str]]:
+        """A bare payment intent, which was granted by itself, can later be put on an invoice."""
+        found = event.object
+        is_charged = found.get("collection_method") != "send_invoice" and facts.subscription_of(
+            found
+        )
+        if not self.intents or found["object"] != INVOICE or is_charged:
+            return set()
+        return books.keys(*event._payment.intent_ids)
+
+    def _needs_a_person(self, paid_as: str) -> Reject:
+        return Reject(
+            f"{paid_as} was handled before {self.name!r} kept its books, so what it was worth is "
+            "not known. Check its credits and put them right by hand, then close this event."
+        )
+
+
+def _is_session_keyed(books: _Books, objects: PaymentObjects) -> bool:
+    """An earlier operation may have granted an invoice under its session's id."""
+    session = id_of(objects.session)
+    return session != objects.id and bool(books.keys(session))
+
+
+def _learn_from_invoice(
+    event: Event, objects: PaymentObjects, payment: str, ledger: Ledger
+) -> None:
+    """Note what only today's invoice says of money that goes back."""
+    purchase = ledger.purchase
+    if event.object["object"] == facts.CREDIT_NOTE_ISSUED.object:
+        # Its share is of the total, and version 0.2.0 stored only the part that was charged.
+        if purchase and purchase.valued is Valued.BY_0_2_0 and objects.invoice:
+            ledger.purchase = purchase._replace(price=money.price_owed(objects.invoice))
+    elif facts.kind_of(payment) == INVOICE and not objects.one_off_session:
+        with suppress(ObjectDeletedError):
+            invoice = event._reads.fetch(INVOICE, payment)
+            ledger.overpaid = max(ledger.overpaid, money.overpaid(invoice))
+
+
+def _reason(event: Event, state: Reversal | CreditNote) -> Reason:
+    if isinstance(state, CreditNote):
+        return "credit_note"
+    if event.object["object"] == facts.REFUND_SUCCEEDED.object:
+        return "refund_failed" if state.is_undone else "refund"
+    return "dispute_won" if state.is_undone else "dispute"

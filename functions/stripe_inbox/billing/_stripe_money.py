@@ -1,0 +1,165 @@
+"""Stripe's purchases, refunds, disputes and credit notes, as the entries of a ledger."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+
+from stripe_inbox._app.event import Event
+from stripe_inbox._app.user_code import call
+from stripe_inbox._clients.stripe import Json
+from stripe_inbox._core import facts
+from stripe_inbox._core.envelope import dig, id_of, integer
+from stripe_inbox._payments.ledger import CreditNote, LedgerLine, Purchase, Reversal, Valued
+from stripe_inbox._payments.objects import INTENT, INVOICE, SESSION
+from stripe_inbox.billing._lookups import lines, price_of
+from stripe_inbox.billing._prices import LineWorth, amount_of, credited_by, period_of, quantity_of
+from stripe_inbox.errors import ConfigurationError, Reject
+
+_PRICE = {INVOICE: "total", SESSION: "amount_total", INTENT: "amount"}
+_BASIL_RELEASED = 1743379200  # 2025-03-31
+_FOR_EVER = 2**53
+
+CanLose = Callable[[str, Sequence[str]], bool]
+"""Whether the payment with this id has, or will have, these lines for a proration to take from."""
+
+
+def purchase_of(event: Event, worth: Callable[[Event], int], can_lose: CanLose) -> Purchase:
+    """Value the event's invoice, session or payment intent. The result has no owner yet."""
+    found = event.object
+    price, currency = price_owed(found), found.get("currency")
+    if not isinstance(worth, LineWorth):
+        if type(total := call(worth, event)) is not int:
+            raise ConfigurationError(
+                f"worth= returned a {type(total).__name__}. Return an integer."
+            )
+        return Purchase.whole(total, price, currency, None, Valued.AS_A_WHOLE)
+    if found.get("object") == INTENT:
+        raise Reject(
+            "A bare payment intent has no price, so by_price cannot say what it is worth. Give "
+            "worth= a function of your own, then deploy and replay this event."
+        )
+
+    stripe_lines, valued = lines(event), []
+    own_ids = [id_of(line) or str(place) for place, line in enumerate(stripe_lines)]
+    for line_id, line, cost in zip(own_ids, stripe_lines, _costs(stripe_lines, price), strict=True):
+        invoice, credited = credited_by(line)
+        if invoice == found["id"]:
+            is_taken_there = not set(credited).isdisjoint(own_ids)
+        else:
+            is_taken_there = invoice is not None and can_lose(invoice, credited)
+        valued.append(
+            LedgerLine(
+                line_id,
+                Fraction() if is_taken_there else worth.of_line(event, line),
+                amount_of(line),
+                cost,
+                *period_of(line),
+                price_of(line),
+                _product_of(line),
+                quantity_of(line),
+                invoice,
+                credited,
+            )
+        )
+    return Purchase(price, currency, None, Valued.BY_LINE, tuple(valued))
+
+
+def price_owed(purchase: Json) -> int:
+    """What the customer owed for an invoice, a session or an intent, however it was paid."""
+    return integer(purchase.get(_PRICE.get(purchase.get("object", ""), "total"))) or 0
+
+
+def with_hold(purchase: Purchase, intent: Json, event: Event) -> Purchase:
+    """Add the part of the intent's hold that was not captured, which is money that went back."""
+    received = integer(intent.get("amount_received"))
+    if received is None or received >= price_owed(intent):
+        return purchase
+    # Whether Stripe made a Refund of it depends on the API version of the capture, which no object
+    # says. A Refund that is no later than the capture's own event can be nothing else.
+    if "invoice" in intent or (integer(intent.get("created")) or 0) < _BASIL_RELEASED:
+        until = _FOR_EVER
+    else:
+        until = 0 if event._was_fetched else event.created
+    return purchase._replace(uncaptured=price_owed(intent) - received, hold_refunded_until=until)
+
+
+def reversal_of(event: Event, invoices: Mapping[str, int]) -> Reversal:
+    """The state of the event's refund or dispute. `invoices` are those that its intent paid."""
+    found = event.object
+    is_undone = not any(
+        fact.object == found["object"] and fact.holds(found) for fact in facts.REVERSALS
+    )
+    return Reversal(
+        found["object"] == "refund" and is_undone,
+        event._as_of,
+        is_undone,
+        int(found["amount"]),
+        found.get("currency"),
+        integer(found.get("created")) or 0,
+        dict(invoices) if len(invoices) > 1 else {},
+    )
+
+
+def credit_note_of(event: Event) -> CreditNote:
+    found, named = event.object, Counter[str]()
+    total = int(found["total"] if found.get("total") is not None else found["amount"])
+    if found.get("status") == "void":
+        return CreditNote(True, total, found.get("currency"))
+    own_lines = lines(event)
+    for line in own_lines:
+        if invoice_line := id_of(line.get("invoice_line_item")):
+            named[invoice_line] += amount_of(line)
+    return CreditNote(
+        False,
+        total,
+        found.get("currency"),
+        integer(found.get("created")) or 0,
+        dict(named),
+        not all(line.get("invoice_line_item") for line in own_lines),
+        _refunds_of(event, total),
+    )
+
+
+def overpaid(invoice: Json) -> int:
+    """How much more than was due has been paid, as when an invoice was paid twice."""
+    paid, due = (integer(invoice.get(name)) for name in ("amount_paid", "amount_due"))
+    beyond_due = 0 if paid is None or due is None else paid - due
+    return max(0, beyond_due, integer(invoice.get("amount_overpaid")) or 0)
+
+
+def _refunds_of(note: Event, total: int) -> dict[str, int]:
+    found = note.object
+    if "refunds" in found:
+        paid_out = ((id_of(each.get("refund")), each) for each in found["refunds"] or ())
+        return {refund: int(each["amount_refunded"]) for refund, each in paid_out if refund}
+    # Before basil a note named one refund, and not how much of its total that was.
+    if (refund := id_of(found.get("refund"))) is None:
+        return {}
+    if found.get("customer_balance_transaction"):
+        return {refund: min(total, int(note._reads.fetch("refund", refund)["amount"]))}
+    return {refund: total - (integer(found.get("out_of_band_amount")) or 0)}
+
+
+def _costs(stripe_lines: Sequence[Json], price: int) -> list[Fraction]:
+    """Each line's part of the price. What no line accounts for, such as shipping, is spread."""
+    costs = [Fraction(_after_discounts_and_tax(line)) for line in stripe_lines]
+    bearing = (
+        [each > 0 for each in costs] if any(each > 0 for each in costs) else [True] * len(costs)
+    )
+    borne = sum(cost for cost, bears in zip(costs, bearing, strict=True) if bears)
+    scale = max(Fraction(), 1 + Fraction(price - sum(costs)) / borne) if borne and price else 1
+    return [cost * scale if bears else cost for cost, bears in zip(costs, bearing, strict=True)]
+
+
+def _after_discounts_and_tax(line: Json) -> int:
+    if line.get("amount_total") is not None:  # a session's line
+        return int(line["amount_total"])
+    taxes = line.get("taxes") or line.get("tax_amounts") or ()  # the second is from before basil
+    added = (t for t in taxes if not t.get("inclusive") and t.get("tax_behavior") != "inclusive")
+    discounts = line.get("discount_amounts") or ()
+    return amount_of(line) + sum(map(amount_of, added)) - sum(map(amount_of, discounts))
+
+
+def _product_of(line: Json) -> str | None:
+    holders = (dig(line, "pricing", "price_details"), line.get("price"), line.get("plan"))
+    return next(filter(None, (id_of(dig(each, "product")) for each in holders)), None)
