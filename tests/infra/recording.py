@@ -27,6 +27,7 @@ from stripe_inbox.lambdas import (
     sweeper,
 )
 from stripe_inbox.testing import checkout_session
+from tests.support.payments import Payments
 from tests.support.shop import event
 from tests.support.stepper import Killed, Stepper
 
@@ -85,6 +86,7 @@ class LambdaRecording:
         self._store(stepper.settings.audit_secret_id, "password")
 
         self._deliver()
+        self._file_a_refund()
         self._refuse()
         self._fail()
         self._reconcile()
@@ -126,6 +128,12 @@ class LambdaRecording:
             event(), event(), event("evt_twin"), event("evt_other", "charge.failed")
         )
         assert self.stepper.outcomes("evt_1") == {"grant": "committed"}
+
+    def _file_a_refund(self):
+        payments = Payments(self.stripe)
+        [refunded] = payments.refund(payments.payment_intent()).events
+        self.stepper.deliver(refunded)
+        assert self.stepper.row(refunded["id"]).customer == "cus_1"
 
     def _refuse(self):
         stepper = self.stepper

@@ -53,6 +53,7 @@ def test_consumer(starter):
         "<QueuesWork>": RECEIVE,
         "<TablesInbox>": table("PutItem", "UpdateItem", "BatchGetItem"),
         "<TablesInbox>/index/by-time": table("Query"),
+        "<TablesInbox>/index/by-object": table("Query"),
         "<TablesInbox>/index/by-type": table("Query"),
         "<TablesKeys>": APP_TABLE | table("BatchGetItem", "Scan"),
         "<TablesControl>": table("GetItem", "PutItem", "UpdateItem"),

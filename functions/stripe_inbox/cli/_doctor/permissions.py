@@ -35,7 +35,7 @@ def needs(app: Manifest, endpoints: list[Endpoint]) -> Iterator[Need]:
     if app.has_owners:
         yield from (Need(path, "billing.reference") for path in (_SESSIONS, _SUBSCRIPTIONS))
         for path in (_INVOICE_PAYMENTS, _list_of(PAYMENT_SUCCEEDED)):
-            yield Need(path, "finding a purchase by its charge", is_vital=False)
+            yield Need(path, "finding whose a refund or a dispute is", is_vital=False)
     if TRACKER in app.operations:
         yield Need(_SUBSCRIPTIONS, "the subscription tracker")
     for scope, purpose, is_vital in (
