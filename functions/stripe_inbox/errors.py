@@ -115,6 +115,20 @@ class StripeUnavailableError(StripeInboxError):
     """Stripe was unreachable, slow, failing or limiting the rate. Retried."""
 
 
+class StripeRateLimitError(StripeUnavailableError, RetryLater):
+    """Stripe answered 429, or the inbox has used its share of Stripe's rate limit.
+
+    Nothing is wrong with the event, so uncaught it is a `RetryLater`.
+    """
+
+    def __init__(self, seconds: float, reason: str = "", *, is_from_stripe: bool = True) -> None:
+        super().__init__(seconds, reason)
+        self.is_from_stripe = is_from_stripe
+
+    def __str__(self) -> str:
+        return self.reason
+
+
 class StripeRequestError(StripeInboxError):
     """Stripe refused the key or the request, or the event gives nothing safe to ask for."""
 

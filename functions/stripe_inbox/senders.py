@@ -4,11 +4,9 @@ Errors are kept on the row, so they hold neither the URL, which may be a credent
 """
 
 import json
-import math
 from base64 import b64decode
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from email.utils import parsedate_to_datetime
+from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
@@ -23,6 +21,7 @@ from stripe_inbox._app.operation import Message
 from stripe_inbox._clients import PATIENT
 from stripe_inbox._clients.http import NO_ANSWER, Reply, post
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR, Clock, SystemClock
+from stripe_inbox._core.retry_after import seconds_until
 from stripe_inbox.errors import ConfigurationError, Reject, RetryLater, StripeInboxError
 
 if TYPE_CHECKING:
@@ -84,7 +83,7 @@ def http(
             return
         if status == _GONE:
             raise Reject("The receiver answered 410: it wants no more. Change or remove the URL.")
-        if (wait := _seconds_until(answered.get("retry-after", ""), now())) > 0:
+        if (wait := seconds_until(answered.get("retry-after", ""), now())) > 0:
             raise RetryLater(wait, f"the receiver answered {status} with Retry-After")
         remedy = _REMEDIES.get(status // 100, "Look in its logs.")
         raise DeliveryError(f"The receiver answered {status}. {remedy}")
@@ -97,16 +96,6 @@ def _post(url: Url, headers: dict[str, str], body: str, timeout: timedelta) -> R
         cause = type(error).__name__
     # Raised out here, so that it does not carry the original as its context.
     raise DeliveryError(f"The receiver did not answer ({cause}). Check that it is up and in reach.")
-
-
-def _seconds_until(retry_after: str, now: datetime) -> float:
-    """Zero for a header that is absent or unreadable, which leaves the wait to the backoff."""
-    with suppress(ValueError):
-        return seconds if math.isfinite(seconds := float(retry_after)) else 0
-    with suppress(ValueError, OverflowError):
-        date = parsedate_to_datetime(retry_after)
-        return (date.replace(tzinfo=date.tzinfo or UTC) - now).total_seconds()
-    return 0
 
 
 def _signer(name: str, value: str) -> Webhook:

@@ -135,7 +135,7 @@ class Functions(Construct):
         may.table(self._tables.keys, "UpdateItem", "DeleteItem")
         may.table(self._tables.keys, "BatchGetItem", "PutItem", "ConditionCheckItem")  # `grants`
         may.table(self._tables.inbox, "DescribeTable")  # its age is the default cut-over
-        may.table(self._tables.control, "UpdateItem")  # for the links between a payment's objects
+        may.table(self._tables.control, "UpdateItem")  # for links, and the budget for Stripe
         may.query(self._tables.inbox, BY_OBJECT)  # a refund is filed as its purchase was
         self._allow_memory(may)
         for table in self._tables.of_app.values():

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache
 from random import Random
@@ -13,11 +14,13 @@ from urllib.parse import quote, urlsplit
 import stripe
 
 from stripe_inbox._clients.api_key import ApiKey
-from stripe_inbox._core.clock import Clock
+from stripe_inbox._core.clock import Clock, SystemClock
 from stripe_inbox._core.envelope import Envelope, id_of
+from stripe_inbox._core.retry_after import seconds_until
 from stripe_inbox.errors import (
     NoApiKeyError,
     ObjectDeletedError,
+    StripeRateLimitError,
     StripeRequestError,
     StripeUnavailableError,
 )
@@ -27,6 +30,7 @@ T = TypeVar("T")
 
 _TOLERANCE_SECONDS = 300
 _PAGE_SIZE = 100
+_LONGEST_RETRY_AFTER = 3600  # seconds; one odd header must not stop a consumer for days
 PAGE_SECONDS = 20  # a full page takes Stripe longer than a handler may wait
 # No host or dot segment, and no query but a thin event's choice of fields: a path from an event
 # can lead nowhere but to one object.
@@ -126,6 +130,8 @@ class StripeGateway:
     context: str | None = None  # the same, as thin events and organizations name it
     version: str | None = None  # of the answers; by default the SDK's own
     timeout: float = 5  # seconds, to connect and then for each read
+    pace: Callable[[str], AbstractContextManager[object]] = field(default=nullcontext, repr=False)
+    """Wraps each request, given its path. The consumer keeps to its rate with this."""
 
     @property
     def has_key(self) -> bool:
@@ -214,12 +220,14 @@ class StripeGateway:
         if not _PATH.fullmatch(path):
             raise StripeRequestError(f"{path[:200]!r} is not a path of Stripe's API.")
         url = f"{path}?{query}" if query else path
-        try:
-            response = self.client().raw_request(method, url, **parameters)  # type: ignore[no-untyped-call, unused-ignore]
-        except stripe.StripeError as error:
-            raise _translated(error, path) from None
-        except (AttributeError, UnicodeDecodeError):  # the SDK's, on an odd `error` or odd bytes
-            raise StripeUnavailableError(_not_stripes(path)) from None
+        client = self.client()
+        with self.pace(path):
+            try:
+                response = client.raw_request(method, url, **parameters)  # type: ignore[no-untyped-call, unused-ignore]
+            except stripe.StripeError as error:
+                raise _translated(error, path) from None
+            except (AttributeError, UnicodeDecodeError):  # the SDK's, on an odd `error` or bytes
+                raise StripeUnavailableError(_not_stripes(path)) from None
         if not isinstance(response.data, dict):
             raise StripeUnavailableError(f"Stripe's answer for {path} is not an object.")
         parsed: Json = json.loads(response.body)  # the SDK's own parse is made of OrderedDicts
@@ -251,8 +259,12 @@ def _translated(error: "stripe.StripeError", path: str) -> Exception:
         )
         refusal.is_about_the_key = True
         return refusal
-    if isinstance(error, stripe.RateLimitError) or status in (409, 429):
-        return StripeUnavailableError(f"Stripe is limiting requests for {path} ({status}).")
+    if isinstance(error, stripe.RateLimitError) or status == 429:
+        asked = seconds_until((error.headers or {}).get("Retry-After", ""), SystemClock().now())
+        reason = f"Stripe is limiting requests for {path} ({status})."
+        return StripeRateLimitError(min(asked, _LONGEST_RETRY_AFTER), reason)
+    if status == 409:
+        return StripeUnavailableError(f"Stripe is busy with another request for {path} (409).")
     if 400 <= status < 500:
         refusal = StripeRequestError(f"Stripe refused {path} ({status}): {error.user_message}")
         refusal.status = status
@@ -272,6 +284,7 @@ def _deleted(path: str) -> ObjectDeletedError:
 
 
 _WAITS = (0.5, 1, 2, 4, 8)  # seconds, each jittered over its upper half
+_LONGEST_SLEEP = 30  # seconds; asked to wait longer, a command or a run stops and says why
 
 
 class OutOfTimeError(Exception):
@@ -302,8 +315,13 @@ class Pages:
         for wait in _WAITS:
             try:
                 return request()
-            except StripeUnavailableError:
-                self.clock.sleep(wait * self.random.uniform(0.5, 1))
+            except StripeUnavailableError as error:
+                asked = (
+                    error.delay.total_seconds() if isinstance(error, StripeRateLimitError) else 0
+                )
+                if asked > _LONGEST_SLEEP:
+                    raise
+                self.clock.sleep(asked + wait * self.random.uniform(0.5, 1))
         return request()
 
     def all(self, path: str, *, after: str | None = None, **filters: Any) -> Iterator[Json]:

@@ -31,6 +31,7 @@ from stripe_inbox.errors import (
     Reject,
     RetryLater,
     Skip,
+    StripeRateLimitError,
     WorkerLostError,
 )
 
@@ -92,6 +93,7 @@ def deadline_exceeded(now: datetime, records: Iterable[OperationRecord]) -> Fail
 # that kills its worker would show no error, and would keep its customer's queue group blocked.
 _LOST_WORKERS = 2
 _DOUBLINGS_AFTER_A_HANG = 4  # for the same reason, its first wait is not a short one
+_DOUBLINGS_AFTER_A_429 = 8  # about six minutes: a longer wait would outlast most limits
 _IN_DOUBT = "To see whether a former operation left messages."  # stored, and read back
 _MAX_RESULT_ON_ROW = 1024
 _ROOM_IN_A_ROW = 390 * 1024  # of DynamoDB's 400 KB; the rest is for the row's own attributes
@@ -206,6 +208,10 @@ class Attempt:
             delay, reason = (
                 (error.delay, error.reason) if isinstance(error, RetryLater) else (soon, "")
             )
+            if isinstance(error, StripeRateLimitError) and error.is_from_stripe:
+                # On top of Retry-After, so that those who were refused together come back apart.
+                doublings = min(self.row.attempts, _DOUBLINGS_AFTER_A_429)
+                delay += self._timing.backoff(doublings, self._random)
             self.record(
                 OperationRecord(
                     name,

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from random import Random
@@ -25,6 +25,7 @@ from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._pipeline.attempt import Attempt
 from stripe_inbox._pipeline.filing import Filer
 from stripe_inbox._pipeline.operations import Operations
+from stripe_inbox._pipeline.stripe_budget import Pacer, StripeBudget
 from stripe_inbox._pipeline.thin import Body
 from stripe_inbox.errors import DeadlineExceededError, LeaseLostError
 
@@ -49,6 +50,7 @@ class Consumer:
     inbox: Inbox
     control: Control
     stripe: StripeGateway
+    budget: StripeBudget
     clock: Clock
     random: Random
     telemetry: Telemetry
@@ -68,7 +70,9 @@ class Consumer:
         specs = self.app.operations.values() if is_event else self.app.senders.values()
         retry_for = {spec.name: spec.retry_for for spec in specs}
         assert lease.row.body is not None, "only finished rows are erased"
-        body = Body(payload.decompress(lease.row.body), self.stripe, self.clock)
+        pacer = Pacer(self.budget, time_left)
+        stripe = replace(self.stripe, pace=pacer)
+        body = Body(payload.decompress(lease.row.body), stripe, self.clock)
         attempt = Attempt(
             lease, body, pauses, retry_for, timing, self.clock, self.random, self.app.owner
         )
@@ -92,6 +96,7 @@ class Consumer:
         for name, error in _failures(attempt).items():
             around.show(attempt.run_of(name), error)
         if is_for_the_app and attempt.settled:
+            pacer.be_patient()
             self.filer.file(attempt, let_go)
 
     def _is_for_the_app(self, event: Envelope) -> bool:

@@ -13,7 +13,6 @@ from itertools import chain
 
 from stripe_inbox._app.event import Event, Owner
 from stripe_inbox._clients.log import Telemetry
-from stripe_inbox._clients.stripe import StripeGateway
 from stripe_inbox._core.clock import EPOCH
 from stripe_inbox._core.envelope import PAYMENT_OBJECTS, id_of
 from stripe_inbox._core.event_types import is_thin
@@ -52,7 +51,6 @@ class Filer:
     inbox: Inbox
     search: InboxSearch
     links: Links
-    stripe: StripeGateway
     telemetry: Telemetry
     _rests_until: datetime = EPOCH
 
@@ -82,7 +80,7 @@ class Filer:
         if kind in _GOES_BACK:
             found.relate(*_payments_changed(attempt))
         try:
-            if has_owners or (needs_stripe and self.stripe.has_key):
+            if has_owners or (needs_stripe and attempt.body.stripe.has_key):
                 if not may_ask:
                     raise StripeUnavailableError("A look-up hung a moment ago.")
                 let_go()
@@ -118,7 +116,7 @@ class Filer:
         return False
 
     def _look_up(self, found: _Filing, attempt: Attempt, *, is_bare: bool) -> None:
-        body, stripe = attempt.body, replace(self.stripe, timeout=_SECONDS)
+        body, stripe = attempt.body, replace(attempt.body.stripe, timeout=_SECONDS)
         envelope = body.as_snapshot() if is_bare else body.as_sent()
         found.customer = found.customer or envelope.customer
         found.relate(*envelope.related)

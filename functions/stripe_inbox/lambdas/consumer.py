@@ -14,6 +14,7 @@ from stripe_inbox._keys.powertools import require_idempotency_enabled
 from stripe_inbox._pipeline.consume import Consumer
 from stripe_inbox._pipeline.filing import Filer
 from stripe_inbox._pipeline.operations import Operations
+from stripe_inbox._pipeline.stripe_budget import StripeBudget
 from stripe_inbox._runtime import Handler, Runtime, entry_point
 from stripe_inbox.errors import SecretUnavailableError
 
@@ -36,12 +37,12 @@ def build(
             inbox,
             InboxSearch(runtime.reader),
             Links(runtime.control),
-            runtime.stripe,
             runtime.telemetry,
         ),
         inbox,
         runtime.control,
         runtime.stripe,
+        StripeBudget(runtime.control),
         runtime.clock,
         runtime.random,
         runtime.telemetry,

@@ -3,7 +3,7 @@
 import json
 import re
 import weakref
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
@@ -16,7 +16,7 @@ from threading import Event, RLock, Thread
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import parse_qsl
 
-from stripe_inbox._core.clock import Clock
+from stripe_inbox._core.clock import Clock, SystemClock
 from stripe_inbox._core.envelope import unix_seconds
 from stripe_inbox._core.event_types import PING_TYPE
 from stripe_inbox._core.extras import require_extra
@@ -120,6 +120,8 @@ class FakeStripe:
         self._objects: dict[tuple[str | None, str], dict[str, Json]] = defaultdict(dict)
         self._stubs: dict[tuple[str, str], Json] = {}
         self._faults: list[_Fault] = []
+        self._limits = (inf, inf)
+        self._served: Counter[tuple[int, str | None]] = Counter()  # by second and resource
         self._numbers = count(1)
         self._lock = RLock()
         # The server holds this object weakly, so one that nobody closes still frees its port.
@@ -184,6 +186,10 @@ class FakeStripe:
         with self._lock:
             self._faults.append(_Fault(Reply(status, error.body, headers), times, path, after))
 
+    def limit(self, per_second: float = 25, per_resource: float = 25) -> None:
+        """Answer 429 past these rates, by the clock's seconds. The defaults are a sandbox's."""
+        self._limits = (per_second, per_resource)
+
     @contextmanager
     def outage(self, status: int = 503) -> Iterator[None]:
         """Fail every request made inside the block."""
@@ -209,6 +215,7 @@ class FakeStripe:
                         fault.times -= 1
                         return fault.reply
             try:
+                self._count_against_limits(request)
                 body = deepcopy(self._route(request))
                 for path in request.params.get("expand", []):
                     self._expand(body, path.split("."), request.account)
@@ -217,6 +224,14 @@ class FakeStripe:
             except (AttributeError, KeyError, TypeError, ValueError) as error:
                 return Reply(400, ApiError(400, f"Invalid request: {error!r}").body)
             return Reply(200, body)
+
+    def _count_against_limits(self, request: Request) -> None:
+        second = int((self._clock or SystemClock()).now().timestamp())
+        counters = [(second, None), (second, "/".join(request.path.split("/")[:3]))]
+        for counter, most in zip(counters, self._limits, strict=True):
+            if self._served[counter] >= most:
+                raise ApiError(429, "Too many requests.", "rate_limit")
+        self._served.update(counters)
 
     def _route(self, request: Request) -> Json:
         if not request.headers.get("authorization", "").startswith(("Bearer sk_", "Bearer rk_")):

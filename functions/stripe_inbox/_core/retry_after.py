@@ -1,0 +1,16 @@
+"""HTTP's `Retry-After` header, which is a number of seconds or a date."""
+
+import math
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+
+def seconds_until(retry_after: str, now: datetime) -> float:
+    """Zero for a header that is absent or unreadable, which leaves the wait to the backoff."""
+    with suppress(ValueError):
+        return seconds if math.isfinite(seconds := float(retry_after)) else 0
+    with suppress(ValueError, OverflowError):
+        date = parsedate_to_datetime(retry_after)
+        return (date.replace(tzinfo=date.tzinfo or UTC) - now).total_seconds()
+    return 0
