@@ -23,6 +23,7 @@ from benchmarks import (
     pricing,
     recorded,
     retrying,
+    stripe_reads,
 )
 from benchmarks.emulator import emulated
 from benchmarks.events import LARGEST, SMALLEST, Events
@@ -65,6 +66,7 @@ def parts(options: Namespace) -> dict[str, Callable[[Stacks, Events], Figures]]:
         "verify": lambda stacks, _: payments.verifying(
             stacks.emulator.url, scaled(payments.PAYMENTS)
         ),
+        "reads": lambda *_: {"stripe_reads": stripe_reads.counts()},
     }
 
 
