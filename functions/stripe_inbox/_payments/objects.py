@@ -18,7 +18,6 @@ from stripe_inbox.errors import ObjectDeletedError, RetryLater
 SESSION, INVOICE, INTENT, CHARGE = "checkout.session", "invoice", "payment_intent", "charge"
 
 _SESSIONS, _INVOICE_PAYMENTS = "/v1/checkout/sessions", "/v1/invoice_payments"
-_BASIL = "2025-03-31"
 
 
 def session_with(stripe: StripeReads, **link: str) -> Json | None:
@@ -68,8 +67,9 @@ class PaymentObjects:
             return id_of(self._found.get("invoice"))
         if self.invoices_paid:
             return next(iter(self.invoices_paid))
-        is_basil = self._stripe.version is None or self._stripe.version >= _BASIL
-        return None if self.intent_id and is_basil else id_of(dig(self._paid, "invoice"))
+        with suppress(ObjectDeletedError):  # before basil, the charge names it
+            return id_of(dig(self._paid, "invoice"))
+        return None
 
     @cached_property
     def invoice(self) -> Json | None:
