@@ -188,6 +188,44 @@ def test_an_owner_that_cannot_be_worked_out_fails_the_event(track, owner, error)
     assert (tracked.rows(), tracked.harness.sent()) == ([], [])
 
 
+def test_any_text_or_integer_is_an_owner(track):
+    tracked, users = track(owner=user_id), ["山田\u3000太郎", "😀" * 500, 2**128 - 1]
+    for n, user in enumerate(users):
+        tracked.deliver(change("created", 1, of_user(user, f"sub_{n}", customer=f"cus_{n}")))
+    assert [has_access(tracked, user) for user in users] == [True] * 3
+
+
+def test_a_key_that_may_not_read_customers_still_tracks_a_subscription_with_no_owner(track):
+    tracked = track(owner=lambda event: billing.reference(event, "user_id"))
+    tracked.harness.stripe.add({"id": "cus_1", "object": "customer", "metadata": {"user_id": "a"}})
+    tracked.harness.stripe.fail(403, path="/v1/customers")
+    row = tracked.harness.deliver(change("created", 1, ACTIVE))
+    assert "Customers" in row.operations["track-subscriptions"].result
+    assert tracked.row("status", "owner") == ("active", None)
+    tracked.deliver(fetched(2, ACTIVE))
+    assert has_access(tracked, "a")
+
+
+@pytest.mark.parametrize("users", ["ab", "ba"])
+def test_a_second_owner_of_a_customers_product_is_dead_and_takes_nothing(track, users):
+    tracked = track(owner=user_id)
+    first, second = (tracked.harness.stripe.add(of_user(user, f"sub_{user}")) for user in users)
+    tracked.deliver(change("created", 1, first))
+    row = tracked.harness.deliver(change("created", 2, second))
+    assert (row.state, "customer of its own" in row.error.message) == ("dead", True)
+    assert [has_access(tracked, user) for user in users] == [True, False]
+
+
+@pytest.mark.parametrize("since", [{"status": "canceled"}, {"metadata": {"user_id": "b"}}])
+def test_but_not_if_stripe_says_that_the_first_has_ended_or_moved(track, since):
+    tracked = track(owner=user_id)
+    old, new = of_user("a", "sub_a"), tracked.harness.stripe.add(of_user("b", "sub_b"))
+    tracked.harness.stripe.add(old | since)
+    tracked.deliver(change("created", 1, old), change("created", 3, new))
+    tracked.deliver(change("updated", 2, old | since))
+    assert [has_access(tracked, user) for user in "ab"] == [False, True]
+
+
 def test_the_rows_and_their_owners_are_the_same_in_any_order():
     app = App(owner=user_id)
     billing.track_subscriptions(app)

@@ -160,8 +160,9 @@ def test_each_permission_is_listed_and_tried(inbox):
     inbox._record("app", app.manifest())
     inbox.json("setup", "--yes")
     listing = (
-        "Charges and Refunds, Checkout Sessions, Disputes, Event Destinations, Events, Invoices, "
-        "PaymentIntents, Prices, Subscriptions, Webhook Endpoints."
+        "Charges and Refunds, Checkout Sessions, Credit Notes, Customers, Disputes, "
+        "Event Destinations, Events, Invoices, PaymentIntents, Prices, Subscriptions, "
+        "Webhook Endpoints."
     )
     assert listing in findings(inbox, "ok")["permissions"]
 

@@ -234,7 +234,7 @@ def test_an_owner_too_long_for_the_index_does_not_fail_the_commit(business):
 
     row = shop.deliver(shop.pay.invoice().events[1])
 
-    assert (row.state, len(row.owner)) == ("processed", 255)
+    assert (row.state, row.owner[:256], len(row.owner)) == ("processed", "é" * 255 + "#", 320)
 
 
 def test_erasing_an_owner_takes_it_from_every_row_for_good(business):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import timedelta
 from string import Formatter
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
@@ -13,7 +14,13 @@ from stripe_inbox._core.envelope import Envelope, id_of
 from stripe_inbox._inbox.row import FETCHED
 from stripe_inbox._payments.ledger import Owner as Owner
 from stripe_inbox._payments.objects import PaymentObjects
-from stripe_inbox.errors import ConfigurationError, StripeRequestError
+from stripe_inbox.errors import (
+    ConfigurationError,
+    RetryLater,
+    Skip,
+    StripeInboxError,
+    StripeRequestError,
+)
 
 if TYPE_CHECKING:
     from stripe import StripeClient
@@ -26,6 +33,10 @@ class Owners:
     function: "Callable[[Event], object] | None" = None
     by_event: dict[str, Owner | None] = field(default_factory=dict)
     payer: Owner | None = None  # of the payment behind the event, which a refund does not name
+    waited: timedelta = timedelta.max
+    """How long the event has been in the inbox. Outside an attempt, no time is left to wait."""
+    refusal: StripeInboxError | None = None
+    """Why `billing.reference` could not read a customer, who may have named the owner."""
 
     def for_row(self, event_id: str) -> Owner | None:
         answers = (self.payer, self.by_event.get(event_id), self.by_event.get(f"{event_id}:thin"))
@@ -77,7 +88,14 @@ class Event:
             self.id if self.object else f"{self.id}:thin"
         )  # the same event can be seen both ways
         if asked not in answers:
-            answer = call(function, self)
+            try:
+                answer = call(function, self)
+            except (Skip, RetryLater, StripeInboxError):
+                raise
+            except Exception as error:
+                if self._owners.refusal:  # the likely cause, as of `int(None)`, and it has a remedy
+                    raise self._owners.refusal from error
+                raise
             if not isinstance(answer, str | int | UUID | None) or isinstance(answer, bool):
                 raise ConfigurationError(
                     f"owner= returned a {type(answer).__name__}. Return the user's id, or None."

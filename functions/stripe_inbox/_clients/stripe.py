@@ -47,6 +47,8 @@ _RESOURCES = {  # as a restricted key's permissions call them
     "/v1/credit_notes": "Credit Notes",
     "/v1/subscription": "Subscriptions",
     "/v1/prices": "Prices",
+    "/v1/products": "Products",
+    "/v1/customers": "Customers",
     "/v1/events": "Events",
     "/v2/core/events": "Events",
     "/v1/webhook_endpoints": "Webhook Endpoints",

@@ -6,22 +6,33 @@ received -> processing -> processed | ignored
               retrying -> dead
 """
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from stripe_inbox._core.failure import Failure, message_of
+from stripe_inbox._core.failure import Failure
 
 HISTORY_LENGTH = 20
 FETCHED = "fetched"  # how the id of a row with `fetched_by` begins
 # What a `HistoryEntry` can be, besides the state in which an attempt left the row.
 REPLAYED, CLOSED, ERASED = "replayed", "closed", "erased"
 
+_LONGEST_KEY_BYTES = 2048  # DynamoDB's limit, which holds the 500 characters of any metadata value
+
 
 def as_filed(owner: object) -> str:
-    """An owner as a row holds it. Were it too long for the index, the commit would fail."""
-    return message_of(owner)[:255]
+    """An owner as a row holds it: whole, or if the index cannot hold that, its start and a hash."""
+    encoded = str(owner).encode("utf-8", "backslashreplace")
+    if len(encoded) <= _LONGEST_KEY_BYTES:
+        return encoded.decode()
+    return f"{encoded.decode()[:255]}#{hashlib.sha256(encoded).hexdigest()}"
+
+
+def filed_forms(owner: str) -> set[str]:
+    """What this owner's rows may hold. Release 0.2.0 kept only the first 255 characters."""
+    return {as_filed(owner), as_filed(owner)[:255]}
 
 
 class Kind(StrEnum):

@@ -24,7 +24,7 @@ from stripe_inbox._core.tables import (
 from stripe_inbox._inbox import items
 from stripe_inbox._inbox.items import STATE_SHARDS, TIME_SHARDS, StateIndex
 from stripe_inbox._inbox.reader import InboxReader
-from stripe_inbox._inbox.row import Kind, Row, State
+from stripe_inbox._inbox.row import Kind, Row, State, as_filed, filed_forms
 from stripe_inbox.errors import StripeInboxError
 
 DEFAULT_LIMIT = 50
@@ -88,7 +88,7 @@ class Query:
         if not texts.keys() <= set(PARAMETERS):
             raise InvalidQueryError(f"Unknown parameter. Use any of {', '.join(PARAMETERS)}.")
         given = {name: text.strip() for name, text in texts.items() if text and text.strip()}
-        for name in ("type", "object", "customer", "owner"):
+        for name in ("type", "object", "customer"):
             if name in given and not could_be_id(given[name]):
                 raise InvalidQueryError(f"{name} takes up to {_LONGEST_ID} printable characters.")
         since, until = (
@@ -103,7 +103,7 @@ class Query:
             type=given.get("type"),
             object_id=given.get("object"),
             customer=given.get("customer"),
-            owner=given.get("owner"),
+            owner=texts["owner"] if "owner" in given else None,  # its spaces may be part of it
             since=since,
             until=until,
             limit=_limit(given["limit"]) if "limit" in given else DEFAULT_LIMIT,
@@ -116,7 +116,7 @@ class Query:
             and (row.state.is_open if self.state == OPEN else self.state in (None, row.state))
             and self.object_id in (None, row.object_id)
             and self.customer in (None, row.customer)
-            and self.owner in (None, row.owner, row.customer)
+            and (self.owner in (None, row.customer) or row.owner in filed_forms(self.owner or ""))
             and (self.type is None or matches([self.type], row.type))
             and (self.since is None or to_millis(row.received_at) >= to_millis(self.since))
             and (self.until is None or to_millis(row.received_at) < to_millis(self.until))
@@ -193,6 +193,13 @@ class InboxSearch:
         row = self.reader.get(row_id) if could_be_id(row_id) else None
         return row if row and self._is_retained(row) else None
 
+    def as_meant(self, typed: str) -> str:
+        """An id without the spaces that were pasted with it, unless they are part of an owner."""
+        if typed.strip() in ("", typed):
+            return typed.strip()
+        filed = self._partition(BY_OWNER, as_filed(typed), Kind.EVENT, 0, _END_OF_TIME, 1)
+        return typed if any(filed) else typed.strip()
+
     def messages_of(self, event_id: str) -> list[Row]:
         return list(self.rows(Query(kind=Kind.MESSAGE, object_id=event_id, limit=MAX_LIMIT)))
 
@@ -234,6 +241,8 @@ class InboxSearch:
 
     def _examine(self, query: Query) -> Iterator[tuple[Position, Row | None]]:
         """Each place in the index, with its row if that matches."""
+        if query.owner:
+            query = replace(query, owner=self.as_meant(query.owner))
         if query.kind is Kind.MESSAGE and query.owner:
             every, query = self._sent_for(query.owner), replace(query, owner=None)
         else:
@@ -250,7 +259,8 @@ class InboxSearch:
         """A message has no owner but its event's."""
         events = self.rows(Query(owner=owner, limit=MAX_LIMIT))
         senders = (row.id for row in events if row.owner and row.operations)
-        sent = [*self._positions(Query(kind=Kind.MESSAGE, customer=owner))]
+        as_customer = Query(kind=Kind.MESSAGE, customer=owner)
+        sent = [*self._positions(as_customer)] if could_be_id(owner) else []
         sent += (each for row_id in senders for each in self._positions(Query(object_id=row_id)))
         return iter(sorted(set(sent), reverse=True))
 
@@ -319,7 +329,8 @@ def _narrowest(query: Query) -> list[tuple[Index, str]]:
     if query.customer:
         return [(BY_CUSTOMER, query.customer)]
     if query.owner:
-        return [(BY_OWNER, query.owner), (BY_CUSTOMER, query.owner)]
+        as_customer = [(BY_CUSTOMER, query.owner)] if could_be_id(query.owner) else []
+        return [*((BY_OWNER, each) for each in sorted(filed_forms(query.owner))), *as_customer]
     # A dead or ignored row's `due` is its time of receipt, so their shards are in listing order.
     if query.state is State.DEAD:
         return shards(BY_STATE, StateIndex.DEAD, STATE_SHARDS)

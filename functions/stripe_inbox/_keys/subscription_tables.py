@@ -12,6 +12,7 @@ STATES = Table("subscription-states", "customer", "id")
 OWNERS = Table("subscription-owners", "owner", "customer")
 
 _FORMAT = 2
+_TOO_MANY_DIGITS = 10**38  # for a number in DynamoDB. A UUID as an integer can have 39
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class DynamoSubscriptions:
         return item and {"guessed": False, **item}
 
     def write_row(self, row: Mapping[str, Any]) -> None:
+        if isinstance(row["owner"], int) and abs(row["owner"]) >= _TOO_MANY_DIGITS:
+            row = {**row, "owner": str(row["owner"])}
         absent = () if row["guessed"] else ("guessed",)
         names = [name for name in row if name not in (*ROWS.key_names, *absent)]
         assignments = ", ".join(f"#{name} = :{name}" for name in names)

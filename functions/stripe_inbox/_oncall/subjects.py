@@ -22,18 +22,14 @@ class Subjects:
 
     def kind_of(self, subject: str) -> str | None:
         """`customer`, `object` or `owner`. None if no row is filed under it."""
-        if not could_be_id(subject):
-            return None
+        if not could_be_id(subject):  # an owner can be any text
+            return "owner" if subject and self._is_owner(subject) else None
         if self._has_any(Query(customer=subject)):
             return "customer"
         if self._has_any(Query(object_id=subject)) or self.payment_of(subject):
             return "object"
-        try:
-            if self._has_any(Query(owner=subject)):
-                return "owner"
-        except ClientError as error:  # a deploy may still be building the index
-            if error.response["Error"]["Code"] not in _NO_SUCH_INDEX:
-                raise
+        if self._is_owner(subject):
+            return "owner"
         # A message can outlive the event that sent it.
         if self._has_any(Query(kind=Kind.MESSAGE, customer=subject)):
             return "customer"
@@ -95,17 +91,19 @@ class Subjects:
 
     def everything(self, subject: str) -> list[Row]:
         """For `erase`: each row of a person, an object or an event, with the messages of those."""
-        if not could_be_id(subject):
+        is_id = could_be_id(subject)
+        if not is_id and self.kind_of(subject) is None:
             return []
         search, every = self.search, Query(limit=MAX_LIMIT)
         # Asked for apart from the events, since a message can outlive the event that sent it.
-        messages = search.messages_of(subject)
+        messages = search.messages_of(subject) if is_id else []
         if row := search.find(subject):
             return [row, *messages]
         if (kind := self.kind_of(subject)) == "object":
             events = list(search.rows(replace(every, object_id=subject)))
         else:
-            messages += search.rows(replace(every, kind=Kind.MESSAGE, customer=subject))
+            if is_id:
+                messages += search.rows(replace(every, kind=Kind.MESSAGE, customer=subject))
             events = list(search.rows(_of_person(subject, kind, every)))
             events += self._beside(events)
         if kind == "owner":  # one invoice can have events with an owner, and events without
@@ -130,6 +128,14 @@ class Subjects:
             named = {each for row in found for each in row.related}
             rows, wanted = rows + found, (named | self.links.leading_to(wanted)) - known
         return rows
+
+    def _is_owner(self, subject: str) -> bool:
+        try:
+            return self._has_any(Query(owner=subject))
+        except ClientError as error:  # a deploy may still be building the index
+            if error.response["Error"]["Code"] not in _NO_SUCH_INDEX:
+                raise
+            return False
 
     def _has_any(self, query: Query) -> bool:
         return next(self.search.rows(replace(query, limit=1)), None) is not None

@@ -2,8 +2,9 @@
 
 from stripe_inbox.billing._book import Change
 from stripe_inbox.billing._grants import grants
-from stripe_inbox.billing._lookups import Payment, is_proration, lines, payment, price_of, reference
+from stripe_inbox.billing._lookups import Payment, is_proration, lines, payment, price_of
 from stripe_inbox.billing._prices import by_price
+from stripe_inbox.billing._reference import reference
 from stripe_inbox.billing._subscriptions import track_subscriptions
 from stripe_inbox.billing._triggers import (
     checkout_failed,

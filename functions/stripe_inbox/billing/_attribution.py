@@ -6,13 +6,8 @@ from contextlib import suppress
 from stripe_inbox._app.event import Event, Owner
 from stripe_inbox._clients.stripe import Json
 from stripe_inbox._core import facts
-from stripe_inbox._core.envelope import integer
-from stripe_inbox._payments.objects import session_with
-from stripe_inbox.errors import Reject, RetryLater, StripeRequestError
-
-_IN_CHECKOUT = "The Checkout session that may name its owner is still open"
-_GIVES_ACCESS = ("active", "trialing")
-_CHECKOUT_SECONDS = 24 * 3600  # the longest that a session stays open
+from stripe_inbox.billing._open_sessions import is_worth_waiting_for, late_session
+from stripe_inbox.errors import ObjectDeletedError, Reject, StripeRequestError
 
 
 def is_session(found: Json) -> bool:
@@ -31,12 +26,11 @@ def as_purchase(event: Event, session: Json | None) -> Event:
 
 
 def owner_of(event: Event, session: Json | None) -> Owner:
+    """Whose the purchase is. `session` is None if it has none, or if nobody has looked for it."""
     for source in _sources(event, session):
         if (owner := source.owner) is not None:
             return owner
-    if session is None and _may_be_in_checkout(event):
-        raise RetryLater(30, _IN_CHECKOUT)
-    raise Reject(
+    raise event._owners.refusal or Reject(
         "Nobody is known to own this payment. Create sessions with client_reference_id or a "
         "customer, and see App(owner=). Then replay this event, or grant by hand and close it."
     )
@@ -44,35 +38,36 @@ def owner_of(event: Event, session: Json | None) -> Owner:
 
 def owner_of_subscription(event: Event) -> Owner | None:
     """A subscription is made before its session completes, and may have no event for a month."""
-    found, stripe = event.object, event._reads
-    made = integer(found.get("created")) or 0
-    is_new = event._as_of - made < _CHECKOUT_SECONDS and found["status"] in _GIVES_ACCESS
-    if event.owner is not None or not (is_new and event.customer and event.api.has_key):
+    if event.owner is not None or not (is_worth_waiting_for(event.object) and event.api.has_key):
         return event.owner
     with suppress(StripeRequestError):  # a key that may not read sessions finds no owner in one
-        session = session_with(stripe, customer=event.customer, status="open") or {}
-        may_be_its_own = session.get("mode") == "subscription" and session["created"] <= made
-        if session_with(stripe, subscription=found["id"]):
-            return event._about(event.type, found).owner  # it may have completed just now
-        if may_be_its_own:
-            raise RetryLater(10, _IN_CHECKOUT)
+        if late_session(event):
+            return event._about(event.type, event.object).owner  # it may have completed just now
     return None
 
 
 def _sources(event: Event, session: Json | None) -> Iterator[Event]:
-    """The purchase, and then the other one of its session and its invoice."""
-    yield (purchase := as_purchase(event, session))
-    if purchase is not event:
+    """The purchase's session and invoice, in an order that does not depend on which one arrived.
+
+    A subscription's invoice comes first, as it does at each renewal. Otherwise the session does.
+    """
+    if is_session(event.object):
+        can_ask = event._owners.function is not None and event.api.has_key
+        if event.object.get("subscription") and can_ask:
+            with suppress(ObjectDeletedError):
+                yield from _invoice_of(event)
         yield event
-    elif session and not is_session(event.object):
+        yield from _invoice_of(event)
+        return
+    yield as_purchase(event, session)
+    yield event
+    if session is None and event.object.get("billing_reason") == "subscription_create":
+        session = event._payment.session or late_session(event)
+    if session:
         yield event._about(facts.CHECKOUT_PAID.types[0], session)
-    elif (invoice := payment_id(event)) != event.object_id:
-        found = event._reads.fetch("invoice", invoice)
-        yield event._about(facts.INVOICE_PAID.types[0], found)
 
 
-def _may_be_in_checkout(event: Event) -> bool:
-    """A subscription's first invoice is paid a moment before its session completes."""
-    if event.object.get("billing_reason") != "subscription_create" or not event.customer:
-        return False
-    return bool(session_with(event._reads, customer=event.customer, status="open"))
+def _invoice_of(session: Event) -> Iterator[Event]:
+    if (invoice := payment_id(session)) != session.object_id:
+        found = session._reads.fetch("invoice", invoice)
+        yield session._about(facts.INVOICE_PAID.types[0], found)

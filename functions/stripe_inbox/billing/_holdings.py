@@ -9,7 +9,7 @@ from stripe_inbox._app.event import Owner
 from stripe_inbox.billing._history import ENDED, History, Item, Terms, standing
 
 _ENDED_KEPT = 100
-_IN_SERVICE = ("active", "trialing", "past_due")
+IN_SERVICE = ("active", "trialing", "past_due")
 
 
 class Holding(NamedTuple):
@@ -46,7 +46,7 @@ class Holding(NamedTuple):
         """A row must not hide a subscription that gives access behind one that gives less."""
         if self.status in ENDED:
             return (0, self.last_event_at)
-        is_in_service = self.status in _IN_SERVICE and not self.pause_collection
+        is_in_service = self.status in IN_SERVICE and not self.pause_collection
         lasts = (self.cancel_at or math.inf, self.current_period_end or 0)
         return (1, is_in_service, standing(self.status), *lasts)
 
@@ -76,6 +76,17 @@ class Holdings:
 
     def owners(self) -> set[str]:
         return {str(each.owner) for each in self.best().values() if each.owner is not None}
+
+    def rivals(self, subscription: str) -> list[tuple[Holding, Holding]]:
+        """Each holding of this subscription, with any that gives its product to another owner."""
+        owned = [h for h in self.entries if h.status in IN_SERVICE and h.owner is not None]
+        return [
+            (ours, theirs)
+            for ours in owned
+            if ours.subscription == subscription
+            for theirs in owned
+            if theirs.product == ours.product and str(theirs.owner) != str(ours.owner)
+        ]
 
     def including(self, subscription: str, history: History, account: str | None) -> Self:
         entries = [

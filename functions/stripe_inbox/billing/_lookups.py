@@ -1,14 +1,13 @@
-"""What an event leaves out: the rest of its lines, who paid, and the purchase behind a refund."""
+"""What an event leaves out: the rest of its lines, and the purchase behind a refund."""
 
-from contextlib import suppress
 from typing import Any
 
 from stripe_inbox._app.event import Event
 from stripe_inbox._clients.stripe import segment
 from stripe_inbox._core.envelope import dig, id_of, objects_in
 from stripe_inbox._core.facts import subscription_of
-from stripe_inbox._payments.objects import PaymentObjects, session_with
-from stripe_inbox.errors import ConfigurationError, ObjectDeletedError, StripeRequestError
+from stripe_inbox._payments.objects import PaymentObjects
+from stripe_inbox.errors import ConfigurationError, StripeRequestError
 
 _LINES = {  # kind -> its collection, and the field that lists its lines
     "invoice": ("invoices", "lines"),
@@ -49,34 +48,6 @@ def is_proration(line: dict[str, Any]) -> bool:
     sources = ("subscription_item_details", "invoice_item_details")
     moved = (dig(line, "parent", source, "proration") for source in sources)
     return bool(line.get("proration") or any(moved))
-
-
-def reference(event: Event, name: str) -> str | None:
-    """Your own id for whoever paid: `client_reference_id`, or else `metadata[name]`.
-
-    An invoice's may be on its subscription, and a subscription's on the session that made it.
-    """
-
-    def reference_on(found: Any) -> str | None:
-        return id_of(dig(found, "client_reference_id")) or id_of(dig(found, "metadata", name))
-
-    subject = event._subject
-    if own := reference_on(subject):
-        return own
-    subscription = subject["id"] if subject.get("object") == "subscription" else None
-    if subject.get("object") == "invoice" and (subscription := subscription_of(subject)):
-        # An invoice has a copy of the metadata, unless that was set after the invoice was made.
-        details = dig(subject, "parent", "subscription_details") or subject.get(
-            "subscription_details"
-        )
-        if copied := reference_on(details):
-            return copied
-        with suppress(ObjectDeletedError):
-            if current := reference_on(event._reads.fetch("subscription", subscription)):
-                return current
-    if subscription is None:
-        return None
-    return reference_on(session_with(event._reads, subscription=subscription))
 
 
 def payment(event: Event) -> "Payment":

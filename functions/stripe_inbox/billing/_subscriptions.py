@@ -17,8 +17,8 @@ from stripe_inbox._keys import Store, Subscriptions
 from stripe_inbox._keys.dynamodb import DynamoDB
 from stripe_inbox.billing._attribution import owner_of_subscription
 from stripe_inbox.billing._history import ENDED, History, Ownership, Snapshot, State
-from stripe_inbox.billing._holdings import Holding, Holdings
-from stripe_inbox.errors import NoApiKeyError, ObjectDeletedError, Skip
+from stripe_inbox.billing._holdings import IN_SERVICE, Holding, Holdings
+from stripe_inbox.errors import NoApiKeyError, ObjectDeletedError, Reject, Skip
 
 _HOLDINGS = "#holdings"  # beside the customer's subscription ids
 _GUESS = "Events of one second could not be ordered, and Stripe could not be asked."
@@ -76,18 +76,22 @@ class _Tracker:
 
         # To read the same state again is no event in the subscription's life.
         if not (event._was_fetched and earlier and history.says_the_same_as(earlier)):
-            for holding in self._hold(kept, subscription, history, event.account):
+            for holding in self._hold(kept, subscription, history, event):
                 self._show(op, kept, customer, holding)
-        guess = {"guessed": _GUESS} if history.is_in_doubt else {}
-        return {"status": history.state.status} | guess
+        notes = {"guessed": _GUESS} if history.is_in_doubt else {}
+        if history.owner is None and event._owners.refusal:
+            notes["no_owner"] = str(event._owners.refusal)
+        return {"status": history.state.status} | notes
 
     def _hold(
-        self, kept: Subscriptions, subscription: str, history: History, account: str | None
+        self, kept: Subscriptions, subscription: str, history: History, event: Event
     ) -> list[Holding]:
         """Update the customer's holdings, and return those whose rows are now out of date."""
         stored = kept.read_state(_HOLDINGS)
         before = Holdings.load(stored) if stored else Holdings()
-        after = before.including(subscription, history, account)
+        after = before.including(subscription, history, event.account)
+        if self.has_owners:
+            _require_one_owner(event, after.rivals(subscription))
         if after != before:
             kept.write_state(_HOLDINGS, after.dump())
         if self.has_owners:
@@ -107,6 +111,34 @@ class _Tracker:
         kept.write_row(row)
         if has_changed and self.sender:
             op.send(self.sender, {n: v for n, v in row.items() if n != "guessed" or v})
+
+
+def _require_one_owner(event: Event, rivals: list[tuple[Holding, Holding]]) -> None:
+    """A row has one owner, so a second one would silently take the first one's access.
+
+    Events that come out of order can look like that for a moment, so Stripe has the last word.
+    """
+    for ours, theirs in rivals:
+        owners = {_present_owner(event, each) for each in (ours, theirs)}
+        if len(owners - {None}) > 1:
+            raise Reject(
+                f"{ours.subscription} and {theirs.subscription} give {ours.product} to two owners, "
+                "and their customer has one row for it. Cancel one and create it again under a "
+                "Stripe customer of its own, or give both the same owner. Then replay this event."
+            )
+
+
+def _present_owner(event: Event, holding: Holding) -> str | None:
+    """Who has this holding at Stripe now, if anybody. If Stripe cannot say, it is as we know it."""
+    try:
+        found = event._reads.fetch("subscription", holding.subscription)
+    except (NoApiKeyError, ObjectDeletedError):
+        return _text(holding.owner)
+    state = State.of(_with_all_items(event, found))
+    if state.status not in IN_SERVICE or all(i.product != holding.product for i in state.items):
+        return None
+    owner = event._about(SUBSCRIPTION.types[0], found).owner
+    return _text(holding.owner if owner is None else owner)
 
 
 def _text(value: object) -> str | None:

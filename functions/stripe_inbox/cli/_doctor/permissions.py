@@ -34,6 +34,7 @@ def needs(app: Manifest, endpoints: list[Endpoint]) -> Iterator[Need]:
         yield from (Need(path, "grants") for path in _GRANTS)
     if app.has_owners:
         yield from (Need(path, "billing.reference") for path in (_SESSIONS, _SUBSCRIPTIONS))
+        yield Need("/v1/customers", "an owner in the customer's metadata", is_vital=False)
         for path in (_INVOICE_PAYMENTS, _list_of(PAYMENT_SUCCEEDED)):
             yield Need(path, "finding whose a refund or a dispute is", is_vital=False)
     if TRACKER in app.operations:
