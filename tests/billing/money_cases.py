@@ -182,6 +182,14 @@ def an_upgrade_and_the_first_invoice_are_refunded(stripe):
     stripe.refund(upgrade)
 
 
+@holds(0)
+def everything_is_refunded_after_prorations_that_were_rounded(stripe):
+    plan = stripe.plan(BASIC, coupon=50, tax=21)
+    plan.change(BASIC, 2, after=0, invoice=False)
+    plan.cancel(after=0.464)
+    stripe.refund(plan.first)
+
+
 # Credit notes
 
 

@@ -6,7 +6,7 @@ each invoice passes some to the next by a proration, so the invoices form a chai
 
 from dataclasses import dataclass, field
 from fractions import Fraction
-from math import ceil, floor
+from math import ceil
 
 
 @dataclass
@@ -14,6 +14,7 @@ class Bought:
     worth: Fraction
     amount: int  # as the invoice shows it
     seconds: int  # the length of its period
+    money: int  # after discounts and with tax, like every sum that is called money
 
 
 @dataclass
@@ -22,12 +23,12 @@ class Unused:
 
     line: Bought
     seconds: int
-    money: int  # after discounts and with tax, like every sum that is called money
+    money: int
 
     @property
     def share(self):
         exact = Fraction(self.seconds, self.line.seconds)
-        return Fraction(floor(exact * self.line.amount + Fraction(1, 2)), self.line.amount)
+        return Fraction(round(exact * self.line.amount), self.line.amount)
 
 
 @dataclass
@@ -60,6 +61,9 @@ class _Left:
     money: Fraction = Fraction(0)  # that its bought lines still stand for
     standing: Fraction = Fraction(0)  # the share of its negative proration that is not undone
     excess: Fraction = Fraction(0)
+    funds: Fraction = Fraction(0)  # all the money that came into it
+    returned: int = 0
+    moved: Fraction = Fraction(0)  # by a proration, to pay for the next invoice's lines
 
 
 def holdings(invoices):
@@ -71,9 +75,13 @@ def holdings(invoices):
 
     held, passed_on = [], 0
     for each in left:
+        if 0 < each.funds <= each.returned + passed_on:  # whatever cents the rounding has left
+            held.append(0)
+            passed_on = each.moved
+            continue
         lost = min(passed_on, each.money)
         held.append(ceil(each.credits * (1 - lost / each.money)) if each.money else 0)
-        passed_on = passed_on - lost + each.excess if each.money or each.standing else each.excess
+        passed_on = min(passed_on - lost + each.excess, each.moved)
     return held
 
 
@@ -81,7 +89,8 @@ def _left_of(invoice, following, standing):
     if not invoice.is_paid:
         return _Left()
     share = {id(line): Fraction(1) for line in invoice.lines}
-    remains, paid_by_proration, on_balance = Fraction(invoice.total), 0, 0
+    remains = Fraction(invoice.total)
+    paid_by_proration = on_balance = moved = 0
     for unused in invoice.unused:
         if invoice.has(unused.line):
             share[id(unused.line)] -= unused.share
@@ -92,6 +101,7 @@ def _left_of(invoice, following, standing):
             share[id(unused.line)] -= unused.share * standing
             remains -= unused.money * standing
             on_balance = min(unused.money, max(0, -following.total))
+            moved = unused.money * standing - on_balance
 
     other = excess = Fraction(0)
     for each in invoice.returns:
@@ -100,17 +110,20 @@ def _left_of(invoice, following, standing):
         if each.line is None:
             other += each.money - same_money
             continue
-        money_per_share = each.money / Fraction(each.amount, each.line.amount)
-        wanted = (each.money - same_money) / money_per_share
+        wanted = Fraction(each.amount, each.line.amount) * (1 - Fraction(same_money, each.money))
         taken = min(wanted, max(0, share[id(each.line)]))
         share[id(each.line)] -= taken
-        remains -= taken * money_per_share
-        excess += (wanted - taken) * money_per_share
+        beyond = (wanted - taken) * each.line.money
+        remains -= each.money - same_money - beyond
+        excess += beyond
 
     kept = 1 - min(1, other / remains) if remains > 0 else 1
     return _Left(
         credits=sum(line.worth * max(0, share[id(line)]) for line in invoice.lines) * kept,
         money=max(0, remains + paid_by_proration) * kept,
         standing=kept,
+        moved=moved,
+        funds=max(0, invoice.total + paid_by_proration * kept),
+        returned=sum(each.money for each in invoice.returns),
         excess=excess + other - remains * (1 - kept),
     )

@@ -20,7 +20,7 @@ class History:
     def __init__(self, fake, seed, *, everything_back=False):
         self.random = random = Random(seed)
         self.everything_back = everything_back
-        start = datetime(2026, random.choice([1, 3, 5]), random.choice([1, 15, 28]), tzinfo=UTC)
+        start = datetime(2026, random.choice([1, 3, 5]), random.choice([1, 28, 30, 31]), tzinfo=UTC)
         self.stripe = Invoicing(fake, version=random.choice([BASIL, ACACIA]), start=start)
         self.stripe.monthly_price("price_odd", 1499)
         self.stripe.one_time_price("price_pack", 1000)
@@ -102,7 +102,7 @@ class History:
         elif details["proration"]:
             share = Fraction(line["amount"], self.stripe.cost(line["price"], line["quantity"]))
         worth = WORTH[line["price"]] * line["quantity"] * share
-        self._lines[line["id"]] = model.Bought(worth, line["amount"], seconds)
+        self._lines[line["id"]] = model.Bought(worth, line["amount"], seconds, charged_for(line))
         invoice.lines.append(self._lines[line["id"]])
 
     def _period_ending(self, end):

@@ -118,6 +118,8 @@ def test_a_recorded_purchase_leaves_the_right_credits(fake, recording, credits):
         for each in map(fake.add, objects)
         if each["object"] in types
     ]
+    for plan in (each for each in objects if each["object"] == "plan"):  # Stripe serves it as both
+        fake.add(plan | {"object": "price", "unit_amount": plan["amount"]})
     worth = {"test": 1499, "test2": 5000, "test_yearly": 12000, "trial_plan": 1499}
     bench = Bench(fake, billing.by_price(worth))
     for order in orders(events):

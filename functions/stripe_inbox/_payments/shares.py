@@ -161,11 +161,19 @@ class _Reckoning:
         taken = max(_NONE, min(self.other_money, self.price_left))
         self.excess += self.other_money - taken
         self._reduce(self.purchase.lines, _ratio(taken, self.price_left))
+        self.price_left -= taken
 
     def _lose_what_is_unfunded(self, unused_time: Mapping[str, list[UnusedTime]]) -> None:
         """An earlier payment was refunded, and its money had paid for a share of these lines."""
         unfunded = sum((each.unfunded for each in self.ledger.cross_entries.values()), _NONE)
-        left = sum((line.cost * self.kept[line.id] for line in self.bought), _NONE)
+        # What the bought lines still cost. It is counted from the price, because their shares are
+        # rounded to a cent, and that cent would keep a credit when all the money has gone back.
+        deducted = sum(
+            -line.cost * self.kept[line.id]
+            for line in self.purchase.lines
+            if not line.is_bought and line.credited_payment != self.payment
+        )
+        left = max(_NONE, self.price_left + deducted)
         self.excess += max(_NONE, unfunded - left)
         self._reduce(self.bought, min(_ALL, _ratio(unfunded, left)))
 
@@ -173,7 +181,7 @@ class _Reckoning:
         # not leave credits with a customer who has had all their money back.
         moved_here = sum(each.moved for many in unused_time.values() for each in many)
         funds = max(0, self.purchase.price) + moved_here
-        if self.moved_to and 0 < funds <= self.returned + unfunded:
+        if (self.moved_to or unfunded) and 0 < funds <= self.returned + unfunded:
             self._reduce(self.bought, _ALL)
             self.excess = sum(self.moved_to.values(), _NONE)
 
