@@ -142,6 +142,22 @@ def an_upgrade_under_a_coupon_in_a_period_that_february_cuts_short(stripe):
     upgraded_half_way(stripe, coupon=50)
 
 
+@holds(3250)
+def a_coupon_ends_before_the_upgrade_that_it_lowered_is_billed(stripe):
+    plan = stripe.plan(BASIC, coupon=50)
+    plan.change(PRO, after=HALF, invoice=False)
+    plan.coupon = 0
+    plan.renew()
+
+
+@holds(0)
+def a_proration_gives_back_more_than_was_paid_and_all_is_refunded(stripe):
+    plan = stripe.plan(PRO, coupon=50)
+    plan.coupon = 0
+    plan.change(BASIC, after=HALF)
+    stripe.refund(plan.first)
+
+
 @holds(2750)
 def tiered_seats_are_added_and_billed_with_the_renewal(stripe):
     plan = stripe.plan(SEATS, 2)
@@ -244,6 +260,12 @@ def a_credit_note_refunds_the_unused_time(stripe):
     stripe.credit_note(cancelled_half_way(stripe), lines={0: 2000}, to="refund")
 
 
+@holds(1000)
+def a_credit_note_refunds_a_pack_and_not_the_unused_time(stripe):
+    invoice = cancelled_half_way(stripe, items=[stripe.item(PACK)])
+    stripe.credit_note(invoice, lines={1: 1000}, to="refund")
+
+
 @holds(500)
 def a_credit_note_refunds_a_fee(stripe):
     stripe.credit_note(basic_with_a_fee(stripe), lines={1: 4000}, to="refund")
@@ -286,6 +308,12 @@ def one_payment_of_an_invoice_and_a_fee_is_half_refunded(stripe):
     stripe.refund(stripe.pay(fee, open_pro_invoice(stripe)), 4000)
 
 
+@holds(500, versions=(BASIL,))
+def a_credit_note_refunds_one_of_two_invoices_that_were_paid_together(stripe):
+    pro = stripe.pay(open_pro_invoice(stripe), stripe.plan(BASIC, paid=False).first)
+    stripe.credit_note(pro, lines={0: 4000}, to="refund")
+
+
 # Disputes
 
 
@@ -320,6 +348,11 @@ def part_of_a_hold_is_captured(stripe):
 @holds(150, intents=True)
 def part_of_a_hold_is_captured_and_half_of_that_refunded(stripe):
     stripe.refund(stripe.capture(stripe.hold(bought(PACK, amount=1000)), 600), 300)
+
+
+@holds(100, intents=True)
+def a_refund_is_as_large_as_what_the_capture_released(stripe):
+    stripe.refund(stripe.capture(stripe.hold(bought(PACK, amount=1000)), 600), 400)
 
 
 @holds(0, intents=True)

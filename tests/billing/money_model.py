@@ -91,6 +91,7 @@ def _left_of(invoice, following, standing):
     share = {id(line): Fraction(1) for line in invoice.lines}
     remains = Fraction(invoice.total)
     paid_by_proration = on_balance = moved = 0
+    credited = None
     for unused in invoice.unused:
         if invoice.has(unused.line):
             share[id(unused.line)] -= unused.share
@@ -99,13 +100,15 @@ def _left_of(invoice, following, standing):
     for unused in following.unused if following and following.is_paid else ():
         if invoice.has(unused.line):
             share[id(unused.line)] -= unused.share * standing
+            credited = unused.line
             remains -= unused.money * standing
             on_balance = min(unused.money, max(0, -following.total))
             moved = unused.money * standing - on_balance
 
     other = excess = Fraction(0)
     for each in invoice.returns:
-        same_money = min(on_balance, each.money) if each.is_cash else 0
+        may_be_unused_time = each.is_cash and (each.line is None or each.line is credited)
+        same_money = min(on_balance, each.money) if may_be_unused_time else 0
         on_balance -= same_money
         if each.line is None:
             other += each.money - same_money

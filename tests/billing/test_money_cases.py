@@ -1,5 +1,6 @@
 """Each way that money moves leaves the right credits, in any order of arrival and with twins."""
 
+from datetime import UTC, datetime
 from itertools import permutations
 from random import Random
 
@@ -83,6 +84,23 @@ def test_a_cancellation_takes_what_was_granted_though_the_table_has_changed(
     assert [each.amount for each in bench.changes] == (
         [] if cancellation_is_first else [2000, -2000]
     )
+
+
+@pytest.mark.parametrize(
+    ("days", "amount", "credits"),
+    [(15, 2000, 1000), (15, 1900, 950), (15, 1700, 968), (31, 2000, 1000)],
+    ids=["a month of 30 days", "within a day", "clearly less", "a whole period"],
+)
+def test_a_flat_prorations_amount_gives_its_share_unless_it_is_clearly_too_low(
+    fake, days, amount, credits
+):
+    end = int(datetime(2026, 2, 10, tzinfo=UTC).timestamp())
+    line = prorated(PRO, amount) | {"period": {"start": end - days * 86400, "end": end}}
+    bench = Bench(fake, billing.by_price(WORTH))
+
+    bench.deliver(*Invoicing(fake).invoice(line).events)
+
+    assert bench.held() == {"cus_1": credits}
 
 
 @each_version

@@ -17,6 +17,8 @@ from stripe_inbox.errors import ConfigurationError, ObjectDeletedError, Reject
 
 _DAYS = {"day": 1, "week": 7}
 _MONTHS = {"month": 1, "year": 12}
+_FEWEST_DAYS = _DAYS | {"month": 28, "year": 365}
+_MOST_DAYS = _DAYS | {"month": 31, "year": 366}
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,10 @@ def _units(event: Event, line: Json, price_id: str) -> Fraction:
         return quantity_of(line) if unit_amount == 0 else Fraction()
 
     # Stripe discounts a proration before it reports it, and tiers have no single amount.
-    amount_tells = unit_amount and not (is_proration(line) and _is_discounted(event.object, line))
+    amount_tells = unit_amount and not (
+        is_proration(line)
+        and (_is_discounted(event.object, line) or _was_discounted(event, line, unit_amount))
+    )
     share = None if amount_tells else _share_of_period(event, line, price_id)
     if share is not None:
         return _sign(event, line) * quantity_of(line) * share
@@ -133,13 +138,35 @@ def _is_discounted(invoice: Json, line: Json) -> bool:
     return any(each.get(sign) for each in (invoice, line) for sign in signs)
 
 
+def _was_discounted(event: Event, line: Json, unit_amount: Fraction) -> bool:
+    """Whether a proration costs clearly less than its part of a period does at the full price.
+
+    One that waits for the renewal can outlive the coupon that lowered it, and its invoice then
+    names no discount. The margin is a day and a cent, with every month counted as a long one.
+    """
+    start, end = period_of(line)
+    interval, count = _interval(event, line, str(price_of(line)))
+    if not (start and end and interval in _MOST_DAYS):
+        return False
+    days = Fraction(end - start, 86400)
+    if days >= _FEWEST_DAYS[interval] * count:  # it may be a whole period, which tells nothing
+        return False
+    least = abs(unit_amount) * quantity_of(line) * (days - 1) / (_MOST_DAYS[interval] * count)
+    return abs(amount_of(line)) + 1 < least
+
+
+def _interval(event: Event, line: Json, price_id: str) -> tuple[str | None, int]:
+    """How often the price is billed, such as `("month", 3)`."""
+    recurring = _price(event, line, price_id).get("recurring") or line.get("plan") or {}
+    return recurring.get("interval"), int(recurring.get("interval_count") or 1)
+
+
 def _share_of_period(event: Event, line: Json, price_id: str) -> Fraction | None:
     """The line's period over the whole billing period that ends with it. None if it has none."""
     start, end = period_of(line)
     if not (start and end and is_proration(line)):
         return None
-    recurring = _price(event, line, price_id).get("recurring") or line.get("plan") or {}
-    interval, count = recurring.get("interval"), int(recurring.get("interval_count") or 1)
+    interval, count = _interval(event, line, price_id)
     ends = datetime.fromtimestamp(end, UTC)
     if interval in _DAYS:
         begins = ends - timedelta(days=_DAYS[interval] * count)
