@@ -191,3 +191,17 @@ def test_a_row_that_was_filed_under_the_start_of_a_long_owner_is_found(till):
     row = till.send(only(till.pay.checkout(owner="a" * 255), COMPLETED))
     found = subjects_of(till).everything("a" * 500)
     assert [each.id for each in found] == [row.id]
+
+
+@pytest.mark.parametrize(("completes", "owner"), [(True, "ann"), (False, "customer's")])
+def test_a_first_invoice_waits_a_few_minutes_for_a_payment_links_session(till, completes, owner):
+    till.stripe.add(customer_of("customer's"))
+    plan = till.pay.subscribe(owner="ann")
+    unlinked = dict.fromkeys(("customer", "subscription", "invoice"))
+    till.stripe.add(plan.session | unlinked | {"status": "open"})
+    row = till.send(only(plan, PAID))
+    assert (row.state, row.error, till.balances()) == ("retrying", None, {})
+    if completes:
+        till.stripe.add(plan.session)
+    till.stepper.wait(minutes=6)
+    assert till.balances() == {owner: 500}

@@ -141,10 +141,11 @@ OPEN_SESSION = t.checkout_session(
 )
 
 
-def test_a_new_subscription_waits_for_the_session_that_names_its_owner(track):
+@pytest.mark.parametrize("customer", ["cus_1", None], ids=["Checkout", "Payment Link"])
+def test_a_new_subscription_waits_for_the_session_that_names_its_owner(track, customer):
     tracked = track(owner=lambda event: billing.reference(event, "user_id"))
     harness = tracked.harness
-    harness.stripe.add(OPEN_SESSION)
+    harness.stripe.add(OPEN_SESSION | {"customer": customer})
 
     row = harness.deliver(change("created", ACTIVE["created"], ACTIVE))
     assert (row.state, row.error, tracked.rows()) == ("retrying", None, [])

@@ -115,6 +115,7 @@ class Site:
         """The list, narrowed by the JSON list's filters and by `q`, which takes any id or type."""
         # Mail and chat add parameters of their own to a link.
         texts = {name: parameters.get(name, "").strip() for name in ("q", *PARAMETERS)}
+        texts |= {name: self.search.as_meant(parameters.get(name, "")) for name in ("q", "owner")}
         given = {name: text for name, text in texts.items() if text}
         filters = dict(given)
         subject, found_as = filters.pop("q", ""), None
@@ -165,9 +166,10 @@ class Site:
         return render("error.html", links=self.links, status=HTTPStatus(status), message=message)
 
     def _filter_for(self, subject: str) -> str:
-        if not could_be_id(subject):
+        kind = self._subjects.kind_of(subject)
+        if kind is None and not could_be_id(subject):
             raise InvalidQueryError("That cannot be an id or a type. Search for one at a time.")
-        return self._subjects.kind_of(subject) or "type"
+        return kind or "type"
 
     @property
     def _subjects(self) -> Subjects:

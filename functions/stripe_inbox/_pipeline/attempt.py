@@ -119,7 +119,7 @@ class Attempt:
         # Former operations that are owed nothing, unless it turns out that they committed.
         self.in_doubt = {name for name, each in self.records.items() if each.reason == _IN_DOUBT}
         self.exceptions: dict[str, Exception] = {}  # behind this attempt's failures
-        self.owners = Owners(owner)
+        self.owners = Owners(owner, waited=clock.now() - lease.row.received_at)
         self.messages_staged = 0
         self.settled: Verdict | None = None  # set once the row holds the verdict
         self._deadlines = Deadlines(lease.row, pauses, retry_for)

@@ -42,8 +42,9 @@ def explain(
 
     Any part of a payment shows the purchase and all that followed, with each change in credits.
     """
-    subject, after = subject.strip(), Position.from_cursor(cursor) if cursor else None
+    after = Position.from_cursor(cursor) if cursor else None
     target = find_target(stack, inbox)
+    subject = target.search.as_meant(subject)
     found_as, page = _find(target, subject, limit, after)
     reader = TimelineReader(target.search, DynamoKeys(target.runtime.inbox), target.manifest)
     timelines = [reader.timeline_of(row) for row in reversed(page.rows)]

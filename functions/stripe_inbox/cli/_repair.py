@@ -194,9 +194,10 @@ def erase(
     that are still open or dead are named and left as they are, and the exit status is then 1.
     """
     target, job = find_target(stack, inbox), Job("erase", "erased", dry_run)
-    rows = target.subjects.everything(subject.strip())
+    subject = target.search.as_meant(subject)
+    rows = target.subjects.everything(subject)
     closed = ClosedPayments(target.runtime.control)
-    objects = [subject.strip()[:255], *(row.object_id for row in rows if row.object_id)]
+    objects = [subject[:255], *(row.object_id for row in rows if row.object_id)]
     if not rows and not closed.reasons(objects):
         raise StripeInboxError(f"There is nothing about {subject} in {target.label}.")
     job.left_out = {row.id: "Erased already." for row in rows if row.is_erased}

@@ -93,13 +93,13 @@ def replay(
 
 
 def _filters(kind: Kind | None, **texts: str | None) -> Filters | None:
-    given = {name: text.strip() for name, text in texts.items() if text is not None}
+    given = {name: text for name, text in texts.items() if text is not None}
     if not given:
         return None
     for name, text in given.items():
-        if not text:  # most likely an unset shell variable, and no filter would mean every row
+        if not text.strip():  # likely an unset shell variable, and no filter would mean every row
             raise InvalidQueryError(f"--{name} is empty. Give it a value, or leave it out.")
-    operation = given.pop("operation", None)
+    operation = given.pop("operation", "").strip() or None
     query = Query.parse(SystemClock().now(), **given)
     return Filters(query, (kind,) if kind else tuple(Kind), operation)
 
