@@ -259,7 +259,7 @@ def _translated(error: "stripe.StripeError", path: str) -> Exception:
             f"Stripe refused the API key for {path} ({status}). Store a key that is current, and "
             f"give it permission for {permission_for(path) or 'this resource'}, in this account."
         )
-        refusal.is_about_the_key = True
+        refusal.is_about_the_key, refusal.status = True, status
         return refusal
     if isinstance(error, stripe.RateLimitError) or status == 429:
         asked = seconds_until((error.headers or {}).get("Retry-After", ""), SystemClock().now())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from http import HTTPStatus
 from typing import Any
 
 from stripe_inbox._app.event import Event
@@ -103,7 +104,7 @@ def _customer(event: Event) -> Json | None:
         event._owners.refusal = error
     except StripeRequestError as error:
         # A key that was revoked (401) may have read customers until now, so its payments wait.
-        if not (error.is_about_the_key and "(403)" in str(error)):
+        if error.status != HTTPStatus.FORBIDDEN:
             raise
         event._owners.refusal = error
     return None
