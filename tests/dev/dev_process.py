@@ -17,11 +17,15 @@ COMMAND = [sys.executable, "-m", "stripe_inbox"]
 
 
 def eventually(check, seconds=120):
-    """Another process keeps its own time, so this polls. The limit only ends a failing test."""
-    deadline = time.monotonic() + seconds
+    """Another process keeps its own time, so this polls. The limit only ends a failing test.
+
+    The longer it has waited, the less often it asks, since a check can cost as much as a test.
+    """
+    started = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.1)
+        waited = time.monotonic() - started
+        assert waited < seconds, "it never happened"
+        time.sleep(min(0.1 + waited / 5, 2))
     return result
 
 

@@ -7,7 +7,6 @@ here: request tokens, conflicts, stale indexes, partial batches, the stream and 
 import json
 import re
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import count
@@ -16,6 +15,7 @@ from ministack.services import dynamodb as engine
 
 from stripe_inbox._dev.resources import table_definition
 from tests.proof.faults import Breach, Fault
+from tests.support.in_process_aws import quick_copy
 
 VISIBILITY = timedelta(minutes=3)
 _DEDUPLICATION_WINDOW = timedelta(minutes=5)
@@ -46,7 +46,7 @@ class DynamoDB:
         key = (new or old)[self._key_names[table]]["S"]
         old = self.items[table].pop(key, None)
         if new:
-            self.items[table][key] = new = deepcopy(new)
+            self.items[table][key] = new = quick_copy(new)
         self._world.item_changed(table, key, old, new)
 
     def faults(self, operation, request):

@@ -9,6 +9,7 @@ finding an endpoint, signing, HTTP and the SDK's own retries.
 
 import json
 import os
+import pickle
 import socket
 import threading
 import time
@@ -35,6 +36,13 @@ _MODULES = {"events": "eventbridge", "lambda": "lambda_svc", "monitoring": "clou
 _ONE_CALL_AT_A_TIME = threading.RLock()
 _used_services = set()
 
+
+def quick_copy(value):
+    """What `deepcopy` gives for plain data, in a tenth of its time."""
+    return pickle.loads(pickle.dumps(value))
+
+
+dynamodb.copy = SimpleNamespace(deepcopy=quick_copy)
 # MiniStack would read the same few expressions again for each call, and for each item of a scan.
 dynamodb._tokenize = cache(dynamodb._tokenize)
 dynamodb._condition_syntax_error = cache(dynamodb._condition_syntax_error)
