@@ -10,6 +10,7 @@ from stripe_inbox._dev.emulator import emulator_environment
 from stripe_inbox._dev.gateway import Gateway
 from stripe_inbox.cli import app
 from stripe_inbox.testing import FakeStripe
+from tests.support import in_process_aws
 from tests.support.shop import Shop
 from tests.support.stripe_account import Installation
 
@@ -23,10 +24,12 @@ def stack():
 def make_stepper(request, monkeypatch):
     """Builds a `Stepper` where the commands will look: in process, unless marked `ministack`."""
     if not request.node.get_closest_marker("ministack"):
-        return request.getfixturevalue("in_process")
+        with in_process_aws.dropping_repeats():  # or a replay that SQS would drop could pass
+            yield request.getfixturevalue("in_process")
+        return
     for name, value in emulator_environment(request.getfixturevalue("ministack_url")).items():
         monkeypatch.setenv(name, value)
-    return request.getfixturevalue("on_ministack")
+    yield request.getfixturevalue("on_ministack")
 
 
 @pytest.fixture

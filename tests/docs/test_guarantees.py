@@ -2,6 +2,7 @@
 
 import ast
 import re
+from importlib import import_module
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -25,6 +26,13 @@ def functions_in(file):
 
 def test_each_named_test_exists():
     assert missing_from(PAGE) == []
+
+
+def test_make_test_leaves_out_none_of_them():
+    for path, test in re.findall(r"`(tests/[^`:]+)::([^`]+)`", PAGE):
+        module = import_module(path.removesuffix(".py").replace("/", "."))
+        marks = [getattr(each, "pytestmark", []) for each in (module, getattr(module, test))]
+        assert not re.search("name='(slow|large)'", repr(marks)), f"{path}::{test}"
 
 
 def test_a_renamed_test_or_file_would_be_missed():

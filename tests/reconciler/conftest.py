@@ -8,6 +8,7 @@ from stripe_inbox._core.settings import Deployment, parameter_path
 from stripe_inbox._reconciler.progress import Reconciliations
 from stripe_inbox.lambdas import reconciler
 from stripe_inbox.testing import FakeStripe
+from tests.support import in_process_aws
 from tests.support.shop import Shop, event
 from tests.support.stepper import this_second
 
@@ -101,7 +102,7 @@ class Scene:
 @pytest.fixture
 def scene(in_process):
     # Without a clock the fake lists events of any age, so the limits under test are our own.
-    with FakeStripe() as stripe:
+    with FakeStripe() as stripe, in_process_aws.dropping_repeats():
         yield lambda **options: Scene(in_process, stripe, **options)
 
 

@@ -38,7 +38,7 @@ _used_services = set()
 
 
 def quick_copy(value):
-    """What `deepcopy` gives for plain data, in a tenth of its time."""
+    """What `deepcopy` gives for plain data, at less cost."""
     return pickle.loads(pickle.dumps(value))
 
 
@@ -64,6 +64,14 @@ def every_session():
         patch.object(boto3, "DEFAULT_SESSION", None),
     ):
         yield
+
+
+def dropping_repeats():
+    """Have queues drop a repeated deduplication id even after the first was deleted, as SQS does.
+
+    That lasts five minutes of the wall clock, however far the test's clock has moved.
+    """
+    return patch(f"{__name__}._forget_deleted_messages", lambda _: None)
 
 
 @cache
@@ -107,10 +115,7 @@ def _answer(service, method, path, headers, body):
 
 
 def _forget_deleted_messages(queue_url):
-    """Drop a repeat only while the first is queued, as moto does.
-
-    MiniStack would drop it for five minutes of the wall clock, however far the test's has moved.
-    """
+    """Drop a repeat only while the first is queued, as moto does."""
     queue = sqs._get_q(queue_url)
     queued = {message["dedup_cache_key"] for message in queue["messages"]}
     for key in queue["dedup_cache"].keys() - queued:
