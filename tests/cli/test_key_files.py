@@ -3,17 +3,18 @@ from io import BufferedReader, BytesIO
 
 import pytest
 
-from stripe_inbox.cli._key_files import Delimiter, KeyFile, KeyFileError
+from stripe_inbox.cli._key_files import keys_in
 from stripe_inbox.cli._keys import check
+from stripe_inbox.cli._table_files import Delimiter, TableError, TableFile
 
 PAIRS = [("cus_1", "welcome"), ("cus_2", "café")]
 CSV = "customer,bonus\ncus_1,welcome\ncus_2,café\n"
 ONE_COLUMN = {"delimiter": Delimiter.NONE, "header": False}
 
 
-def read(content, **options):
+def read(content, trust_values=False, **options):
     stream = BufferedReader(BytesIO(content.encode() if isinstance(content, str) else content))
-    return [parts for _, parts in KeyFile(stream, **options)]
+    return [parts for _, parts in keys_in(TableFile(stream, **options), trust_values=trust_values)]
 
 
 @pytest.mark.parametrize(
@@ -29,6 +30,10 @@ def read(content, **options):
         CSV.replace("\n", "\r"),
         CSV.replace("\n", ",,\n"),
         "\n" + CSV.replace("\n", "\n,\n \n"),
+        "Paid invoices\n" + CSV,
+        "Bonuses,\n\nExported 1/2/2026; by Ann, for acct_1A\n" + CSV,
+        "# Exported 2026-01-02\n" + CSV,
+        "# Exported 2026-01-02\n" + CSV.partition("\n")[2],
         "sep=;\n" + CSV.replace(",", ";"),
         '"Customer ID"\t"Bonus, if any"\n "cus_1" \t"welcome"\n"cus_2"\t "café" \n',
         *(CSV.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
@@ -87,7 +92,7 @@ def test_one_column(content, keys):
     ],
 )
 def test_what_is_ambiguous_is_refused_until_an_option_settles_it(content, message, option, keys):
-    with pytest.raises(KeyFileError, match=message):
+    with pytest.raises(TableError, match=message):
         read(content)
     assert read(content, **option) == keys
 
@@ -118,7 +123,7 @@ def test_what_is_ambiguous_is_refused_until_an_option_settles_it(content, messag
 def test_a_damaged_value_is_refused_unless_it_is_vouched_for(cause, values):
     for value in values:
         content = f'cus_1,a\ncus_2,"{value}"\n'
-        with pytest.raises(KeyFileError, match=f"Row 2, column 2: .*{cause}.*--trust-values"):
+        with pytest.raises(TableError, match=f"Row 2, column 2: .*{cause}.*--trust-values"):
             read(content)
         assert read(content, trust_values=True)[1] == ("cus_2", value)
 
@@ -134,7 +139,8 @@ def test_a_damaged_value_is_refused_unless_it_is_vouched_for(cause, values):
         (CSV + 'cus_3,"a\ncus_4,b"', "Row 4.*quote"),
         (CSV + 'cus_3,"a"b', "Row 4.*quote"),
         (CSV + CSV, "Row 4 repeats the header"),
-        ("Paid invoices\n" + CSV, "Row 2.*title"),
+        ("Paid users\nuser_id\nalice", "Row 1.*title"),
+        ("acme\nglobex\ncus_1", "Row 1.*title"),
         ("\n\n", "no keys"),
         (b"PK\x03\x04", "workbook"),
         (CSV.encode("utf-16")[:-1], "is not utf-16"),
@@ -142,12 +148,12 @@ def test_a_damaged_value_is_refused_unless_it_is_vouched_for(cause, values):
     ],
 )
 def test_what_cannot_be_a_key_is_always_refused(content, message):
-    with pytest.raises(KeyFileError, match=message):
+    with pytest.raises(TableError, match=message):
         read(content, trust_values=True)
 
 
 def test_quoted_cells_with_only_a_space_between_are_not_one_key():
-    with pytest.raises(KeyFileError, match=r"Row 1.*quotes"):
+    with pytest.raises(TableError, match=r"Row 1.*quotes"):
         read('"cus_1" "welcome"', header=False)
 
 
@@ -162,7 +168,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
         with path.open("rb") as stream, (tmp_path / "checked").open("w") as checked:
             tracemalloc.start()
             try:
-                assert check(KeyFile(stream), "grant", checked).keys == rows
+                assert check(keys_in(TableFile(stream)), "grant", checked).keys == rows
                 return tracemalloc.get_traced_memory()[1]
             finally:
                 tracemalloc.stop()

@@ -17,8 +17,9 @@ from stripe_inbox._keys.deployed import open_deployed
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.postgres.schema import SCHEMA
 from stripe_inbox.cli import _options as options
+from stripe_inbox.cli._imported_ids import IdResolver, NumberedKey
 from stripe_inbox.cli._interrupt import uninterrupted
-from stripe_inbox.cli._key_files import Delimiter, KeyFile, KeyFileError
+from stripe_inbox.cli._key_files import keys_in
 from stripe_inbox.cli._output import (
     counted,
     note,
@@ -29,6 +30,7 @@ from stripe_inbox.cli._output import (
     say,
 )
 from stripe_inbox.cli._repair import progress_bar
+from stripe_inbox.cli._table_files import Delimiter, TableError, TableFile, shown
 from stripe_inbox.cli._target import Target, find_target
 from stripe_inbox.errors import ConfigurationError
 
@@ -54,11 +56,12 @@ class Reading:
     """What a file turned out to hold."""
 
     keys: int = 0
-    first: list[tuple[int, tuple[str, ...]]] = field(default_factory=list)
-    last: deque[tuple[int, tuple[str, ...]]] = field(default_factory=lambda: deque(maxlen=_SHOWN))
+    resolved: int = 0  # rows whose id Stripe led to the key
+    first: list[NumberedKey] = field(default_factory=list)
+    last: deque[NumberedKey] = field(default_factory=lambda: deque(maxlen=_SHOWN))
 
     @property
-    def sample(self) -> list[tuple[int, tuple[str, ...]]]:
+    def sample(self) -> list[NumberedKey]:
         return [*self.first, *self.last]
 
     @property
@@ -108,18 +111,14 @@ def import_keys(
     ):
         outline = target.manifest.operations[operation]
         place = store.place()  # before the file is read, so that a wrong address is found at once
-        source = KeyFile(
-            stream, header=header, delimiter=delimiter, encoding=encoding, trust_values=trust_values
-        )
+        source = TableFile(stream, header=header, delimiter=delimiter, encoding=encoding)
+        resolver = IdResolver(outline, target.books.pages)
         try:
-            reading = check(source, outline.key_name, checked)
-            if reading.parts > 1 and outline.keyed_on_id:
-                raise KeyFileError(
-                    f"Row {reading.first[0][0]} has {reading.parts} columns, but the key of "
-                    f"{operation} is one id. Export that column alone."
-                )
-        except KeyFileError as error:
-            raise KeyFileError(f"Nothing was imported from {file}. {error}") from None
+            keys = resolver.keys(keys_in(source, trust_values=trust_values))
+            reading = check(keys, outline.key_name, checked)
+        except TableError as error:
+            raise TableError(f"Nothing was imported from {file}. {error}") from None
+        reading.resolved = resolver.resolved
         if not as_json:
             _show(source, reading, operation, place)
         if reading.parts > 1:
@@ -155,10 +154,10 @@ def import_keys(
         raise typer.Exit(1)
 
 
-def check(source: KeyFile, operation: str, checked: IO[str]) -> Reading:
+def check(keys: Iterable[NumberedKey], operation: str, checked: IO[str]) -> Reading:
     """Read the whole file, and leave each key's id on a line of `checked`."""
     reading = Reading()
-    for row in _with_progress(source, "Checked"):
+    for row in _with_progress(keys, "Checked"):
         checked.write(OperationKey.of(operation, row[1]).id + "\n")
         reading.keys += 1
         (reading.first if reading.keys <= _SHOWN else reading.last).append(row)
@@ -172,6 +171,11 @@ def _store(target: Target, operation: str) -> KeyStore:
             f"There is no operation {operation!r} in {target.label}. It has: "
             f"{', '.join(sorted(manifest.operations)) or 'none'}. Deploy a new one before "
             "importing its keys."
+        )
+    if (group := manifest.operations[operation].public_name) != operation:
+        raise ConfigurationError(
+            f"{operation} is a part of {group}, whose keys cover its refunds and disputes too. "
+            f"Pass --operation {group}."
         )
     return open_deployed(manifest.operations[operation], runtime.inbox, runtime.secrets)
 
@@ -215,11 +219,15 @@ def _with_progress(rows: Iterable[T], label: str, total: int | None = None) -> I
                 note(f"{label} {done:,}" + (f" of {total:,}" if total else ""))
 
 
-def _show(source: KeyFile, reading: Reading, operation: str, place: str) -> None:
+def _show(source: TableFile, reading: Reading, operation: str, place: str) -> None:
     print_fields(
         {
             "Keys": f"{reading.keys:,}, each of {counted(reading.parts, 'part')}",
             "Header": ", ".join(filter(None, source.header)) if source.header else "none",
+            **{f"Left out row {number}": shown(line) for number, line in source.titles.items()},
+            "Resolved": f"{counted(reading.resolved, 'id')}, by asking Stripe"
+            if reading.resolved
+            else None,
             "Delimiter": source.delimiter,
             "Blank rows": source.blank_rows or None,
             "Into": place,
@@ -233,13 +241,15 @@ def _show(source: KeyFile, reading: Reading, operation: str, place: str) -> None
     say()
 
 
-def _view(source: KeyFile, reading: Reading, operation: str) -> dict[str, object]:
+def _view(source: TableFile, reading: Reading, operation: str) -> dict[str, object]:
     return {
         "operation": operation,
         "keys": reading.keys,
         "parts": reading.parts,
         "header": source.header,
         "delimiter": source.delimiter or Delimiter.NONE,
+        "left_out": [{"row": number, "text": line} for number, line in source.titles.items()],
+        "resolved": reading.resolved,
         "blank_rows": source.blank_rows,
         "sample": [OperationKey.of(operation, parts).text for _, parts in reading.sample],
     }
