@@ -27,7 +27,8 @@ from stripe_inbox.lambdas import (
     sweeper,
 )
 from stripe_inbox.testing import checkout_session
-from tests.support.payments import Payments
+from tests.support.invoicing import Invoicing
+from tests.support.payments import WORTH, Payments
 from tests.support.shop import event
 from tests.support.stepper import Killed, Stepper
 
@@ -95,6 +96,7 @@ class LambdaRecording:
         self._audit()
         self._bury()
         self._move_to_grants()
+        self._credit_an_unknown_invoice()
 
     def _lambda(self, name, build):
         """A runtime of its own, so that no cache that another has filled can hide a call."""
@@ -236,3 +238,15 @@ class LambdaRecording:
             stepper.post(event(f"evt_moved_{invoice}", id=invoice))
             stepper.consume(f"evt_moved_{invoice}")
             assert stepper.outcomes(f"evt_moved_{invoice}") == {"credits": "committed"}
+
+    def _credit_an_unknown_invoice(self):
+        """Only the cut-over says whether a proration's invoice will ever have a ledger."""
+        priced, stepper = App(), self.stepper
+        worth = billing.by_price(WORTH)
+        billing.grants(priced, "credits", worth=worth, formerly="grant")(lambda *_: None)
+        stepper.consumer = self._lambda("Consumer", lambda runtime: consumer.build(runtime, priced))
+        upgraded = Invoicing(self.stripe).plan("price_basic").change("price_pro", after=0.5)
+        paid = upgraded.events[-1]
+        stepper.post(paid)
+        stepper.consume(paid["id"])
+        assert stepper.outcomes(paid["id"]) == {"credits": "committed"}

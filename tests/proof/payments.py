@@ -15,8 +15,10 @@ from stripe_inbox.testing import FakeStripe
 from stripe_inbox.testing._fake_stripe import Request
 from tests.proof.business import Business
 from tests.proof.faults import Breach, Call
+from tests.proof.postgres import PostgresBusiness
 from tests.proof.workers import SkewedClock, current_worker
-from tests.support.payments import Payments
+from tests.support.invoicing import Invoicing
+from tests.support.payments import WORTH, Payments
 
 _YESTERDAY = SkewedClock().true_time - timedelta(days=1)
 _MOST_TRIES = 5
@@ -28,12 +30,19 @@ with FakeStripe() as _STRIPE:  # it is asked in this process, so its server is n
     UNHEARD = _pay.checkout()  # its webhook never comes
 *_, INVOICE_PAID, _, SESSION_COMPLETED = PACK.events
 
+with FakeStripe() as _STRIPE_WITH_A_PLAN:  # another account, so that a backfill does not list it
+    _bill = Invoicing(_STRIPE_WITH_A_PLAN, start=_YESTERDAY - timedelta(days=20))
+    PLAN = _bill.plan("price_basic")
+    UPGRADE = PLAN.change("price_pro", after=0.5)
+    REFUNDS = _bill.refund(PLAN.first, 200), _bill.refund(UPGRADE, 600)
+
 
 class Credits(Business):
     """A payment of 1,000 is worth 500. Each path says what the customer is `owed` in the end."""
 
     name = "DynamoDB, with a grants"
     roles = ("consumer", "backfill", "fulfil")
+    stripe, worth = _STRIPE, staticmethod(lambda event: 500)
 
     def __init__(self, world):
         super().__init__(world)
@@ -53,7 +62,7 @@ class Credits(Business):
         self.ledger, self.balances, self.points = (
             app.table(name, partition_key="id") for name in self.tables
         )
-        billing.grants(app, "grant", worth=lambda event: 500)(self.move)
+        billing.grants(app, "grant", worth=self.worth, store=self.store)(self.move)
 
     def move(self, change, op):
         if change.reason == "purchase":
@@ -61,10 +70,12 @@ class Credits(Business):
         self.credit(op, change.owner, change.amount)
 
     def ask_stripe(self, method, path, parameters):
-        request = Request("GET", path, parameters, {"authorization": f"Bearer {_STRIPE.api_key}"})
+        request = Request(
+            "GET", path, parameters, {"authorization": f"Bearer {self.stripe.api_key}"}
+        )
         call = Call(current_worker().role, f"Stripe {path}")
         try:
-            return self.world.attempt(call, lambda _: _STRIPE._route(request))
+            return self.world.attempt(call, lambda _: self.stripe._route(request))
         except TimeoutError:
             raise StripeUnavailableError("Stripe did not answer.") from None
 
@@ -86,6 +97,21 @@ class Credits(Business):
 
     def committed_keys(self):
         return {key for key in super().committed_keys() if key.startswith("grant#")}
+
+
+class Plans(Credits):
+    """Basic costs 1,000 and is worth 500. Pro costs 4,000 and is worth 2,000."""
+
+    name = "DynamoDB, with a grants by price"
+    stripe, worth = _STRIPE_WITH_A_PLAN, staticmethod(billing.by_price(WORTH))
+
+
+class PlansOnPostgres(Plans, PostgresBusiness):
+    name = "Postgres, with a grants by price"
+
+    def connect(self, world):
+        self.database.run("DELETE FROM stripe_inbox_state")
+        return super().connect(world)
 
 
 def race(*workers):
@@ -116,6 +142,19 @@ def a_purchase_races_its_refund(world):
     world.business.owed = 350
     for event in (SESSION_COMPLETED, *REFUND.events, INVOICE_PAID):
         world.deliver(event)
+    race(*consumers(world))
+
+
+def an_upgrade_races_a_refund_of_each_invoice(world):
+    """The upgrade's commit changes its own ledger, and that of the invoice which it credits."""
+    # Half of Basic, less 200 of the 500 that it cost, and half of Pro, less 600 of its 2,000.
+    world.business.owed = (250 - 100) + (1000 - 300)
+    choose_fault, world.choose_fault = world.choose_fault, lambda call: None
+    world.deliver(PLAN.first.events[-1])
+    world.drain()
+    world.choose_fault = choose_fault
+    for happening in (UPGRADE, *REFUNDS):
+        world.deliver(happening.events[-1])
     race(*consumers(world))
 
 

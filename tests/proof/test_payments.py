@@ -3,6 +3,7 @@
 import pytest
 
 from stripe_inbox._keys.dynamodb import DynamoClaim
+from stripe_inbox._keys.staging import StagedItem
 from stripe_inbox._reconciler.payments import fulfil
 from stripe_inbox._reconciler.payments.payment import PaymentState
 from tests.proof import crash_points, payments
@@ -26,4 +27,20 @@ def test_a_grants_that_forgets_a_payment_s_record_is_caught(monkeypatch):
     monkeypatch.setattr(DynamoClaim, "read_state", lambda *_: None)
     monkeypatch.setattr(DynamoClaim, "write_state", lambda *_: None)
     world = crash_points.run(payments.a_purchase_races_its_refund, payments.Credits)
+    assert Breach.LOST_UPDATE in world.breaches
+
+
+@pytest.mark.parametrize(
+    "business", [payments.Plans, pytest.param(payments.PlansOnPostgres, marks=pytest.mark.slow)]
+)
+def test_a_sample_of_a_commit_that_changes_two_ledgers(business):
+    path = payments.an_upgrade_races_a_refund_of_each_invoice
+    for point in crash_points.discover(path, business)[7::120]:
+        world = crash_points.crash(point)
+        assert not world.breaches, f"{point}\n{world.verdict()}\n{world.timeline()}"
+
+
+def test_ledgers_that_commit_with_no_guard_are_caught(monkeypatch):
+    monkeypatch.setattr(StagedItem, "_guarded", lambda _, request: request)
+    world = crash_points.run(payments.an_upgrade_races_a_refund_of_each_invoice, payments.Plans)
     assert Breach.LOST_UPDATE in world.breaches

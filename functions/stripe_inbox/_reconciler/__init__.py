@@ -17,6 +17,7 @@ from stripe_inbox._core.settings import Deployment, Settings
 from stripe_inbox._reconciler.events import CatchUp, Recovery
 from stripe_inbox._reconciler.progress import Lap, Reconciliations, Run, RunState
 from stripe_inbox._reconciler.same_account import require_same_account
+from stripe_inbox._reconciler.subscribed import unsent_types
 from stripe_inbox._reconciler.twins import Twins
 from stripe_inbox.errors import (
     ObjectDeletedError,
@@ -30,6 +31,7 @@ _GAP_SHOWN_FOR = timedelta(days=1)
 # Reading every connected account every hour would use up Stripe's read allowance.
 _FEWEST_ACCOUNTS_A_RUN = 5
 _RUNS_A_LAP = 72
+_TYPES_NAMED = 10
 _REFUSALS = (StripeRequestError, ObjectDeletedError)
 _NO_THIN = (
     "Thin events are not reconciled. If this inbox gets any, let the API key read event "
@@ -96,6 +98,7 @@ class Reconciler:
             run.notes.append(
                 f"No destination sends {', '.join(thin)}. Run `stripe-inbox setup --thin`."
             )
+        run.notes += self._about_unsent_types([each for each in ours if each.own])
 
         if ENDPOINTS in listed.refusals:
             run.notes.append(_NO_CONNECT)
@@ -110,6 +113,24 @@ class Reconciler:
                 self._read_connected(catch_up, account, twins, since, until)
         except _REFUSALS:
             run.notes.append(_NO_CONNECT)
+
+    def _about_unsent_types(self, endpoints: Sequence[Endpoint]) -> Iterator[str]:
+        """A new handler or an upgrade can add types, and Stripe sends them only after `setup`."""
+        if not endpoints:
+            return
+        is_thin_only = all(each.thin for each in endpoints)
+        unsent = [
+            name for name in unsent_types(self.app, endpoints) if is_thin_only or not is_thin(name)
+        ]
+        if unsent:
+            flags = " --thin" * is_thin_only + " --eventbridge" * all(
+                each.source for each in endpoints
+            )
+            yield (
+                f"Stripe does not send {', '.join(unsent[:_TYPES_NAMED])}"
+                f"{' and more' * (len(unsent) > _TYPES_NAMED)} to this inbox. "
+                f"Run `stripe-inbox setup{flags}`."
+            )
 
     def _twins(self, pages: Pages, account: str | None, endpoints: Sequence[Endpoint]) -> Twins:
         is_forwarded = self.deployment.forwarder is not None

@@ -17,7 +17,7 @@ from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.judge import Judge
 from stripe_inbox._reconciler.payments.listing import Listing, Place, Span, read
 from stripe_inbox._reconciler.payments.payment import Finding, PaymentState, StripePayment
-from stripe_inbox._reconciler.payments.scope import Scope, fulfilling
+from stripe_inbox._reconciler.payments.scope import Scope, fulfilling, takes_bare_intents_only
 from stripe_inbox._verify.verify import purchases_only, worth_reporting
 from stripe_inbox.errors import ObjectDeletedError, StripeRequestError, StripeUnavailableError
 
@@ -27,6 +27,8 @@ _LEFT_TO_WEBHOOKS = timedelta(hours=1)
 _STALLED_AFTER = timedelta(days=2)
 _FINDINGS_KEPT = 500  # in one item of 400 KB
 _ITEM = "payments"
+# Each has an attribute of its own, since version 0.2.0 fails on a text with fields that it lacks.
+_STORED_APART = ("not_checked", "followed_since")
 
 
 @dataclass
@@ -54,17 +56,23 @@ class DailyCheck:
     current: Pass | None = None
     last: Pass | None = None
     findings: dict[str, Json] = field(default_factory=dict)  # by payment
+    not_checked: dict[str, str] = field(default_factory=dict)  # kind of object -> why
+    # By fact: when an operation that was already there began to take it, as after an upgrade.
+    followed_since: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def read(cls, control: Control) -> Self | None:
         if (item := control.read(_ITEM)) is None:
             return None
         stored = json.loads(item["text"])
+        stored |= {name: json.loads(item[name]) for name in _STORED_APART if name in item}
         passes = {name: Pass(**stored[name]) for name in ("current", "last") if stored[name]}
         return cls(**stored | passes)
 
     def save(self, control: Control) -> None:
-        control.write(_ITEM, text=json.dumps(asdict(self), separators=(",", ":")))
+        stored = asdict(self)
+        apart = {name: json.dumps(stored.pop(name)) for name in _STORED_APART}
+        control.write(_ITEM, text=json.dumps(stored, separators=(",", ":")), **apart)
 
     @property
     def open_findings(self) -> list[Json]:
@@ -110,6 +118,7 @@ class DailyCheck:
             "paid": last and last.paid,
             "done": last and last.done,
             "skipped": last and last.skipped,
+            "not_checked": self.not_checked,
             "need_a_person": self.need_a_person,
             "findings": [{"id": each["id"], "state": each["state"]} for each in self.open_findings],
         }
@@ -160,10 +169,22 @@ def _carry_on(books: Books, check: DailyCheck, scope: Scope) -> None:
             check.current = None
             return
         since, until = to_millis(_start(books, last, current)), to_millis(now - _LEFT_TO_WEBHOOKS)
+        if previous := current or last:
+            check.followed_since |= dict.fromkeys(
+                _newly_taken(previous, operations), to_millis(now)
+            )
         current = check.current = Pass(to_millis(now), since, until, operations)
+        check.not_checked = {}
     check.due_since = check.due_since or to_millis(now)
     _read(books, check, current, scope)
     check.last, check.current, check.due_since = current, None, None
+
+
+def _newly_taken(previous: Pass, operations: dict[str, list[str]]) -> list[str]:
+    """The facts that known operations passed over until now. Older cases were never owed."""
+    known = {name for names in previous.operations.values() for name in names}
+    new = (fact for fact in operations if fact not in previous.operations)
+    return [fact for fact in new if known.issuperset(operations[fact])]
 
 
 def _start(books: Books, last: Pass | None, given_up: Pass | None) -> datetime:
@@ -183,10 +204,21 @@ def _oldest(books: Books) -> datetime:
 
 def _read(books: Books, check: DailyCheck, current: Pass, scope: Scope) -> None:
     since, oldest = from_millis(current.since), _oldest(books)
-    earlier = {fact: max(oldest, since - fact.lag) for fact in scope}
+    earlier = {
+        fact: max(oldest, since - fact.lag, from_millis(check.followed_since.get(fact.name, 0)))
+        for fact in scope
+    }
     span = Span(since, from_millis(current.until), earlier=earlier)
     place = Place(*current.place) if current.place else None
-    listing, judge = Listing(books.pages, scope, span, place=place), Judge(books, scope)
+    listing = Listing(
+        books.pages,
+        scope,
+        span,
+        place=place,
+        bare_intents_only=takes_bare_intents_only(scope),
+        not_read=check.not_checked,
+    )
+    judge = Judge(books, scope)
     try:
         for payments in listing:
             findings = judge.judge(purchases_only(payments))
@@ -226,6 +258,10 @@ def _report(check: DailyCheck, now: datetime, telemetry: Telemetry) -> None:
     }
     if check.last and not check.off:
         metrics |= {Metric.PAYMENTS_PAID: check.last.paid, Metric.PAYMENTS_DONE: check.last.done}
-    log = telemetry.warning if check.need_a_person or check.error else telemetry.info
+    log = (
+        telemetry.warning
+        if check.need_a_person or check.error or check.not_checked
+        else telemetry.info
+    )
     ids = [each["id"] for each in check.open_findings[:10]]
     log("payment check off" if check.off else "payments checked", metrics, ids=ids or None)

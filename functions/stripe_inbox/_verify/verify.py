@@ -6,13 +6,19 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from stripe_inbox._core.clock import timestamp
-from stripe_inbox._core.facts import DISPUTE_LOST, Json
+from stripe_inbox._core.facts import DISPUTE_LOST, DISPUTE_PREVENTED, Json
 from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.judge import Judge
 from stripe_inbox._reconciler.payments.listing import REACH, Listing, Span
 from stripe_inbox._reconciler.payments.payment import Finding, PaymentState, StripePayment
-from stripe_inbox._reconciler.payments.scope import MONEY, Scope, to_judge, to_run
+from stripe_inbox._reconciler.payments.scope import (
+    MONEY,
+    Scope,
+    takes_bare_intents_only,
+    to_judge,
+    to_run,
+)
 from stripe_inbox._reconciler.payments.totals import Totals
 from stripe_inbox._reconciler.same_account import require_same_account
 from stripe_inbox.errors import ConfigurationError, StripeRequestError, StripeUnavailableError
@@ -28,6 +34,7 @@ class Report:
     need_a_person: int = 0
     errors: list[str] = field(default_factory=list)  # what could not be read at Stripe
     notes: list[str] = field(default_factory=list)
+    not_checked: dict[str, str] = field(default_factory=dict)  # kind of object -> why
 
     @property
     def ok(self) -> bool:
@@ -35,10 +42,12 @@ class Report:
 
     def view(self, app: Manifest) -> Json:
         """All but the payments themselves."""
-        judged_by = {
-            fact.object: [each.public_name for each in operations]
-            for fact, operations in self.scope.items()
-        }
+        judged_by: dict[str, list[str]] = {}
+        for fact, operations in self.scope.items():
+            if fact.object not in self.not_checked:
+                judges = [*judged_by.get(fact.object, ()), *(o.public_name for o in operations)]
+                judged_by[fact.object] = list(dict.fromkeys(judges))
+        kinds = dict.fromkeys(fact.object for fact in MONEY)
         used = {name for names in judged_by.values() for name in names}
         names = dict.fromkeys(each.public_name for each in app.operations.values())
         return {
@@ -47,9 +56,10 @@ class Report:
             "until": timestamp(self.span.until),
             "judged_by": judged_by,
             "left_out": {
-                "objects": [fact.object for fact in MONEY if fact not in self.scope],
+                "objects": [kind for kind in kinds if kind not in judged_by],
                 "operations": [name for name in names if name not in used],
             },
+            "not_checked": self.not_checked,
             "errors": self.errors,
             "notes": self.notes,
             "totals": self.totals.view(),
@@ -69,7 +79,8 @@ def verify(
     span = Span(since or max(books.cut_over, books.now() - _USUAL_SPAN), until, reach)
     if since is None:  # nothing says when a dispute was lost, so an older one may have been today
         oldest = max(books.cut_over, books.retained_since())
-        span = Span(span.since, until, reach, {DISPUTE_LOST: min(oldest, span.since)})
+        earlier = dict.fromkeys((DISPUTE_LOST, DISPUTE_PREVENTED), min(oldest, span.since))
+        span = Span(span.since, until, reach, earlier)
     if until and until <= span.since:
         raise ConfigurationError(
             f"--until is not after the start, {span.since:%F %T}Z. Give an earlier --since."
@@ -82,7 +93,14 @@ def verify(
             "billing.grants, a trigger such as billing.invoice_paid(), or fulfils=True."
         )
     judge = Judge(books, report.scope)
-    listing = Listing(books.pages, report.scope, span, lambda why: report.errors.append(str(why)))
+    listing = Listing(
+        books.pages,
+        report.scope,
+        span,
+        lambda why: report.errors.append(str(why)),
+        bare_intents_only=takes_bare_intents_only(report.scope),
+        not_read=report.not_checked,
+    )
     try:
         for payments in listing:
             for finding in worth_reporting(judge.judge(purchases_only(payments)), span):

@@ -13,7 +13,7 @@ from stripe_inbox._reconciler.payments.totals import Totals
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import Commands, counted, note, paragraph, print_json, say
 from stripe_inbox.cli._target import Target, find_target
-from stripe_inbox.cli._verify import print_totals, reading_bar
+from stripe_inbox.cli._verify import not_checked, print_totals, reading_bar
 
 _WHY_LEFT_OUT = {
     Decision.BEFORE_CUT_OVER: "from before the cut-over, which an earlier system may have handled. "
@@ -21,6 +21,8 @@ _WHY_LEFT_OUT = {
     Decision.CLOSED: "that a person has closed.",
     Decision.ERASED: "whose row was erased.",
     Decision.TOO_LARGE: "too large to store, which `stripe-inbox verify` names.",
+    Decision.NEEDS_PERMISSION: "with credit notes that the API key may not read. Give it that "
+    "permission, and run this again.",
 }
 
 
@@ -81,12 +83,15 @@ def backfill(
     finally:  # also after Ctrl-C, or an error from AWS or Stripe
         if is_complete or totals.count():
             if as_json:
-                print_json({"dry_run": dry_run, "complete": is_complete, "totals": totals.view()})
+                outcome = {"totals": totals.view(), "not_checked": job.not_read}
+                print_json({"dry_run": dry_run, "complete": is_complete} | outcome)
             else:
                 _print(target, job, totals, Commands(target.stack, inbox), dry_run, is_complete)
     for why in dict.fromkeys(job.judge.unread_keys.values()):
         note(f"The keys could not be read, so some of these may be done, and will not run. {why}")
-    if totals.count(Decision.TOO_LARGE):
+    for line in not_checked(job.not_read):
+        note(line)
+    if totals.count(Decision.TOO_LARGE, Decision.NEEDS_PERMISSION):
         raise typer.Exit(1)
 
 

@@ -1,9 +1,11 @@
 """`stripe-inbox close`"""
 
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
 
+from stripe_inbox._clients.interrupt import uninterrupted
 from stripe_inbox._core.facts import kind_of
 from stripe_inbox._core.money import money
 from stripe_inbox._inbox.row import CLOSED, HistoryEntry, Row
@@ -65,13 +67,20 @@ def close(
             close_payment(payment, repairer.by)
         return closed
 
-    for payment in payments:
-        if not dry_run:
-            close_payment(payment, caller(target))
-        if not as_json:
-            verb = "Would close" if dry_run else "Closed"
-            say(f"{verb} {payment.id}, of {money(payment.amount, payment.currency)}.", "bold")
-    if rows or as_json:
-        with job.reporting(as_json=as_json, payments=[payment.id for payment in payments]):
+    closed: list[str] = []
+    report = job.reporting(as_json=as_json, payments=closed) if rows or as_json else nullcontext()
+    with report:
+        for payment in payments:
+            with uninterrupted():
+                if not dry_run:
+                    close_payment(payment, caller(target))
+                closed.append(payment.id)
+                if not as_json:
+                    verb = "Would close" if dry_run else "Closed"
+                    say(
+                        f"{verb} {payment.id}, of {money(payment.amount, payment.currency)}.",
+                        "bold",
+                    )
+        if rows:
             job.run(target, close_row)
     job.exit()

@@ -12,13 +12,13 @@ from typing import IO, Annotated, TypeVar
 
 import typer
 
+from stripe_inbox._clients.interrupt import uninterrupted
 from stripe_inbox._keys import Imported, KeyStore
 from stripe_inbox._keys.deployed import open_deployed
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.postgres.schema import SCHEMA
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._imported_ids import IdResolver, NumberedKey
-from stripe_inbox.cli._interrupt import uninterrupted
 from stripe_inbox.cli._key_files import keys_in
 from stripe_inbox.cli._output import (
     counted,

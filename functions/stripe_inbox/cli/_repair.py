@@ -11,11 +11,11 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from stripe_inbox._clients import PATIENT
+from stripe_inbox._clients.interrupt import uninterrupted
 from stripe_inbox._inbox.row import Kind, Row
 from stripe_inbox._oncall.repair import Repairer, require_erasable
 from stripe_inbox._reconciler.payments.closed import ClosedPayments
 from stripe_inbox.cli import _options as options
-from stripe_inbox.cli._interrupt import uninterrupted
 from stripe_inbox.cli._output import counted, paragraph, print_json, say
 from stripe_inbox.cli._target import Target, find_target
 from stripe_inbox.errors import NotAllowedError, StripeInboxError

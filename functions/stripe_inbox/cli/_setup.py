@@ -21,14 +21,13 @@ from stripe_inbox._clients.secrets import is_signing_secret
 from stripe_inbox._clients.stripe import Json, Pages, StripeGateway, sdk_api_version
 from stripe_inbox._core.envelope import dig
 from stripe_inbox._core.event_types import is_thin
+from stripe_inbox._reconciler.subscribed import unsent_types, wanted_types
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import note, print_fields, print_json, say
 from stripe_inbox.cli._secret import StripeSecrets, rotated
 from stripe_inbox.cli._subscribing import (
     KEY_VARIABLE,
     how_to_change_version,
-    unsent_types,
-    wanted_types,
     warnings_about,
     writing_gateway,
 )

@@ -42,6 +42,7 @@ from stripe_inbox.cli._output import (
 )
 from stripe_inbox.cli._output import status as coloured
 from stripe_inbox.cli._target import Target, find_target
+from stripe_inbox.cli._verify import not_checked
 
 _EXAMPLES = 3
 
@@ -188,6 +189,7 @@ def status(
     else:
         _print_summary(target, health, dead_letters)
         _print_groups(health)
+        _print_notes(health)
         _print_problems(problems, health)
     if problems:
         raise typer.Exit(1)
@@ -309,6 +311,15 @@ def _print_groups(health: Health) -> None:
     for state, backlog in backlogs.items():
         if len(backlog.entries) > MOST_GROUPED:
             say(f"Only the oldest {MOST_GROUPED:,} {state} rows are grouped.")
+
+
+def _print_notes(health: Health) -> None:
+    """What the scheduled checks do not cover. No alarm goes off for these."""
+    run, check = health.last_reconciliation, health.payments
+    unread = check.not_checked if check and not check.off else {}
+    for line in [*(run.notes if run else ()), *not_checked(unread)]:
+        say()
+        say(line, "yellow")
 
 
 def _print_problems(problems: list[Problem], health: Health) -> None:

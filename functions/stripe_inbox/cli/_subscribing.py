@@ -8,10 +8,7 @@ from stripe_inbox._clients.endpoints import Endpoint
 from stripe_inbox._clients.stripe import StripeGateway, known_event_types, known_thin_types
 from stripe_inbox._core.event_types import (
     SYNCHRONOUS,
-    enabled_events,
-    is_thin,
     matches,
-    spelled_out,
     thin_twin,
     unknown_types,
 )
@@ -30,28 +27,6 @@ def writing_gateway(target: Target) -> StripeGateway:
         key = api_key_from(pasted, KEY_VARIABLE, livemode=target.runtime.settings.livemode)
         return replace(stripe, api_key=lambda: key)
     return stripe
-
-
-def wanted_types(app: Manifest, *, thin: bool) -> list[str]:
-    if thin:
-        return spelled_out(app.thin_types, known_thin_types())
-    return enabled_events(app.types, known_event_types())
-
-
-def unsent_types(app: Manifest, endpoints: Sequence[Endpoint]) -> list[str]:
-    """Those that some operation would get from none of these endpoints, in either kind."""
-
-    def is_sent(name: str) -> bool:
-        return any(each.sends(name) for each in endpoints if each.thin == is_thin(name))
-
-    unsent, is_thin_only = set(), all(each.thin for each in endpoints)
-    for operation in app.operations.values():
-        own = Manifest.of(replace(operation, facts=()))  # without the twins, which come below
-        for name in (*wanted_types(own, thin=False), *wanted_types(own, thin=True)):
-            either = [name, thin_twin(name)] if operation.facts else [name]
-            if not any(map(is_sent, either)):
-                unsent.add(either[-1] if is_thin_only else name)
-    return sorted(unsent)
 
 
 def how_to_change_version(endpoint: Endpoint) -> str:

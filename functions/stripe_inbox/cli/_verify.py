@@ -4,7 +4,7 @@ import csv
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from itertools import islice
@@ -95,7 +95,8 @@ def verify(
             _print_json(report.view(books.app), listed)
         else:
             _print(target, report, _read(listed), command)
-    for line in [*report.notes, *(f"Error: {error}" for error in report.errors)]:
+    errors = (f"Error: {error}" for error in report.errors)
+    for line in [*report.notes, *not_checked(report.not_checked), *errors]:
         note(line)
     if not report.ok:
         raise typer.Exit(1)
@@ -120,6 +121,11 @@ def reading_bar(
             bar.update(task, completed=done, description=f"{verb} {payment.fact.object}s: {seen:,}")
 
         yield advance
+
+
+def not_checked(reasons: Mapping[str, str]) -> list[str]:
+    """A line for each kind of object that the API key may not list."""
+    return [f"Not checked: {kind.replace('_', ' ')}s. {why}" for kind, why in reasons.items()]
 
 
 def print_totals(totals: Totals, heading: str) -> None:
@@ -200,6 +206,8 @@ def _print(target: Target, report: Report, payments: Iterator[Json], command: Co
     if report.need_a_person:
         say(f"Of {total}, a person is needed for {report.need_a_person:,}.", "bold red")
         say(f"If one needs no effect, say why: {command('close', 'ID', '--reason', 'WHY')}")
+    elif report.ok and report.not_checked:
+        say(f"Of {total}, none needs a person, but not every kind could be checked.", "yellow")
     elif report.ok:
         say(f"Of {total}, none needs a person.", "green")
 

@@ -5,8 +5,17 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
+from stripe_inbox._clients.interrupt import uninterrupted
 from stripe_inbox._clients.stripe_reads import StripeReads
-from stripe_inbox._core.facts import PURCHASES, REFUND_SUCCEEDED, SUBSCRIPTION, Fact, kind_of
+from stripe_inbox._core.clock import EPOCH
+from stripe_inbox._core.facts import (
+    CREDIT_NOTE_ISSUED,
+    PURCHASES,
+    REFUND_SUCCEEDED,
+    SUBSCRIPTION,
+    Fact,
+    kind_of,
+)
 from stripe_inbox._inbox.row import FetchedBy, Row
 from stripe_inbox._payments.objects import INTENT, INVOICE, PaymentObjects
 from stripe_inbox._pipeline.admit import TooLargeError
@@ -14,11 +23,16 @@ from stripe_inbox._reconciler.payments import Books, fetched
 from stripe_inbox._reconciler.payments.judge import Judge
 from stripe_inbox._reconciler.payments.listing import Listing, Span, payment_of, read
 from stripe_inbox._reconciler.payments.payment import Finding, PaymentState, StripePayment
-from stripe_inbox._reconciler.payments.scope import Scope, to_run
+from stripe_inbox._reconciler.payments.scope import Scope, takes_bare_intents_only, to_run
 from stripe_inbox._reconciler.payments.totals import Totals
-from stripe_inbox.errors import ConfigurationError, NotAllowedError
+from stripe_inbox.errors import ConfigurationError, NotAllowedError, StripeRequestError
 
 _ONE_OFF = (None, "payment")
+_CREDIT_NOTE = CREDIT_NOTE_ISSUED.object
+# The fields of an invoice that sum up its credit notes, from before and after it was paid.
+_CREDITED_BEFORE, _CREDITED_AFTER = (
+    f"{when}_payment_credit_notes_amount" for when in ("pre", "post")
+)
 
 
 class Decision(StrEnum):
@@ -29,6 +43,7 @@ class Decision(StrEnum):
     BEFORE_CUT_OVER = "before_cut_over"
     ERASED = "erased"
     TOO_LARGE = "too_large"
+    NEEDS_PERMISSION = "needs_permission"
 
 
 @dataclass(frozen=True)
@@ -40,6 +55,8 @@ class Backfill:
     ids: Sequence[str] = ()
     span: Span = field(default_factory=Span)
     before_cut_over: bool = False
+    # By kind of object: why the API key could not list it. `run` fills this in.
+    not_read: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def scope(self) -> Scope:
@@ -69,7 +86,8 @@ class Backfill:
         for payments in self._named(scope) if self.ids else self._listed(scope):
             for payment, row_id, decision in self._decide(payments, scope):
                 is_to_run, started = decision is Decision.RUN and not dry_run, self.books.now()
-                totals.add(payment, self._admit(payment, row_id) if is_to_run else decision)
+                with uninterrupted():
+                    totals.add(payment, self._admit(payment, row_id) if is_to_run else decision)
                 progress(payment)
                 if is_to_run and per_second:
                     taken = (self.books.now() - started).total_seconds()
@@ -86,9 +104,21 @@ class Backfill:
     def _listed(self, scope: Scope) -> Iterator[list[StripePayment]]:
         # A purchase of this span may have been refunded since. That goes first, so that a run
         # which is interrupted has not granted too much.
-        later = self._reversals(scope)
-        yield from Listing(self.books.pages, later, replace(self.span, until=None))
-        yield from Listing(self.books.pages, [f for f in scope if f not in later], self.span)
+        pages, later = self.books.pages, self._reversals(scope)
+        yield from Listing(pages, later, replace(self.span, until=None), not_read=self.not_read)
+        rest, is_bare = (
+            [fact for fact in scope if fact not in later],
+            takes_bare_intents_only(scope),
+        )
+        for payments in Listing(pages, rest, self.span, bare_intents_only=is_bare):
+            # A credit note on an open invoice may be older than the span, and so was not listed.
+            credited = (each for each in payments if each.found.get(_CREDITED_BEFORE))
+            notes = (note for each in credited for note in self._credit_notes(each, later))
+            yield [*filter(self._was_passed_over, notes), *payments]
+
+    def _was_passed_over(self, note: StripePayment) -> bool:
+        listed_from = max(self.span.since, EPOCH if self.before_cut_over else self.books.cut_over)
+        return note.fact.time(note.found) < listed_from.timestamp()
 
     def _named(self, scope: Scope) -> Iterator[list[StripePayment]]:
         """All are read first, so that one mistyped id changes nothing."""
@@ -111,14 +141,32 @@ class Backfill:
         return [fact for fact in scope if is_grants and fact not in PURCHASES]
 
     def _gone_back(self, purchase: StripePayment, facts: Sequence[Fact]) -> Iterator[StripePayment]:
-        pages, intent = self.books.pages, purchase.ids.get(INTENT)
-        if facts and not intent and purchase.fact.object == INVOICE:
-            intent = pages.patiently(
-                lambda: PaymentObjects(StripeReads(pages.stripe), purchase.found).intent_id
+        """The purchase's credit notes, and the refunds and disputes of each intent that paid it."""
+        pages, intents = self.books.pages, [purchase.ids.get(INTENT)]
+        if facts and purchase.fact.object == INVOICE:
+            yield from self._credit_notes(purchase, facts)
+            intents += pages.patiently(
+                lambda: PaymentObjects(StripeReads(pages.stripe), purchase.found).intent_ids
             )
-        for path in dict.fromkeys(str(fact.path) for fact in facts if intent):
+        of_intents = [fact for fact in facts if fact.object != _CREDIT_NOTE]
+        for intent in dict.fromkeys(filter(None, intents)):
+            yield from self._found(of_intents, payment_intent=intent)
+
+    def _credit_notes(self, invoice: StripePayment, facts: Sequence[Fact]) -> list[StripePayment]:
+        """None is dated before the invoice was paid, so the cut-over never parts the two."""
+        try:
+            notes = self._found([f for f in facts if f.object == _CREDIT_NOTE], invoice=invoice.id)
+            return [replace(note, at=max(note.at, invoice.at)) for note in notes]
+        except StripeRequestError as refusal:
+            if not refusal.is_about_the_key:
+                raise
+            self.not_read[_CREDIT_NOTE] = str(refusal)
+            return []
+
+    def _found(self, facts: Sequence[Fact], **link: str) -> Iterator[StripePayment]:
+        for path in dict.fromkeys(str(fact.path) for fact in facts):
             read_at = self.books.now()
-            for found in pages.all(path, payment_intent=intent):
+            for found in self.books.pages.all(path, **link):
                 holding = (fact for fact in facts if fact.path == path and fact.holds(found))
                 if fact := next(holding, None):
                     yield payment_of(fact, found, read_at)
@@ -148,14 +196,18 @@ class Backfill:
         fact = finding.payment.fact
         # A key says only that some state of these was handled, and this one may be later.
         may_turn = fact is SUBSCRIPTION or (
-            fact in self._reversals(self.scope) and fact is not REFUND_SUCCEEDED
+            fact in self._reversals(self.scope)
+            and fact not in (REFUND_SUCCEEDED, CREDIT_NOTE_ISSUED)
         )
         if finding.is_closed and fact is not SUBSCRIPTION:
             return Decision.CLOSED
         if finding.state is PaymentState.DONE and not may_turn:
             return Decision.DONE
         if own is None or fetched.would_run(own):
-            return Decision.RUN
+            # Without its credit notes, an invoice would grant what the customer never paid for.
+            is_credited = any(map(finding.payment.found.get, (_CREDITED_BEFORE, _CREDITED_AFTER)))
+            must_wait = is_credited and _CREDIT_NOTE in self.not_read
+            return Decision.NEEDS_PERMISSION if must_wait else Decision.RUN
         if own.state.is_open:
             return Decision.QUEUED
         if own.is_closed:

@@ -12,6 +12,7 @@ from stripe_inbox._core.clock import EPOCH
 from stripe_inbox._core.envelope import dig, id_of
 from stripe_inbox._core.facts import (
     CHECKOUT_PAID,
+    CREDIT_NOTE_ISSUED,
     INVOICE_PAID,
     PAYMENT_SUCCEEDED,
     PURCHASES,
@@ -63,6 +64,10 @@ class Listing:
     # Told of a list that the key may not read, which is then left out. By default that raises.
     refused: Callable[[StripeRequestError], None] | None = None
     place: Place | None = None  # moves on once the caller has come back for more
+    # Leave out every payment intent that paid an invoice, as a second or a part payment too.
+    bare_intents_only: bool = False
+    # By kind of object: why its list was passed over. The caller must tell the user.
+    not_read: dict[str, str] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[list[StripePayment]]:
         with closing(ListingLinks()) as self._links:
@@ -78,9 +83,14 @@ class Listing:
             try:
                 yield from self._list([fact for fact in in_order if fact.path == path], self.place)
             except StripeRequestError as refusal:
-                if not (self.refused and refusal.is_about_the_key):
+                # A key that was made for version 0.2.0 may not read these, and must go on working.
+                is_optional = path == CREDIT_NOTE_ISSUED.path and len(paths) > 1
+                if refusal.is_about_the_key and is_optional:
+                    self.not_read[CREDIT_NOTE_ISSUED.object] = str(refusal)
+                elif refusal.is_about_the_key and self.refused:
+                    self.refused(refusal)
+                else:
                     raise
-                self.refused(refusal)
 
     def _list(self, facts: list[Fact], place: Place) -> Iterator[list[StripePayment]]:
         first = facts[0]
@@ -114,6 +124,8 @@ class Listing:
             invoice, intent = paid.get("invoice"), dig(paid, "payment", "payment_intent")
             if (invoice := id_of(invoice)) and (intent := id_of(intent)):
                 self._links.add(INTENT, invoice, intent)
+                if self.bare_intents_only:
+                    self._links.add(_COUNTED, intent, invoice)
 
     def _merged(self, payment: StripePayment) -> StripePayment | None:
         """None if another object stands for this one: the invoice first, and then the session."""

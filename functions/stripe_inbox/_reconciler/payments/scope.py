@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from stripe_inbox._core.facts import FACTS, Fact
+from stripe_inbox._core.facts import FACTS, PAYMENT_SUCCEEDED, Fact
 from stripe_inbox._core.manifest import Manifest, OperationOutline
 from stripe_inbox.errors import ConfigurationError
 
@@ -34,6 +34,11 @@ def to_run(app: Manifest, operation: str | None = None) -> Scope:
     safe = [each for each in _asked_for(app, operation) if each.acts_once_per_fact]
     listed = (fact for fact in FACTS.values() if fact.path)
     return _without_empty({fact: [o for o in safe if fact.name in o.facts] for fact in listed})
+
+
+def takes_bare_intents_only(scope: Scope) -> bool:
+    """A `grants` leaves a payment intent that paid an invoice to that invoice."""
+    return all(each.group for each in scope.get(PAYMENT_SUCCEEDED, ()))
 
 
 def _is_on(operation: OperationOutline, fact: Fact) -> bool:

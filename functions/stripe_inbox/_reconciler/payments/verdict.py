@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from stripe_inbox._core.clock import EPOCH
 from stripe_inbox._core.event_types import snapshot_twin
-from stripe_inbox._core.facts import Json, kind_of
+from stripe_inbox._core.facts import Fact, Json, kind_of
 from stripe_inbox._core.manifest import Manifest, OperationOutline
 from stripe_inbox._inbox.row import CLOSED, OperationRecord, Outcome, Row, State
 from stripe_inbox._keys import Commit
@@ -29,7 +29,6 @@ _AMONG_ROWS = (DONE, PENDING, FAILED, SKIPPED, UNEXPLAINED)
 _AMONG_OPERATIONS = (FAILED, PENDING, DONE, MISSING, SKIPPED, UNEXPLAINED)
 
 _COMMITTED = (Outcome.COMMITTED, Outcome.DUPLICATE)
-_FACT_OF_TYPE = {each: fact for fact in MONEY for each in fact.types}
 
 
 class Duty(NamedTuple):
@@ -72,10 +71,15 @@ def may_have_skipped_early(row: Row, app: Manifest) -> bool:
     A session that is paid by bank debit completes while it is still unpaid. A trigger waits for
     the money, but an operation that lists event types sees that first event too.
     """
-    fact = _FACT_OF_TYPE.get(row.type)
+    may_come_late = any(fact.lag for fact in _reported_by(row.type))
     skipped_by = {name for name, each in row.operations.items() if each.outcome is Outcome.SKIPPED}
     triggered = {each.name for each in app.operations.values() if each.facts}
-    return bool(fact and fact.lag and skipped_by - triggered)
+    return may_come_late and bool(skipped_by - triggered)
+
+
+def _reported_by(event_type: str) -> list[Fact]:
+    """The ways in which money may have moved, if an event has this type."""
+    return [fact for fact in MONEY if event_type in fact.types]
 
 
 def verdict(
@@ -149,8 +153,10 @@ def _doubt(
 ) -> str | None:
     """Why this commit, duplicate or `Skip` does not account for the payment, if it does not."""
     name, is_skip = operation.name, record.outcome is Outcome.SKIPPED
-    fact, found = _FACT_OF_TYPE.get(snapshot_twin(row.type)), evidence.event_objects.get(row.id)
-    if not operation.facts and (fact is None or (is_skip and found and not fact.holds(found))):
+    facts, found = _reported_by(snapshot_twin(row.type)), evidence.event_objects.get(row.id)
+    if is_skip and found:
+        facts = [fact for fact in facts if fact.holds(found)]
+    if not operation.facts and not facts:
         did = "skipped" if is_skip else "handled"
         return f"{name} {did} it before the money had moved, and has not seen it since."
     if is_skip and record.reason == NOT_OUR_SALE:  # only the account's own payments are listed

@@ -4,7 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from stripe_inbox._clients.endpoints import DESTINATIONS, ENDPOINTS, Endpoint
-from stripe_inbox._core.facts import FACTS, INVOICE_PAID, PAYMENT_SUCCEEDED, Fact
+from stripe_inbox._core.facts import (
+    CREDIT_NOTE_ISSUED,
+    FACTS,
+    INVOICE_PAID,
+    PAYMENT_SUCCEEDED,
+    Fact,
+)
 from stripe_inbox._core.manifest import TRACKER, Manifest
 from stripe_inbox._reconciler.payments.scope import fulfilling, to_judge, to_run
 from stripe_inbox._reconciler.twins import THIN_EVENTS
@@ -32,6 +38,10 @@ def needs(app: Manifest, endpoints: list[Endpoint]) -> Iterator[Need]:
         yield from (Need(_list_of(fact), "thin events") for fact in triggered)
     if app.grants:
         yield from (Need(path, "grants") for path in _GRANTS)
+    if any(
+        each.group and CREDIT_NOTE_ISSUED.name in each.facts for each in app.operations.values()
+    ):
+        yield Need(_list_of(CREDIT_NOTE_ISSUED), "grants, if a note has many lines", is_vital=False)
     if app.has_owners:
         yield from (Need(path, "billing.reference") for path in (_SESSIONS, _SUBSCRIPTIONS))
         yield Need("/v1/customers", "an owner in the customer's metadata", is_vital=False)
@@ -44,7 +54,9 @@ def needs(app: Manifest, endpoints: list[Endpoint]) -> Iterator[Need]:
         (to_judge(app), "verify", False),
         (to_run(app), "backfill and fulfil", False),
     ):
-        yield from (Need(_list_of(fact), purpose, is_vital) for fact in scope)
+        for fact in scope:  # without credit notes these still run, and say what they left out
+            is_optional = fact.object == CREDIT_NOTE_ISSUED.object
+            yield Need(_list_of(fact), purpose, is_vital and not is_optional)
         if INVOICE_PAID in scope and PAYMENT_SUCCEEDED in scope:
             yield Need(_INVOICE_PAYMENTS, purpose, is_vital)
 

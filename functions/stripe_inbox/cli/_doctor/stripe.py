@@ -9,13 +9,12 @@ from stripe_inbox._clients.stripe import Pages, permission_for
 from stripe_inbox._core.envelope import id_of
 from stripe_inbox._core.event_types import is_thin
 from stripe_inbox._reconciler.same_account import require_same_account
+from stripe_inbox._reconciler.subscribed import unsent_types, wanted_types
 from stripe_inbox.cli._doctor.finding import STORE_KEY, Checks, Finding, Findings, Level
 from stripe_inbox.cli._doctor.permissions import Need, needs
 from stripe_inbox.cli._subscribing import (
     KEY_VARIABLE,
     how_to_change_version,
-    unsent_types,
-    wanted_types,
     warnings_about,
     writing_gateway,
 )
