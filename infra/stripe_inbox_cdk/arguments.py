@@ -32,6 +32,13 @@ def check_flags(**flags: object) -> None:
             raise ConfigurationError(f"{name} is {value!r}. Give True or False.")
 
 
+def check_include(include: object) -> None:
+    if not isinstance(include, list | tuple) or not all(isinstance(each, str) for each in include):
+        raise ConfigurationError(
+            f'include is {include!r}. Give a list of patterns as text, such as ["locale/**/*.mo"].'
+        )
+
+
 def check_timeout(timeout: object) -> None:
     seconds = _seconds("timeout", timeout, "Duration.seconds(30)")
     if seconds not in _TIMEOUT_SECONDS:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -54,8 +54,9 @@ class StripeInbox(Construct):
 
     Args:
         handlers: The app, as "module:attribute". It is imported at synth time.
-        source: The folder that the module is found in, all of which goes to the consumer.
-            Default: the current folder.
+        source: The folder that the module is found in. It goes to the consumer, without what git
+            ignores. Default: the current folder.
+        include: Patterns, as in a `.gitignore`, of ignored files that the consumer needs.
         requirements: A pip requirements file for what the handlers import.
         livemode: Whether to accept live events rather than test events.
         event_source: Stripe's partner source, "aws.partner/stripe.com/ed_...", to take events
@@ -89,6 +90,7 @@ class StripeInbox(Construct):
         *,
         handlers: str,
         source: str | Path | None = None,
+        include: Sequence[str] = (),
         requirements: str | Path | None = None,
         livemode: bool = False,
         event_source: str | None = None,
@@ -111,6 +113,7 @@ class StripeInbox(Construct):
         arguments.check_flags(
             livemode=livemode, audit_endpoint=audit_endpoint, start_paused=start_paused
         )
+        arguments.check_include(include)
         arguments.check_timeout(timeout)
         arguments.check_memory(memory)
         arguments.check_event_source(event_source)
@@ -152,7 +155,7 @@ class StripeInbox(Construct):
             reconcile_since=cut_over,
         )
 
-        core_code, consumer_code = lambda_code(self, project)
+        core_code, consumer_code = lambda_code(self, project, include)
         Undo(self, "Undo", stack, core_code, storage)
         functions = Functions(
             self, "Functions", settings, core_code, storage, queues, stripe_secrets

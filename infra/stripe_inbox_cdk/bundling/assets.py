@@ -1,6 +1,8 @@
 """The two bundles: one with only our code, and the consumer's, which adds the user's."""
 
+import glob
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import jsii
@@ -25,12 +27,15 @@ from stripe_inbox_cdk.bundling.origins import built_from_around
 from stripe_inbox_cdk.bundling.packages import Packages, install
 from stripe_inbox_cdk.bundling.project import Project
 from stripe_inbox_cdk.bundling.requirements import Requirements
+from stripe_inbox_cdk.bundling.selection import Selection
 
 _OUR_PACKAGE = Path(stripe_inbox.__file__).parent
 _NOT_FOR_LAMBDA = [_OUR_PACKAGE / name for name in NOT_FOR_LAMBDA]
 
 
-def lambda_code(scope: Construct, project: Project) -> tuple[lambda_.Code, lambda_.Code]:
+def lambda_code(
+    scope: Construct, project: Project, include: Sequence[str]
+) -> tuple[lambda_.Code, lambda_.Code]:
     """Our Lambdas' code and the consumer's. A change to the handlers touches only the second."""
     if not Stack.of(scope).bundling_required:  # `cdk list`, `cdk destroy`, template tests
         unbuilt = lambda_.Code.from_inline("raise RuntimeError('Synthesized without bundling.')")
@@ -45,24 +50,39 @@ def lambda_code(scope: Construct, project: Project) -> tuple[lambda_.Code, lambd
         f"stripe_inbox/{name}": path
         for name, path in source_files(_OUR_PACKAGE, without=_NOT_FOR_LAMBDA).items()
     }
-    stage = Stage.of(scope)
-    output = [Path(stage.asset_outdir)] if stage else []
-    theirs = source_files(project.source, without=output) if project.source else {}
+    selection = _select(scope, project, include)
+    theirs = dict(selection.bundled)
+    ignored_copies: list[str] = []
 
     packages = install(project.requirements)
     installed = {path.name.partition(".")[0] for path in packages.folder.iterdir()}
     others = {"stripe_inbox", *installed}
     if project.source:
         own = built_from_around(project.source, packages.folder)
+        ignored_copies = selection.copies_in(packages.folder, own)
         if len(import_roots(project.source, project.module)) > 1:
             theirs = _moved_up_from_src(theirs, taken=others - own) | theirs
         others -= own & {top_level(name) for name in theirs}  # the same code twice is no clash
     check_imports(project.module, theirs, others)
     stores = {name: spec.store for name, spec in project.app.operations.items()}
     check_postgres_driver(driver_modules(stores), installed)
-    consumer = _Bundle(packages, ours | theirs)
+    consumer = _Bundle(packages, ours | theirs, without=ignored_copies)
     consumer.require_fits()
     return _Bundle(install(Requirements.read()), ours, only_ours=True).code(), consumer.code()
+
+
+def _select(scope: Construct, project: Project, include: Sequence[str]) -> Selection:
+    if project.source is None:
+        return Selection({}, {})
+    stage = Stage.of(scope)
+    selection = Selection.of(project.source, include, [Path(stage.asset_outdir)] if stage else [])
+    selection.require_none_imported(project)
+    if names := selection.ignored_names():
+        Annotations.of(scope).add_info(
+            f"Left out of the bundle, because git ignores them: {', '.join(names)}. If the "
+            "handlers read one of these, name it in include=."
+        )
+    return selection
 
 
 def _moved_up_from_src(files: Files, taken: set[str]) -> dict[str, Path]:
@@ -74,17 +94,25 @@ def _moved_up_from_src(files: Files, taken: set[str]) -> dict[str, Path]:
 
 @jsii.implements(ILocalBundling)
 class _Bundle:
-    def __init__(self, packages: Packages, files: Files, *, only_ours: bool = False) -> None:
+    def __init__(
+        self,
+        packages: Packages,
+        files: Files,
+        *,
+        only_ours: bool = False,
+        without: Sequence[str] = (),
+    ) -> None:
         self.packages = packages
         self.files = files
         self.only_ours = only_ours
+        self.without = without  # files of the packages
 
     def code(self) -> lambda_.Code:
         services = sdk_data.SERVICES if self.only_ours else ()
         # Given the hash, the CDK asks for a build only if cdk.out does not have it yet.
         return lambda_.Code.from_asset(
             str(_OUR_PACKAGE),
-            asset_hash=fingerprint(self.files, self.packages.digest, *services),
+            asset_hash=fingerprint(self.files, self.packages.digest, *services, *self.without),
             bundling=BundlingOptions(local=self, image=DockerImage.from_registry("never-used")),
         )
 
@@ -98,6 +126,9 @@ class _Bundle:
             sdk_data.copy_for_our_clients(self.packages.folder, output)
         else:
             shutil.copytree(self.packages.folder, output, dirs_exist_ok=True)
+        for path in (output / name for name in self.without):
+            for copy in (path, *path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc")):
+                copy.unlink()
         for path in output.rglob("*"):  # Lambda runs as another user, whatever the umask here
             path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
         return True

@@ -3,6 +3,7 @@
 import ast
 import sys
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from importlib.util import resolve_name
 
 from stripe_inbox.errors import ConfigurationError
@@ -63,6 +64,37 @@ def check_postgres_driver(drivers: Mapping[str, str | None], installed: Collecti
             )
 
 
+def imported_files(modules: Collection[str], source: Files) -> set[str]:
+    """The source files that these modules import, at any depth and also inside functions.
+
+    An import under `if` or `try` counts only if this process has really loaded that module.
+    """
+    files: dict[str, str] = {}
+    for file in source:
+        if file.endswith((".py", ".so")):
+            stem = file.partition(".")[0].removesuffix("/__init__")
+            files.setdefault(stem.removeprefix("src/").replace("/", "."), file)
+            files[stem.replace("/", ".")] = file
+    pending, seen = list(modules), set()
+    while pending:
+        if (name := pending.pop()) in seen:
+            continue
+        seen.add(name)
+        pending.append(name.rpartition(".")[0])
+        if (file := files.get(name, "")).endswith(".py"):
+            package = name if file.endswith("/__init__.py") else name.rpartition(".")[0]
+            pending += _imports_within(ast.parse(source[file].read_bytes()), package)
+    return {files[name] for name in seen if name in files}
+
+
+def _imports_within(node: ast.AST, package: str) -> Iterator[str]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            names = [*_imported_by(child, package), *_imports_within(child, package)]
+            is_conditional = isinstance(child, ast.If | ast.Try)
+            yield from (name for name in names if not is_conditional or name in sys.modules)
+
+
 def top_level(file: str) -> str:
     return file.split("/")[0].removesuffix(".py")
 
@@ -70,9 +102,14 @@ def top_level(file: str) -> str:
 def _imports_of(file: str, source: Files) -> Iterator[str]:
     package = ".".join(file.split("/")[:-1])
     for statement in ast.parse(source[file].read_bytes()).body:
-        if isinstance(statement, ast.Import):
-            yield from (alias.name for alias in statement.names)
-        elif isinstance(statement, ast.ImportFrom):
+        yield from _imported_by(statement, package)
+
+
+def _imported_by(statement: ast.AST, package: str) -> Iterator[str]:
+    if isinstance(statement, ast.Import):
+        yield from (alias.name for alias in statement.names)
+    elif isinstance(statement, ast.ImportFrom):
+        with suppress(ImportError):  # a relative import with no package, as a script may try
             base = resolve_name("." * statement.level + (statement.module or ""), package)
             yield from (f"{base}.{alias.name}" for alias in statement.names)  # perhaps modules
             yield base

@@ -13,6 +13,9 @@ from stripe_inbox._app.loading import import_roots, load_app
 from stripe_inbox.errors import ConfigurationError
 from stripe_inbox_cdk.bundling.requirements import Requirements
 
+# What importing each app's module loaded. A second inbox with the same app loads nothing anew.
+_LOADED_BY: dict[str, set[str]] = {}
+
 
 @dataclass(frozen=True)
 class Project:
@@ -20,6 +23,7 @@ class Project:
     module: str
     source: Path | None  # None for an app that ships inside stripe_inbox
     requirements: Requirements
+    imported: frozenset[str]  # the app's module, and those that were loaded for it
 
     @classmethod
     def load(
@@ -41,12 +45,16 @@ class Project:
             raise ConfigurationError(
                 f"source is {folder}, which is not a folder. Give the folder that holds {module}."
             )
+        before, imported = set(sys.modules), _LOADED_BY.setdefault(module, {module})
         with patch.dict(os.environ, environment):  # as the module will find it in Lambda
             app = load_app(handlers, folder)
+            # Django imports its settings by name, and the CDK app may have loaded them already.
+            imported |= sys.modules.keys() & {os.getenv("DJANGO_SETTINGS_MODULE", "")}
+        imported |= sys.modules.keys() - before
         if folder and not built_in:
             _require_loaded_from(folder, module)
         file = Path(requirements).resolve() if requirements else None
-        return cls(app, module, folder, Requirements.read(file))
+        return cls(app, module, folder, Requirements.read(file), frozenset(imported))
 
 
 def _require_loaded_from(folder: Path, module: str) -> None:
