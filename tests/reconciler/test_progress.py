@@ -2,6 +2,7 @@ from math import inf
 
 import pytest
 
+from tests.support.shop import Shop
 from tests.support.stepper import Killed
 
 pytestmark = pytest.mark.usefixtures("small_pages")
@@ -165,3 +166,14 @@ def test_a_key_that_may_read_only_events_still_covers_its_own_account(scene, pat
     run = s.scheduled()
     assert (run.state, s.events()) == ("complete", {"evt_own"})
     assert run.notes[0].startswith("Connected accounts are not reconciled")
+
+
+def test_a_type_that_an_upgrade_adds_is_read_only_from_the_checkpoint_on(scene):
+    shop = scene()
+    shop.happened("evt_old", "credit_note.created", minutes_ago=50)
+    shop.scheduled()
+    shop.record("app", Shop(["invoice.paid", "credit_note.created"]).app.manifest())
+    shop.later(hours=1)
+    shop.happened("evt_new", "credit_note.created")
+
+    assert shop.scheduled().recovered_ids == ["evt_new"]
