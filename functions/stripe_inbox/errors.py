@@ -47,6 +47,10 @@ class StagingError(StripeInboxError, ValueError):
     """A handler staged or returned something that could never be committed."""
 
 
+class OutsideWriteError(StagingError):
+    """The user's code tried to write outside the key's transaction, where a retry would repeat."""
+
+
 class ConditionFailedError(StripeInboxError):
     """A `ConditionExpression` of the handler's own was false at commit."""
 

@@ -97,4 +97,6 @@ def test_a_thread_that_outlives_its_handler_fails_and_is_logged(in_process):
     assert [line["id"] for line in shop.stepper.logs() if line["message"] == "late use"] == [
         "evt_1"
     ]
+    shop.assert_untouched()
+    shop.stepper.wait(minutes=1)
     shop.assert_granted_once()

@@ -69,7 +69,8 @@ def test_the_handler_runs_again_when_what_it_read_has_changed(run, stored, targe
     def handler(op, table):
         seen.append((op.get(table, Key=ANN) or {"n": 0})["n"])
         if len(seen) == 1:
-            run.table.put_item(Item=ANN | {"n": 10})
+            with op.outside():
+                run.table.put_item(Item=ANN | {"n": 10})
         op.put(table, Item={"id": target, "n": seen[-1] + 1})
 
     stepper = run(handler, *stored)

@@ -51,7 +51,7 @@ class Wire:
         def connected(link, source):
             def perform():
                 connect(link, source)
-                native = link._native
+                native = link.native
                 is_asyncpg = source.driver == "asyncpg"
                 wire._pids[link] = (
                     native.get_server_pid() if is_asyncpg else native.info.backend_pid

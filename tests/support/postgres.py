@@ -17,6 +17,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from stripe_inbox import SCHEMA
+from stripe_inbox._core.outside import allowing_outside_writes
 
 PASSWORD = "only-for-tests"
 
@@ -97,7 +98,8 @@ class Database:
         self.run(SCHEMA)
 
     def run(self, query, *values):
-        cursor = self._admin.execute(query, values or None)
+        with allowing_outside_writes():  # it stands for another client, even during a handler
+            cursor = self._admin.execute(query, values or None)
         return cursor.fetchall() if cursor.description else None
 
     def keys(self):

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from dataclasses import dataclass, field
 from typing import Literal
 
-from stripe_inbox._app.user_code import call
+from stripe_inbox._app.user_code import call_outside
 from stripe_inbox.errors import KeyBusyError, RetryLater, Skip, StaleReadError
 
 NOT_NOW = (RetryLater, KeyBusyError, StaleReadError)  # it runs again, and no failure is counted
@@ -57,7 +57,7 @@ class Around:
 
     def _guarded(self, step: Callable[..., None], *arguments: object) -> None:
         try:
-            call(step, *arguments)
+            call_outside(step, *arguments)
         except Exception as error:
             self.report(error)
 

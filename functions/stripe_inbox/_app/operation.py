@@ -9,6 +9,7 @@ from decimal import Decimal
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
+from stripe_inbox._core.outside import allowing_outside_writes
 from stripe_inbox._core.tables import Table
 from stripe_inbox._keys import Claim
 from stripe_inbox._keys.encoding import OperationKey
@@ -52,7 +53,8 @@ class Operation:
         self._senders = senders
         self._report_late_use = report_late_use
         self._cut_over = cut_over  # for `billing`: earlier payments are an earlier system's
-        self._has_ended = False
+        self._has_ended = self._was_used_late = False
+        self._handles: set[Any] = set()  # what `sql` and `session` have given out
         self._lock = RLock()  # so that another thread's write is either in time or refused
 
     @property
@@ -67,13 +69,16 @@ class Operation:
         """The Postgres connection whose transaction holds the key. Do not commit it."""
         with self._running():
             connection: Connection[Any] = self._claim.connection()
+            self._handles.add(connection)
         return connection
 
     @property
     def session(self) -> Any:
         """Your `Session` or `AsyncSession`, in the key's transaction. `commit()` is a savepoint."""
         with self._running():
-            return self._claim.session()
+            session = self._claim.session()
+            self._handles.add(session)
+        return session
 
     def put(self, table: Table, **arguments: Any) -> None:
         """Stage a write, with the arguments of boto3's `Table.put_item`."""
@@ -107,6 +112,18 @@ class Operation:
         with self._running():
             self._outbox.append((name, encoded))
 
+    @contextmanager
+    def outside(self) -> Iterator[None]:
+        """Allow writes outside the key's transaction, which are otherwise refused.
+
+        They are not rolled back, and every retry makes them again, so each must be safe to repeat:
+
+            with op.outside():
+                cache.delete_item(Key={"customer": event.customer})
+        """
+        with allowing_outside_writes():
+            yield
+
     def _end(self) -> None:
         with self._lock:
             self._has_ended = True
@@ -115,6 +132,7 @@ class Operation:
     def _running(self) -> Iterator[None]:
         with self._lock:
             if self._has_ended:
+                self._was_used_late = True
                 self._report_late_use()
                 refuse_late_use(f"An op of {self._key.operation!r}")
             yield

@@ -7,7 +7,10 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+from stripe_inbox._app.outside import hooks
+from stripe_inbox._app.stragglers import checking_tasks_after
 from stripe_inbox._core.loop import wait_for
+from stripe_inbox._core.outside import allowing_outside_writes
 from stripe_inbox._keys.late_use import fail_this_call, failing_on_late_use
 from stripe_inbox.errors import ConfigurationError, HandlerExitedError
 
@@ -15,6 +18,7 @@ RUNS_USER_CODE = True  # so what libraries log beneath this module is the user's
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run the user's function to its end. It may write only in a key's transaction."""
     try:
         with failing_on_late_use():
             return _finished(function(*arguments))
@@ -28,11 +32,17 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
         raise stopped.with_traceback(error.__traceback__) from error
 
 
+def call_outside(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Like `call`, for a sender, hook or callback, which may write anywhere."""
+    with allowing_outside_writes():
+        return call(function, *arguments)
+
+
 def _finished(result: Any) -> Any:
     if isinstance(result, Future):  # from a decorator that hands the work to a pool
         return _finished(result.result())
     if inspect.isawaitable(result):
-        return _finished(wait_for(result))
+        return _finished(wait_for(checking_tasks_after(result)))
     deferred = getattr(result, "gen", result)  # as under @contextmanager
     if inspect.isgenerator(deferred) or inspect.isasyncgen(deferred):
         getattr(deferred, "close", lambda: None)()
@@ -53,3 +63,4 @@ def _notice_forgotten_awaits() -> None:
 
 
 _notice_forgotten_awaits()
+hooks.install()

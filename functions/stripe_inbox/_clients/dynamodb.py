@@ -13,6 +13,7 @@ from botocore.exceptions import ClientError
 
 from stripe_inbox._clients import error_code
 from stripe_inbox._core.clock import Clock
+from stripe_inbox._core.outside import allowing_outside_writes
 
 if TYPE_CHECKING:
     from mypy_boto3_dynamodb import DynamoDBClient
@@ -143,7 +144,8 @@ class Dynamo:
         tries = 0
         while True:
             try:
-                return call()
+                with allowing_outside_writes():  # the Stripe budget is written during a handler
+                    return call()
             except ClientError as error:
                 if refused := _refusals(error):
                     raise Refused(refused) from None

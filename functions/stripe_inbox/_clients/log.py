@@ -119,6 +119,8 @@ def _is_our_call() -> bool:
     """Whether the nearest of our frames made the call itself, rather than calling the user."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         module = frame.f_globals.get("__name__", "")
+        if "RUNS_INSIDE_LIBRARIES" in frame.f_globals:  # a hook, which sees anyone's calls
+            continue
         if module.startswith("stripe_inbox.") and module != __name__:
             return "RUNS_USER_CODE" not in frame.f_globals
     return False

@@ -9,7 +9,7 @@ from collections.abc import Awaitable
 from concurrent.futures import Future
 from functools import cache
 from threading import Lock, Thread, current_thread
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from stripe_inbox.errors import ConfigurationError
 
@@ -23,6 +23,11 @@ _STARTING = Lock()
 
 def is_on_loop() -> bool:
     return current_thread().name == _THREAD
+
+
+def unfinished_tasks() -> set[asyncio.Task[Any]]:
+    """The loop's tasks. Asking does not start the loop."""
+    return asyncio.all_tasks(_loop()) if _loop.cache_info().currsize else set()
 
 
 def wait_for(work: Awaitable[T]) -> T:

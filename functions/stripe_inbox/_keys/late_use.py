@@ -13,6 +13,7 @@ from stripe_inbox.errors import StagingError
 class _Call:
     """One call of the user's code."""
 
+    caller: "_Call | None"  # as a handler is of the `owner=` that it asks
     refusal: Exception | None = None
 
 
@@ -24,10 +25,20 @@ def is_user_code_running() -> bool:
     return bool(_RUNNING)
 
 
+def is_in_user_code() -> bool:
+    """Whether this thread or task works for a call of the user's code that has not yet returned."""
+    call = _CURRENT.get()
+    while call and call not in _RUNNING:
+        call = call.caller
+    return call is not None
+
+
 def fail_this_call(error: Exception) -> None:
-    """For a mistake that is noticed where nothing can be raised."""
-    if call := _CURRENT.get():
+    """Fail the current call and its callers when they return, whatever they catch."""
+    call = _CURRENT.get()
+    while call:
         call.refusal = call.refusal or error
+        call = call.caller
 
 
 def refuse_late_use(what: str) -> NoReturn:
@@ -45,11 +56,16 @@ def refuse_late_use(what: str) -> NoReturn:
 @contextmanager
 def failing_on_late_use() -> Iterator[None]:
     """Raise the refusal again at the end of a block that swallowed it, in any thread."""
-    call = _Call()
+    call = _Call(_CURRENT.get())
     token = _CURRENT.set(call)
     _RUNNING.add(call)
     try:
         yield
+    except Exception as error:
+        # A `Skip` raised in the refusal's place would end the event with the write gone.
+        if isinstance(call.refusal, StagingError) and error is not call.refusal:
+            raise call.refusal from None
+        raise
     finally:
         _RUNNING.remove(call)
         _CURRENT.reset(token)

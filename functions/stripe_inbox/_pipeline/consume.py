@@ -11,7 +11,7 @@ from typing import Any
 from stripe_inbox._app.app import App
 from stripe_inbox._app.around import Around
 from stripe_inbox._app.operation import Message
-from stripe_inbox._app.user_code import call
+from stripe_inbox._app.user_code import call_outside
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import StripeGateway
 from stripe_inbox._core.clock import Clock
@@ -112,7 +112,7 @@ class Consumer:
             try:
                 message = Message(row.id, json.loads(attempt.body.stored), row.attempts)
                 with around(attempt.run_of(name)):
-                    call(self.app.senders[name].send, message)
+                    call_outside(self.app.senders[name].send, message)
             except Exception as error:
                 attempt.record_error(name, error)
             else:

@@ -13,7 +13,8 @@ from typing import Any
 from stripe_inbox._app.app import App, OperationSpec
 from stripe_inbox._app.around import Around
 from stripe_inbox._app.operation import Operation, result_json
-from stripe_inbox._app.user_code import call
+from stripe_inbox._app.stragglers import failing_on_stragglers
+from stripe_inbox._app.user_code import call, call_outside
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._core.clock import Clock
 from stripe_inbox._inbox.row import OperationRecord, Outcome, Verdict
@@ -121,10 +122,8 @@ class Operations:
         sent: list[tuple[str, bytes]] = []
         report_late_use = partial(warn, "late use")
         op = Operation(key, claim, staging, sent, self.app.senders, report_late_use, self.cut_over)
-        try:
+        with failing_on_stragglers(op):
             result = result_json(call(spec.handler, attempt.event_for(spec.outline), op))
-        finally:
-            op._end()
         if any(each.has_unguarded_reads for each in staging.items):
             warn("unguarded reads")
         now = self.clock.now()
@@ -153,7 +152,7 @@ class Operations:
         """
         for callback in claim.callbacks:
             try:
-                call(callback)
+                call_outside(callback)
             except Exception as error:
                 self.telemetry.error("on_commit failed", error, id=attempt.row.id, operation=name)
                 attempt.exceptions.setdefault(name, error)  # for `app.around`

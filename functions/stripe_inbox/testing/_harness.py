@@ -16,7 +16,7 @@ from botocore.exceptions import ClientError
 
 from stripe_inbox._app.app import App, SenderSpec
 from stripe_inbox._app.operation import Message
-from stripe_inbox._app.user_code import call
+from stripe_inbox._app.user_code import call_outside
 from stripe_inbox._client import Fulfilment
 from stripe_inbox._clients.dynamodb import Item, from_wire, to_wire
 from stripe_inbox._clients.log import Telemetry
@@ -332,7 +332,7 @@ class Harness:
         def send(message: Message) -> None:
             entry = (sender.name, deepcopy(message))
             self._attempted.append(entry)
-            call(sender.send, message)
+            call_outside(sender.send, message)
             self._sent.append(entry)
 
         return send

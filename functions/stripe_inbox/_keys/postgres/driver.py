@@ -7,6 +7,7 @@ from hashlib import sha256
 from typing import Any, ClassVar, Protocol
 
 from stripe_inbox._core.clock import Clock
+from stripe_inbox._core.outside import KEY_CONNECTIONS
 from stripe_inbox._keys import NO_SESSION
 from stripe_inbox._keys.postgres.schema import GUARD, TABLE, TABLES
 from stripe_inbox.errors import (
@@ -60,8 +61,13 @@ class Transaction(ABC):
     handle: ClassVar[str]
     callbacks: Sequence[Callable[[], object]] = ()  # `Claim.callbacks`, set by `commit`
 
-    def __init__(self, clock: Clock, until: datetime, memo: dict[str, Any]) -> None:
-        """`memo` lasts as long as the link to the server does, and is empty for a new one."""
+    def __init__(self, clock: Clock, until: datetime, native: Any, memo: dict[str, Any]) -> None:
+        """`native` is the driver's own connection, on which the handler may write until `close`.
+
+        `memo` lasts as long as the link to the server does, and is empty for a new one.
+        """
+        self._native = native
+        KEY_CONNECTIONS.add(native)
         self._clock, self._until, self._memo = clock, until, memo
         self._armed_at = clock.now()
 
@@ -75,9 +81,13 @@ class Transaction(ABC):
     @abstractmethod
     def commit(self) -> None: ...
 
-    @abstractmethod
     def close(self, *, discard: bool = False) -> None:
         """Roll back what is uncommitted, and keep the link if it is sound. Never raises."""
+        KEY_CONNECTIONS.discard(self._native)  # first, since a pool may lend it to anyone next
+        self._close(discard=discard)
+
+    @abstractmethod
+    def _close(self, *, discard: bool) -> None: ...
 
     @property
     @abstractmethod

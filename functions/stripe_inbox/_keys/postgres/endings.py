@@ -19,11 +19,11 @@ _ENDS_TRANSACTION = re.compile(
 
 def ending_in(text: str) -> str | None:
     """The word that would end it, such as COMMIT."""
-    ending = _MAY_END.search(text) and _ENDS_TRANSACTION.search(_code_in(text))
+    ending = _MAY_END.search(text) and _ENDS_TRANSACTION.search(code_in(text))
     return ending[1].upper() if ending else None
 
 
-def _code_in(text: str) -> str:
+def code_in(text: str) -> str:
     """The SQL without its strings, quoted names and comments, which Postgres lets nest."""
     code, place = [], 0
     while token := _TOKEN.match(text, place):

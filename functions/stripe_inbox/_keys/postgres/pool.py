@@ -85,7 +85,7 @@ class _Transaction(Transaction):
     handle, savepoint = "op.sql", "with op.sql.transaction():"
 
     def __init__(self, pool: Pool, link: KeyConnection, clock: Clock, until: datetime) -> None:
-        super().__init__(clock, until, link.memo)
+        super().__init__(clock, until, link, link.memo)
         self._pool, self._link = pool, link
 
     def start(self, *first: str, for_handler: bool) -> None:
@@ -99,7 +99,7 @@ class _Transaction(Transaction):
     def commit(self) -> None:
         self._link.finish()
 
-    def close(self, *, discard: bool = False) -> None:
+    def _close(self, *, discard: bool) -> None:
         if discard:
             self._link.close()
         else:

@@ -31,7 +31,7 @@ class AtomicTransaction(Transaction):
 
     def __init__(self, connection: BaseDatabaseWrapper, clock: Clock, until: datetime) -> None:
         self._django, self._link = connection, connection.connection
-        super().__init__(clock, until, _MEMOS.setdefault(self._link, {}))
+        super().__init__(clock, until, self._link, _MEMOS.setdefault(self._link, {}))
         self._is_in_a_test = is_in_a_test(connection)
         self._depth = len(connection.atomic_blocks)  # outside ours
         self._misuse: StagingError | None = None  # remembered, since a handler may swallow it
@@ -57,7 +57,8 @@ class AtomicTransaction(Transaction):
             super().execute_all(statements)
 
     def enter_handler(self) -> None:
-        self._django.execute_wrappers.append(self._guard)
+        # Ahead of the guard on outside writes, which would give a reopened link the wrong remedy.
+        self._django.execute_wrappers.insert(0, self._guard)
         self._undo.callback(self._django.execute_wrappers.remove, self._guard)
 
     def leave_handler(self) -> None:
@@ -83,7 +84,7 @@ class AtomicTransaction(Transaction):
             self._django.run_on_commit = []
         self._django.atomic_blocks[-1].__exit__(None, None, None)
 
-    def close(self, *, discard: bool = False) -> None:
+    def _close(self, *, discard: bool) -> None:
         django = self._django
         while django.in_atomic_block and len(django.atomic_blocks) > self._depth:
             django.needs_rollback = True

@@ -98,7 +98,7 @@ class Link:
         try:
             pooled: Any = self.connection.connection
             self._dbapi = pooled.dbapi_connection
-            self._native = pooled.driver_connection
+            self.native = pooled.driver_connection
             self.memo: dict[str, Any] = pooled.info
             if self._dbapi.autocommit:  # the pool puts that back
                 self.connection.execution_options(isolation_level="READ COMMITTED")
@@ -112,10 +112,10 @@ class Link:
 
     def _read_parameters(self) -> dict[str, Any]:
         if self._is_asyncpg:  # which has no public way to ask
-            address, login = self._native._addr, self._native._params
+            address, login = self.native._addr, self.native._params
             host, port = address if isinstance(address, tuple) else (address, None)
             return {"host": host, "port": port, "dbname": login.database, "user": login.user}
-        info = self._native.info
+        info = self.native.info
         given = info.dsn_parameters if self.source.driver == "psycopg2" else info.get_parameters()
         return {name: given.get(name) for name in _ADDRESS}
 
@@ -125,7 +125,7 @@ class Link:
 
     @property
     def is_broken(self) -> bool:
-        is_closed = self._native.is_closed() if self._is_asyncpg else self._native.closed
+        is_closed = self.native.is_closed() if self._is_asyncpg else self.native.closed
         return bool(is_closed or self.connection.invalidated)
 
     @property
@@ -148,7 +148,7 @@ class Link:
             self.execute("; ".join(statements))
             return
         # Its cursor opens the transaction, but takes one statement at a time, and caches each.
-        if not self._native.is_in_transaction():
+        if not self.native.is_in_transaction():
             self.execute(statements[0])
         script = "; ".join(statements)
         self.source.run(lambda: self._dbapi.run_async(lambda native: native.execute(script)))

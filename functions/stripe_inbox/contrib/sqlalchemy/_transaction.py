@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, NoReturn
 
+from stripe_inbox._app.user_code import call
 from stripe_inbox._core.clock import Clock
 from stripe_inbox._keys.postgres.driver import Rows, Transaction
 from stripe_inbox.contrib.sqlalchemy._link import Link
@@ -17,7 +18,7 @@ class SessionTransaction(Transaction):
     handle, savepoint = "op.session", "with op.session.begin_nested():"
 
     def __init__(self, link: Link, sessions: Any, clock: Clock, until: datetime) -> None:
-        super().__init__(clock, until, link.memo)
+        super().__init__(clock, until, link.native, link.memo)
         self._link, self._sessions = link, sessions
         self._guarded: GuardedSession | None = None
 
@@ -40,7 +41,7 @@ class SessionTransaction(Transaction):
     def commit(self) -> None:
         self._link.commit()
 
-    def close(self, *, discard: bool = False) -> None:
+    def _close(self, *, discard: bool) -> None:
         if self._guarded:
             with suppress(Exception):
                 self._link.source.run(self._guarded.end)
@@ -72,4 +73,5 @@ class SessionTransaction(Transaction):
 
     def leave_handler(self) -> None:
         if self._guarded and not self.is_broken:
-            self._link.source.run(self._guarded.finish)
+            # The last flush runs the user's listeners, which are held to the handler's rules.
+            call(self._link.source.run, self._guarded.finish)
