@@ -253,3 +253,27 @@ def test_a_key_whose_postgres_claim_is_given_up_is_still_imported(on_postgres, d
             finished.set()
     assert counts(result) == {"imported": 1}
     assert database.keys() == {"grant#in_1": None}
+
+
+def test_close_marks_a_key_in_postgres_or_changes_nothing(on_postgres, database, cli, monkeypatch):
+    with closing(Postgres(dsn=database.dsn)) as store:
+        stepper, close = on_postgres(store), ("close", "evt_1", "--reason", "by hand", "--yes")
+        monkeypatch.setattr("stripe_inbox.cli._target.SystemClock", lambda: stepper.clock)
+        database.run("ALTER TABLE grants ADD CONSTRAINT broken CHECK (false)")
+        stepper.deliver(event("evt_1", id="in_1", status="paid"))
+        stepper.clock.sleep(30 * 86400)
+        stepper.wait(minutes=10)
+        database.run("ALTER TABLE grants DROP CONSTRAINT broken")
+        assert DSN_VARIABLE in cli(*close).stderr
+        assert stepper.rows() == {"evt_1": "dead"}
+
+        monkeypatch.setenv(DSN_VARIABLE, database.dsn)
+        assert cli(*close).exit_code == 0
+        stepper.deliver(event("evt_2", id="in_1", status="paid"))
+        assert stepper.outcomes("evt_2") == {"grant": "skipped"}
+        assert database.run("SELECT invoice FROM grants") == []
+
+        database.run(f"GRANT DELETE ON stripe_inbox_keys TO {database.user}")
+        assert cli("close", "evt_1", "--undo", "--yes").exit_code == 0
+        stepper.drain()
+    assert database.run("SELECT invoice FROM grants") == [("in_1",)]

@@ -4,8 +4,8 @@ import json
 from base64 import b64decode, b64encode
 from dataclasses import asdict
 
+from stripe_inbox._inbox.closed import ClosedPayments
 from stripe_inbox._inbox.row import CLOSED, HistoryEntry
-from stripe_inbox._reconciler.payments.closed import ClosedPayments
 from stripe_inbox._verify.daily import check_payments
 from stripe_inbox.testing._wiring import scan
 from tests.support.credits import Business

@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from stripe_inbox import billing
+from stripe_inbox._inbox.closed import ClosedPayments
 from stripe_inbox._inbox.row import CLOSED, HistoryEntry
-from stripe_inbox._reconciler.payments.closed import ClosedPayments
 from stripe_inbox._verify import daily
 from tests.support.credits import days_ago, operation, plain_app
 

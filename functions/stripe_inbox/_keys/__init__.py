@@ -18,6 +18,7 @@ from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.staging import StagedItem
 
 KEY_FORMAT = 1
+CLOSED_RESULT = '{"closed":true}'  # with no event, it marks a key whose work a person gave up
 DYNAMODB, POSTGRES = "dynamodb", "postgres"  # how a `KeyStore.identity` begins
 NO_SESSION = (
     "op.session needs a SQLAlchemy store. Pass store=SQLAlchemy(sessions) to App or to this "
@@ -33,6 +34,10 @@ class Commit:
     at: datetime
     result: str | None = field(default=None, repr=False)  # JSON
     outbox: Sequence[Row] = ()  # its messages, until they are in the inbox
+
+    @property
+    def is_closed(self) -> bool:
+        return self.event_id is None and self.result == CLOSED_RESULT
 
 
 class Imported(StrEnum):
@@ -125,8 +130,11 @@ class KeyStore(Protocol):
     def clear_outbox(self, key: OperationKey, until: datetime) -> None:
         """Forget the key's messages, now that the inbox has them."""
 
-    def import_keys(self, key_ids: Sequence[str]) -> list[Imported]:
+    def import_keys(self, key_ids: Sequence[str], *, closed: bool = False) -> list[Imported]:
         """Mark these distinct keys as used. None that is used or held is changed."""
+
+    def reopen_keys(self, key_ids: Sequence[str]) -> None:
+        """Make those of these keys unused again that were marked as `closed`, and no other."""
 
     def close(self) -> None: ...
 

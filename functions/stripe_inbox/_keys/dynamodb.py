@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import NoReturn
 
@@ -23,7 +24,16 @@ from stripe_inbox._core.clock import from_millis, to_millis
 from stripe_inbox._core.tables import KEYS, Table, require_known_format
 from stripe_inbox._inbox.row import Lease
 from stripe_inbox._inbox.writer import Inbox
-from stripe_inbox._keys import DYNAMODB, KEY_FORMAT, NO_SESSION, Commit, Imported, ReadSecret, Store
+from stripe_inbox._keys import (
+    CLOSED_RESULT,
+    DYNAMODB,
+    KEY_FORMAT,
+    NO_SESSION,
+    Commit,
+    Imported,
+    ReadSecret,
+    Store,
+)
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.staging import StagedItem, Staging, require_one_transaction
 from stripe_inbox._keys.subscription_tables import OWNERS, ROWS, STATES, DynamoSubscriptions
@@ -97,16 +107,25 @@ class DynamoKeys:
     def clear_outbox(self, key: OperationKey, until: datetime) -> None:
         """No message waits here: each is a row of the inbox from the moment of its commit."""
 
-    def import_keys(self, key_ids: Sequence[str]) -> list[Imported]:
+    def import_keys(self, key_ids: Sequence[str], *, closed: bool = False) -> list[Imported]:
         with ThreadPoolExecutor(_WRITERS) as writers:  # BatchWriteItem takes no condition
-            return list(writers.map(self._import, key_ids))
+            return list(writers.map(partial(self._import, closed=closed), key_ids))
+
+    def reopen_keys(self, key_ids: Sequence[str]) -> None:
+        is_closed = "#result = :closed AND attribute_not_exists(#event_id)"
+        condition = expressions({"closed": CLOSED_RESULT}, ConditionExpression=is_closed)
+        for key_id in key_ids:  # a lapsed claim is an unused key, and needs no right to delete
+            item = to_wire({"id": key_id, "v": KEY_FORMAT, "lease_until": 0})
+            with suppress(Refused):
+                self._dynamo.put({"TableName": self._table, "Item": item} | condition)
 
     def close(self) -> None:
         """The client is the inbox's."""
 
-    def _import(self, key_id: str) -> Imported:
+    def _import(self, key_id: str, *, closed: bool) -> Imported:
         now = to_millis(self._dynamo.clock.now())
         item = to_wire({"id": key_id, "v": KEY_FORMAT, "committed_at": now})
+        item |= to_wire({"result": CLOSED_RESULT}) if closed else {}
         # A lapsed claim is an unused key. Replacing it also fences off its worker.
         unused = expressions({"now": now}, ConditionExpression=_IS_UNUSED)
         try:

@@ -17,6 +17,8 @@ from stripe_inbox._app.stragglers import failing_on_stragglers
 from stripe_inbox._app.user_code import call, call_outside
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._core.clock import Clock
+from stripe_inbox._inbox.closed import CLOSED_BY_A_PERSON
+from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.row import OperationRecord, Outcome, Verdict
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._keys import Claim, Commit, KeyStore
@@ -26,8 +28,9 @@ from stripe_inbox._keys.powertools import run_once
 from stripe_inbox._keys.staging import Staging
 from stripe_inbox._pipeline import former_operations, outbox
 from stripe_inbox._pipeline.attempt import Attempt
+from stripe_inbox._pipeline.closed import skip_if_closed
 from stripe_inbox._pipeline.recovery import Recovery
-from stripe_inbox.errors import LeaseLostError, StaleReadError
+from stripe_inbox.errors import LeaseLostError, Skip, StaleReadError
 
 _RUNS_ON_STALE_READS = 5
 
@@ -37,6 +40,7 @@ class Operations:
     app: App
     inbox: Inbox
     memory: Memory
+    control: Control
     cut_over: Callable[[], datetime]
     clock: Clock
     telemetry: Telemetry
@@ -88,6 +92,7 @@ class Operations:
 
         def handle() -> None:
             nonlocal done, record, verdict
+            skip_if_closed(self.control, app, spec.outline, attempt.row, key)
             done = self._call_handler(attempt, spec, key, claim, staging)
             self.memory.note_commit(spec.name, app, store)
             record = attempt.record_of_commit(spec.outline, key, done)
@@ -139,6 +144,8 @@ class Operations:
         earlier: Commit,
     ) -> None:
         """The handler did not run: a twin won the key, or an earlier attempt at this event did."""
+        if earlier.is_closed:
+            raise Skip(CLOSED_BY_A_PERSON)
         if Recovery(self.app, self.inbox, attempt).finish(spec.outline, store, key, earlier):
             return
         self.memory.note_commit(spec.name, self.app.manifest(), store)

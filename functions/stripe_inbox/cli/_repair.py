@@ -12,9 +12,9 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from stripe_inbox._clients import PATIENT
 from stripe_inbox._clients.interrupt import uninterrupted
+from stripe_inbox._inbox.closed import ClosedPayments
 from stripe_inbox._inbox.row import Kind, Row
 from stripe_inbox._oncall.repair import Repairer, require_erasable
-from stripe_inbox._reconciler.payments.closed import ClosedPayments
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import counted, paragraph, print_json, say
 from stripe_inbox.cli._target import Target, find_target

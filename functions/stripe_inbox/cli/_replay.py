@@ -15,7 +15,7 @@ from stripe_inbox.cli._repair import Job, rows_named
 from stripe_inbox.cli._target import Target, find_target
 
 _SENT = "Already sent. To send again, add --resend."
-_CLOSED = "Closed on purpose, perhaps after doing the work by hand. Replay such a row by its id."
+_CLOSED = "Closed on purpose, perhaps after doing the work by hand. See `close --undo`."
 
 
 def replay(
@@ -129,8 +129,8 @@ def _warnings(rows: list[Row], *, paused: bool) -> list[str]:
         )
     if closed := sum(row.is_closed for row in rows):
         warnings.append(
-            f"This reopens {counted(closed, 'row')} closed on purpose. Work that was done by hand "
-            "instead is done twice."
+            f"This reopens {counted(closed, 'row')} closed on purpose. A payment stays closed "
+            "until `close --undo`. Other work that was done by hand instead is done twice."
         )
     if rows and paused:
         warnings.append("The inbox is paused, so nothing runs until it is resumed.")

@@ -32,7 +32,9 @@ def build(
     cut_over = cache(partial(runtime.reader.cut_over, settings))
     consumer = Consumer(
         app,
-        Operations(app, inbox, runtime.memory, cut_over, runtime.clock, runtime.telemetry),
+        Operations(
+            app, inbox, runtime.memory, runtime.control, cut_over, runtime.clock, runtime.telemetry
+        ),
         Filer(
             inbox,
             InboxSearch(runtime.reader),

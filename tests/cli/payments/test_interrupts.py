@@ -3,8 +3,8 @@
 import json
 import signal
 
+from stripe_inbox._inbox.closed import ClosedPayments
 from stripe_inbox._reconciler.payments import fetched
-from stripe_inbox._reconciler.payments.closed import ClosedPayments
 
 
 def press_after(monkeypatch, owner, name):

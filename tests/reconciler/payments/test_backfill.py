@@ -3,10 +3,10 @@ from random import Random
 import pytest
 
 from stripe_inbox import ConfigurationError, Reject, Skip, State, StripeInboxError, billing
+from stripe_inbox._inbox.closed import ClosedPayments
 from stripe_inbox._inbox.overview import read_overview
 from stripe_inbox._inbox.row import CLOSED, HistoryEntry
 from stripe_inbox._oncall.repair import Repairer
-from stripe_inbox._reconciler.payments.closed import ClosedPayments
 from tests.support.credits import credits_app, days_ago, operation, outcomes, plain_app
 from tests.support.payments import bought
 

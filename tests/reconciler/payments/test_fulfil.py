@@ -1,6 +1,6 @@
 import pytest
 
-from stripe_inbox import NoApiKeyError, Reject, RetryLater, StripeRequestError, billing
+from stripe_inbox import NoApiKeyError, Reject, RetryLater, Skip, StripeRequestError, billing
 from stripe_inbox._inbox.search import InboxSearch
 from tests.support.credits import credits_app, days_ago, operation, plain_app
 from tests.support.payments import bought
@@ -184,3 +184,51 @@ def test_a_subscription_s_row_does_not_vouch_for_money_that_bought_nothing(busin
     shop = business(app)
 
     assert shop.fulfil(shop.pay.subscribe().session["id"]).state == "unexplained"
+
+
+def sold_out(app, name="ship", on=None, **options):
+    """It skips the first order that it sees, and would take any later one."""
+    runs = []
+
+    @app.operation(name, on=on or billing.checkout_paid(), **options)
+    def ship(event, op):
+        runs.append(event.id)
+        if len(runs) == 1:
+            raise Skip("sold out")
+
+    return runs
+
+
+@pytest.mark.parametrize("first_by", ["webhook", "fulfil", "fulfil, with the index late"])
+def test_an_old_link_does_not_run_what_a_handler_skipped(business, monkeypatch, first_by):
+    runs = sold_out(app := plain_app())
+    shop = business(app)
+    purchase = shop.pay.checkout()
+    if "late" in first_by:
+        monkeypatch.setattr(InboxSearch, "ids_about", lambda *_: iter(()))
+    shop.hear_of(purchase) if first_by == "webhook" else shop.fulfil(purchase.id)
+
+    result = shop.fulfil(purchase.id)
+
+    assert (result.state, result.reason, len(runs)) == ("skipped", "sold out", 1)
+
+
+def test_one_operation_s_skip_does_not_stop_another(business):
+    runs = sold_out(app := plain_app())
+    shop = business(app)
+    shop.hear_of(purchase := shop.pay.checkout())
+    shop.redeploy(operation(app, "grant", billing.checkout_paid()))
+
+    shop.fulfil(purchase.id)
+
+    assert (shop.balances(), len(runs)) == ({"cus_1": 500}, 1)
+
+
+def test_a_session_that_was_skipped_while_unpaid_is_fulfilled_once_paid(business):
+    sold_out(app := plain_app(), on="checkout.session.completed", key=lambda e: e.object_id)
+    shop = business(app)
+    shop.hear_of(purchase := shop.pay.checkout(payment_status="unpaid"))
+    shop.redeploy(operation(plain_app(), "ship", billing.checkout_paid()))
+    shop.stripe.add(purchase.session | {"payment_status": "paid"})
+
+    assert (shop.fulfil(purchase.id).done, shop.balances()) == (True, {"cus_1": 500})

@@ -15,7 +15,7 @@ from stripe_inbox._clients.dynamodb import Request
 from stripe_inbox._core.clock import Clock
 from stripe_inbox._core.tables import require_known_format
 from stripe_inbox._inbox.row import Kind, Lease, Row
-from stripe_inbox._keys import KEY_FORMAT, POSTGRES, Commit, Imported
+from stripe_inbox._keys import CLOSED_RESULT, KEY_FORMAT, POSTGRES, Commit, Imported
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.postgres.driver import (
     WAIT_BRIEFLY,
@@ -59,9 +59,10 @@ _COMPLETE = (
 _CLEAR = "UPDATE {keys} SET outbox = NULL WHERE id = %s"
 # This waits to see whether a handler that holds one of the keys commits.
 _IMPORT = (
-    "INSERT INTO {keys} (id, format) SELECT unnest(%s::text[]), %s "
+    "INSERT INTO {keys} (id, format, result) SELECT unnest(%s::text[]), %s, %s::text "
     "ON CONFLICT (id) DO NOTHING RETURNING id"
 )
+_REOPEN = "DELETE FROM {keys} WHERE id = ANY(%s) AND event_id IS NULL AND result = %s"
 _COMMITTED = "SELECT id FROM {keys} WHERE id = ANY(%s) AND event_id IS NOT NULL"
 # An upsert, since only a row that exists can be locked.
 _LOCK_STATE = (
@@ -76,7 +77,7 @@ _DROPPED = "The connection to Postgres dropped, and nothing was committed. It wi
 _ABORTED, _NO_PRIVILEGE, _NO_TABLE, _CANCELLED = "25P02", "42501", "42P01", "57014"
 _LOCKED = ("55P03", "40001", "40P01")  # a lock's timeout, a serialization failure, a deadlock
 _REMEDIES: dict[str | None, str] = {
-    _NO_PRIVILEGE: f"Grant the user SELECT and INSERT on {TABLE}.",
+    _NO_PRIVILEGE: f"Grant the user SELECT and INSERT on {TABLE}, and to undo a close, DELETE.",
     _CANCELLED: "A running handler may hold a key. Pause the inbox.",
 }
 
@@ -125,15 +126,21 @@ class PostgresKeys:
             transaction.run(_CLEAR, key.id)
             transaction.finish()
 
-    def import_keys(self, key_ids: Sequence[str]) -> list[Imported]:
+    def import_keys(self, key_ids: Sequence[str], *, closed: bool = False) -> list[Imported]:
         with self._for_a_command() as transaction:
             transaction.run("SET LOCAL lock_timeout = 0")
-            inserted = transaction.run(_IMPORT, [*key_ids], KEY_FORMAT)
+            result = CLOSED_RESULT if closed else None
+            inserted = transaction.run(_IMPORT, [*key_ids], KEY_FORMAT, result)
             found = {key_id: Imported.NEW for (key_id,) in inserted}
             committed = transaction.run(_COMMITTED, [*key_ids])
             found |= {key_id: Imported.COMMITTED for (key_id,) in committed}
             transaction.finish()
         return [found.get(key_id, Imported.BEFORE) for key_id in key_ids]
+
+    def reopen_keys(self, key_ids: Sequence[str]) -> None:
+        with self._for_a_command() as transaction:
+            transaction.run(_REOPEN, [*key_ids], CLOSED_RESULT)
+            transaction.finish()
 
     def close(self) -> None:
         self._close()

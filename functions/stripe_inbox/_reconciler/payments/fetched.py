@@ -65,6 +65,9 @@ def admit_fetched(
     if admit(books.inbox, Envelope.parse(body), body, source, books.now()):
         return
     for row in filter(would_run, books.reader.summaries([row_id])):
+        outcomes = {record.outcome for record in row.operations.values()}
+        if by is FetchedBy.FULFIL and Outcome.SKIPPED in outcomes:
+            continue  # a customer's reload does not overrule a handler, however late the index is
         entry = HistoryEntry(books.now(), REPLAYED, by=by.value)
         if reopened := books.inbox.reopen(row, entry, payload.compress(body)):
             books.dispatcher.dispatch([reopened])

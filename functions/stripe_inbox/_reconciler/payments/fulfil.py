@@ -7,8 +7,10 @@ from datetime import datetime, timedelta
 from http import HTTPStatus
 
 from stripe_inbox._clients.stripe_reads import StripeReads
-from stripe_inbox._core.envelope import id_of
+from stripe_inbox._core.envelope import Envelope, id_of
 from stripe_inbox._core.facts import PURCHASES, SUBSCRIPTION, Json, kind_of, subscription_of
+from stripe_inbox._core.manifest import OperationOutline
+from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.row import FetchedBy, Row, State
 from stripe_inbox._payments.objects import INVOICE
 from stripe_inbox._reconciler.payments import Books, fetched
@@ -51,12 +53,14 @@ def fulfil(books: Books, object_id: str, timeout: timedelta) -> Json:
     except StripeUnavailableError as error:
         return _answer(PaymentState.PENDING, str(error))
     parts, judge = [part for part in parts if part.fact in judged], Judge(books, judged)
-    own_rows = [_admit(books, part, runnable) for part in _owed(judge, parts, runnable)]
-    tracked = _admit(books, subscription, runnable) if subscription else None
+    own_rows = [_admit(books, *each) for each in _owed(judge, parts, runnable)]
+    tracked = _admit(books, subscription, runnable[SUBSCRIPTION]) if subscription else None
     return _wait(books, judge, parts[0] if parts else None, own_rows, tracked, deadline)
 
 
-def _owed(judge: Judge, parts: Sequence[StripePayment], runnable: Scope) -> Iterator[StripePayment]:
+def _owed(
+    judge: Judge, parts: Sequence[StripePayment], runnable: Scope
+) -> Iterator[tuple[StripePayment, list[OperationOutline]]]:
     """A customer can open an old link at any time, so nothing runs that may have been settled."""
     books = judge.books
     if not parts or parts[0].at < max(books.cut_over, books.retained_since()):
@@ -69,8 +73,22 @@ def _owed(judge: Judge, parts: Sequence[StripePayment], runnable: Scope) -> Iter
         if names := {each.name for each in runnable.get(part.fact, ())} - taken:
             taken |= names  # one object is enough for a `grants`
             alone = Judge(books, {part.fact: judge.scope[part.fact]})
-            if alone.judge([part])[0].state is not PaymentState.DONE:
-                yield part
+            if alone.judge([part])[0].state is PaymentState.DONE:
+                continue
+            if owed := [o for o in runnable[part.fact] if not _has_skipped(books, o, part)]:
+                yield part, owed
+
+
+def _has_skipped(books: Books, operation: OperationOutline, part: StripePayment) -> bool:
+    """Whether it skipped the order when that was paid. Support may have refunded it since."""
+    scope = {fact: [operation] for fact in PURCHASES if fact.name in operation.facts}
+    [finding] = Judge(books, scope).judge([part])
+    if finding.state is not PaymentState.SKIPPED:
+        return False
+    # A trigger waits for the money, but the operation may have listed event types at the time.
+    bodies = books.reader.bodies([each.event_id for each in finding.effects if each.event_id])
+    seen = [Envelope.parse(payload.decompress(body)).object for body in bodies.values()]
+    return not any(each.get("payment_status") == "unpaid" for each in seen)
 
 
 def _subscription(books: Books, objects: Mapping[str, Json]) -> StripePayment | None:
@@ -83,9 +101,9 @@ def _subscription(books: Books, objects: Mapping[str, Json]) -> StripePayment | 
     return None
 
 
-def _admit(books: Books, part: StripePayment, runnable: Scope) -> str:
-    row_id = fetched.row_id_of(books, part, runnable[part.fact])
-    fetched.admit_fetched(books, row_id, part, runnable[part.fact], FetchedBy.FULFIL)
+def _admit(books: Books, part: StripePayment, operations: Sequence[OperationOutline]) -> str:
+    row_id = fetched.row_id_of(books, part, operations)
+    fetched.admit_fetched(books, row_id, part, operations, FetchedBy.FULFIL)
     return row_id
 
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._core.facts import Json
 from stripe_inbox._inbox import payload
+from stripe_inbox._inbox.closed import ClosedPayments, Closure
 from stripe_inbox._inbox.row import Row
 from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._keys import Commit
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._reconciler.payments import Books
-from stripe_inbox._reconciler.payments.closed import ClosedPayments
 from stripe_inbox._reconciler.payments.payment import Finding, PaymentState, StripePayment
 from stripe_inbox._reconciler.payments.scope import Scope
 from stripe_inbox._reconciler.payments.verdict import (
@@ -45,11 +45,10 @@ class Judge:
         # Closing does not undo an effect, so it is looked up only for the other payments.
         undone = (each.payment for each in findings if each.state is not PaymentState.DONE)
         ids = (each for payment in undone for each in payment.ids.values())
-        if closed := ClosedPayments(self.books.control).reasons(ids):
-            return [
-                verdict(payment, owed, replace(evidence, closed=closed), app)
-                for payment, owed, evidence in cases
-            ]
+        closures = ClosedPayments(self.books.control).closures(ids)
+        for place, (payment, owed, evidence) in enumerate(cases):
+            if closed := _closed_whole(findings[place], owed, closures):
+                findings[place] = verdict(payment, owed, replace(evidence, closed=closed), app)
         return findings
 
     def _read(
@@ -98,8 +97,9 @@ class Judge:
         for name, places in wanted.items():
             found = self._read_keys(name, [key_id for _, key_id in places])
             for place, key_id in places:
-                if key_id in found:
-                    commits[place].setdefault(name, found[key_id])
+                earlier = commits[place].get(name)
+                if key_id in found and (earlier is None or earlier.is_closed):
+                    commits[place][name] = found[key_id]
         return commits
 
     def _read_keys(self, operation: str, key_ids: list[str]) -> dict[str, Commit]:
@@ -135,5 +135,21 @@ class Judge:
 
 
 def _has_unkeyed(duties: Sequence[Duty], commits: Mapping[str, Commit]) -> bool:
-    keyed = {duty.object_id for duty in duties if duty.operation.name in commits}
+    used = {name for name, commit in commits.items() if not commit.is_closed}
+    keyed = {duty.object_id for duty in duties if duty.operation.name in used}
     return any(duty.object_id not in keyed for duty in duties)
+
+
+def _closed_whole(
+    finding: Finding, duties: Sequence[Duty], closures: Mapping[str, Closure]
+) -> dict[str, str | None]:
+    """The reasons by id, unless an operation that the person did not give up is still owed."""
+    settled = {effect.operation for effect in finding.effects if effect.state.is_settled}
+    owed = [duty.operation for duty in duties if duty.operation.name not in settled]
+    own = {each: closures[each] for each in finding.payment.ids.values() if each in closures}
+    return {
+        each: closure.reason
+        for each, closure in own.items()
+        if all(closure.covers(operation.names) for operation in owed)
+        and any(closure.covers(duty.operation.names) for duty in duties)
+    }

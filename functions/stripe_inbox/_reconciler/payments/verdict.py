@@ -13,6 +13,7 @@ from stripe_inbox._core.clock import EPOCH
 from stripe_inbox._core.event_types import snapshot_twin
 from stripe_inbox._core.facts import Fact, Json, kind_of
 from stripe_inbox._core.manifest import Manifest, OperationOutline
+from stripe_inbox._inbox.closed import CLOSED_BY_A_PERSON
 from stripe_inbox._inbox.row import CLOSED, OperationRecord, Outcome, Row, State
 from stripe_inbox._keys import Commit
 from stripe_inbox._reconciler.payments.payment import Effect, Finding, PaymentState, StripePayment
@@ -94,18 +95,21 @@ def verdict(
     closed = [evidence.closed[each] for each in payment.ids.values() if each in evidence.closed]
     if closed and worst.state is not DONE:
         return Finding(payment, SKIPPED, _closed_for(closed[0]), effects, owner, is_closed=True)
-    if worst.state is MISSING:
-        worst = next((effect for effect in effects if effect.is_closed), worst)
     return Finding(payment, worst.state, worst.reason, effects, owner, worst.is_closed)
 
 
 def _effect(payment: StripePayment, duty: Duty, evidence: Evidence, app: Manifest) -> Effect:
     """What one operation did: its key says so, or else the most telling of the rows."""
     name = duty.operation.name
-    if commit := evidence.commits.get(name):
+    commit = evidence.commits.get(name)
+    if commit and not commit.is_closed:
         reason = None if commit.event_id else "Its key was imported."
         return Effect(name, duty.object_id, DONE, commit.event_id, reason, commit.result)
     seen = [effect for row in evidence.rows for effect in _seen_on(row, duty, evidence, app)]
+    if commit:  # after the rows, which may have the person's reason
+        seen.append(
+            Effect(name, duty.object_id, SKIPPED, reason=CLOSED_BY_A_PERSON, is_closed=True)
+        )
     if not seen:
         return Effect(name, duty.object_id, MISSING, reason=_why_missing(payment, name, evidence))
     seen.sort(key=lambda effect: not (effect.result or effect.is_anothers))  # these say more
@@ -188,4 +192,4 @@ def _why_missing(payment: StripePayment, name: str, evidence: Evidence) -> str:
 
 
 def _closed_for(reason: str | None) -> str:
-    return f"Closed by a person: {reason}" if reason else "Closed by a person."
+    return f"Closed by a person: {reason}" if reason else CLOSED_BY_A_PERSON

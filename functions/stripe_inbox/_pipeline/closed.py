@@ -1,0 +1,32 @@
+"""Keeping a replay from running a payment that a person closed without its keys being marked.
+
+Release 0.2.0 marked none, and `close` cannot work out a key of the user's own that no event has
+shown. Only a replayed or recovered row pays for this look-up.
+"""
+
+from stripe_inbox._core.facts import FACTS, kind_of
+from stripe_inbox._core.manifest import Manifest, OperationOutline
+from stripe_inbox._inbox.closed import CLOSED_BY_A_PERSON, ClosedPayments
+from stripe_inbox._inbox.control import Control
+from stripe_inbox._inbox.row import Row
+from stripe_inbox._keys.encoding import OperationKey
+from stripe_inbox.errors import Skip
+
+
+def skip_if_closed(
+    control: Control, app: Manifest, operation: OperationOutline, row: Row, key: OperationKey
+) -> None:
+    if not (row.replayed_at or row.recovered) or not _is_judged(app, operation, row):
+        return
+    for each in dict.fromkeys([row.object_id, key.text]):  # a session's key may be its invoice
+        closure = ClosedPayments(control).closure(each) if each and kind_of(each) else None
+        if closure and closure.covers(operation.names):
+            raise Skip(CLOSED_BY_A_PERSON)
+
+
+def _is_judged(app: Manifest, operation: OperationOutline, row: Row) -> bool:
+    """Closing a payment gives up what was paid for, and not its receipt or its later states."""
+    if operation.facts and not any(FACTS[name].moves_money for name in operation.facts):
+        return False
+    others_fulfil = any(each.fulfils and each.takes(row.type) for each in app.operations.values())
+    return operation.fulfils or (operation.keyed_on_id and not others_fulfil)
