@@ -71,8 +71,14 @@ def test_it_is_stored_as_0_2_0_stored_it_so_that_either_release_recognizes_a_rol
         "retired": ["old", "old:reversal", "old:revision"],
         "facts": {
             "credits": ["invoice_paid", "checkout_paid"],
-            "credits:reversal": ["refund_succeeded", "dispute_lost"],
-            "credits:revision": ["refund_failed", "dispute_lost", "dispute_won"],
+            "credits:reversal": [
+                *("refund_succeeded", "dispute_lost"),
+                *("dispute_prevented", "credit_note_issued"),  # 0.2.0 passes over these names
+            ],
+            "credits:revision": [
+                *("refund_failed", "dispute_lost", "dispute_won"),
+                *("dispute_prevented", "dispute_repaid", "credit_note_voided"),
+            ],
             "ship": ["invoice_paid"],
         },
         "fulfils": ["credits", "credits:reversal", "ship"],

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stripe_inbox._pipeline.operations import Operations
+from stripe_inbox._pipeline import outbox
 from tests.proof import crash_points
 from tests.proof.faults import ANY_CALL, Breach, Fault
 from tests.proof.postgres import PostgresBusiness
@@ -69,6 +69,6 @@ def test_a_death_between_the_writes_and_the_key_is_caught():
 
 def test_a_message_left_behind_in_postgres_is_caught(monkeypatch):
     points = crash_points.discover(crash_points.twins_with_a_message, PostgresBusiness)
-    monkeypatch.setattr(Operations, "_hand_over", lambda *_: None)
+    monkeypatch.setattr(outbox, "hand_over", lambda *_: None)
     world = crash_points.crash(first_death(points, "consumer: Postgres COMMIT"))
     assert list(world.breaches) == [Breach.NOT_SENT]

@@ -50,11 +50,13 @@ def test_each_payment_is_listed_once_and_backfill_runs_each_object_once(account)
     assert shop.states(since=LONG_AGO) == dict.fromkeys(moved.keys() - behind, "done")
 
 
-def test_a_grants_ends_with_what_each_customer_paid(account):
+def test_a_grants_ends_with_what_each_customer_paid_and_did_not_get_back(account):
     shop, objects = account(credits_app(worth=lambda event: event.object["amount_paid"]))
     paid = Counter()
     for invoice in having(objects, "invoice", "paid").values():
         paid[id_of(invoice["customer"])] += invoice["amount_paid"]
+    [note] = having(objects, "credit_note", "issued").values()  # 500 of an invoice of 2,500
+    paid[id_of(note["customer"])] -= note["total"]
 
     shop.backfill("credits")
 
