@@ -92,7 +92,7 @@ class HandlerMissingError(StripeInboxError):
 
 
 class OperationHeldError(StripeInboxError):
-    """An operation may have been renamed or moved, and would then do all its work again."""
+    """An operation has changed or has lost its keys, and could do all its work again."""
 
 
 class UnreadableRowError(StripeInboxError):

@@ -132,6 +132,7 @@ class Functions(Construct):
         function, may = self._add("Consumer", timeout, code, environment, vpc, memory)
         may.receive(self._queue)
         may.table(self._tables.inbox, "PutItem", "UpdateItem")
+        may.table(self._tables.inbox, "GetItem")  # to try `key=` on an event that it has handled
         may.table(self._tables.keys, "UpdateItem", "DeleteItem")
         may.table(self._tables.keys, "BatchGetItem", "PutItem", "ConditionCheckItem")  # `grants`
         may.table(self._tables.inbox, "DescribeTable")  # its age is the default cut-over

@@ -91,7 +91,7 @@ def test_a_renamed_grants_carries_its_books_on(any_till):
 
 def test_a_purchase_whose_key_was_deleted_is_not_granted_again(sql_till, database):
     sql_till.deliver(pack := sql_till.pay.checkout(owner="ann"))
-    database.run("DELETE FROM stripe_inbox_keys")
+    database.run("UPDATE stripe_inbox_keys SET id = 'credits#another'")  # empty, it would be held
     sql_till.again(pack)
     assert sql_till.balances() == {"ann": 500}
 

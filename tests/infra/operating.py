@@ -136,6 +136,7 @@ class CommandRecording:
         self.stepper.drain()
         self.run("close evt_dead1 evt_dead2 --reason unwanted --yes")
         self.run("erase evt_dead1 --yes")
+        self.run("release --operation note --yes")
 
     def _reconcile(self):
         clock = self.stepper.clock

@@ -199,7 +199,7 @@ class LambdaRecording:
         ):
             memory = {"id": {"S": "operations"}}
             stepper.dynamodb.delete_item(TableName=stepper.settings.control_table, Key=memory)
-            with patch("stripe_inbox._keys.memory.MAX_LIMIT", 7), patch("urllib3.request"):
+            with patch("stripe_inbox._keys.catching_up.MAX_LIMIT", 7), patch("urllib3.request"):
                 self._lambda(name, build)(given, stepper.context())
 
     def _audit(self):

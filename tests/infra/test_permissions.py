@@ -51,7 +51,7 @@ def test_consumer(starter):
     assert starter.grants("Consumer") == {
         "<FunctionsConsumerLogs>": LOGS,
         "<QueuesWork>": RECEIVE,
-        "<TablesInbox>": table("PutItem", "UpdateItem", "BatchGetItem"),
+        "<TablesInbox>": table("PutItem", "UpdateItem", "GetItem", "BatchGetItem", "DescribeTable"),
         "<TablesInbox>/index/by-time": table("Query"),
         "<TablesInbox>/index/by-object": table("Query"),
         "<TablesInbox>/index/by-type": table("Query"),

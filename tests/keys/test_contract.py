@@ -52,6 +52,24 @@ def shop(request):
     return request.getfixturevalue(f"{request.param}_shop")
 
 
+def test_a_twin_is_held_once_the_keys_are_gone_and_runs_when_they_are_back(shop):
+    stepper = shop.stepper
+    stepper.deliver(paid())
+    if shop.database:  # the consumer stays warm
+        shop.database.run("DELETE FROM stripe_inbox_keys")
+    else:
+        stepper.dynamodb.delete_item(TableName=stepper.settings.keys_table, Key={"id": {"S": KEY}})
+        stepper.deploy(stepper.app)
+    stepper.deliver(paid("evt_twin"))
+    row = stepper.row("evt_twin")
+    assert (row.state, row.error.error_class) == ("retrying", "OperationHeldError")
+    assert (shop.keys(), shop.balance(), len(shop.sent)) == ({}, 500, 1)
+
+    shop.import_keys("grant", "in_1")
+    stepper.wait(minutes=2)
+    assert (stepper.outcomes("evt_twin"), shop.balance()) == ({"grant": "duplicate"}, 500)
+
+
 def test_a_key_commits_once_across_redeliveries_twins_and_years(shop):
     shop.stepper.deliver(paid(), paid(), paid("evt_twin"))
     shop.stepper.clock.sleep(5 * 365 * 86400)

@@ -61,6 +61,7 @@ def test_a_deleted_key_runs_again_for_another_event_as_the_schema_says(
     shop = Shop(in_process, postgres, database)
     shop.stepper.deliver(paid())
     database.run("DELETE FROM stripe_inbox_keys")
+    shop.stepper.runtime.memory.release("grant", shop.stepper.app.manifest())
 
     shop.replay("evt_1")
     assert (shop.stepper.row("evt_1").state, shop.keys(), shop.balance()) == ("processed", {}, 500)

@@ -54,10 +54,6 @@ class Business(Harness):
         super().__init__(app or credits_app(), **options)
         self.pay = Payments(self.stripe)
 
-    def redeploy(self, app):
-        self.app = self._wiring.app = app
-        self._wiring.restart_consumer(self.runtime)
-
     def hear_of(self, *happenings):
         return [self.deliver(event) for each in happenings for event in each.events]
 

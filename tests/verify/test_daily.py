@@ -176,7 +176,7 @@ def test_a_new_operation_is_checked_at_once(business):
     lost = shop.pay.checkout()
     assert check(shop).findings == {}
 
-    shop.redeploy(operation(granting(), "ship", billing.checkout_paid(), fulfils=True))
+    shop.deploy(operation(granting(), "ship", billing.checkout_paid(), fulfils=True))
 
     assert check(shop).findings.keys() == {lost.id}
 

@@ -74,6 +74,9 @@ class Claim(Protocol):
     def acquire(self) -> Commit | None:
         """Take the key, or return its earlier commit. Raises `KeyBusyError` if it is held."""
 
+    def finds_no_keys_of(self, operation: str) -> bool:
+        """Whether the operation has no committed key. False in a store that cannot search."""
+
     def connection(self) -> Any:
         """The SQL connection whose transaction holds the key."""
 
@@ -115,6 +118,12 @@ class KeyStore(Protocol):
 
     def has_keys_of(self, operation: str, until: datetime) -> bool:
         """Whether any key of this operation is found here, where the store can search for one."""
+
+    def was_emptied(self, since: datetime) -> bool:
+        """Whether every key that had committed by then is gone.
+
+        This is for a store whose claims cannot search. Any other store answers False.
+        """
 
     def unsent(self, operation: str, event_id: str, until: datetime) -> list[OperationKey]:
         """This event's keys whose messages still wait with them."""

@@ -54,6 +54,7 @@ _KEY, _ROW, _FIRST_WRITE = 0, 1, 2  # places in the transaction
 
 _STATE = "#state#"  # no operation's name starts with "#"
 _SAMPLED_PAGES = 4  # of 1 MB
+_SMALL_PAGE, _SMALL_PAGES = 50, 40  # items in each, and how many are read at most
 _WRITERS = 32  # the size of the client's connection pool
 
 
@@ -86,6 +87,23 @@ class DynamoKeys:
 
     def has_keys_of(self, operation: str, until: datetime) -> bool:
         return False  # only a scan could tell, so `keys import` leaves word in the memory
+
+    def was_emptied(self, since: datetime) -> bool:
+        """Most keys are older than `since`, so in a sound table the first page settles it."""
+        request = expressions({}, ProjectionExpression="#id, #committed_at")
+        pages = self._dynamo.client.get_paginator("scan").paginate(
+            TableName=self._table,
+            ConsistentRead=True,
+            PaginationConfig={"PageSize": _SMALL_PAGE},
+            **request,
+        )
+        for page in islice(pages, _SMALL_PAGES):
+            times = (item["committed_at"]["N"] for item in page["Items"] if "committed_at" in item)
+            if any(int(each) <= to_millis(since) for each in times):
+                return False
+            if "LastEvaluatedKey" not in page:
+                return True
+        return False
 
     def unsent(self, operation: str, event_id: str, until: datetime) -> list[OperationKey]:
         return []
@@ -173,6 +191,9 @@ class DynamoClaim:
                 return earlier
             raise KeyBusyError("Another worker holds this key.") from None
         return None
+
+    def finds_no_keys_of(self, operation: str) -> bool:
+        return False
 
     def session(self) -> NoReturn:
         raise StagingError(NO_SESSION)

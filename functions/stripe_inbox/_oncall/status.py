@@ -88,15 +88,15 @@ def is_sweeper_silent(
     return now - (last_sweep or reader.created_at()) >= SWEEPS_UNTIL_SILENT * timing.sweep_every
 
 
-def held_operations(memory: Memory, app: Manifest, health: Health) -> list[str]:
-    """Why each is held. Only a consumer can see a move between two databases of one kind."""
+def held_operations(memory: Memory, app: Manifest, health: Health) -> dict[str, str]:
+    """Why each is held, by name. What only a consumer can see is read from the rows that wait."""
     conflicts = memory.conflicts(app)
     for group in (*health.open.groups, *health.dead.groups):
         name = group.operation or ""
         error = record.error if (record := group.oldest.operations.get(name)) else None
         if name in app.operations and error and error.error_class == OperationHeldError.__name__:
             conflicts.setdefault(name, error.message or "")
-    return list(conflicts.values())
+    return conflicts
 
 
 def _backlog(

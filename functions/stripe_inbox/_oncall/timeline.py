@@ -16,7 +16,7 @@ from stripe_inbox.errors import HandlerMissingError, OperationHeldError, WorkerL
 _LOOK_UP_TIME = timedelta(seconds=10)
 _KNOWN_CAUSES = {
     HandlerMissingError.__name__: "was no longer in the app, and did not return by the deadline",
-    OperationHeldError.__name__: "was held until the deadline, as it looks renamed or moved",
+    OperationHeldError.__name__: "was held until the deadline, as it could have repeated its work",
     WorkerLostError.__name__: "kept losing its worker, as to a timeout or too little memory",
 }
 

@@ -7,7 +7,7 @@ from stripe_inbox._app.app import App
 from stripe_inbox._core.event_types import matches, snapshot_twin
 from stripe_inbox._core.manifest import OperationOutline
 from stripe_inbox._inbox.row import Row
-from stripe_inbox._keys.memory import Remembered
+from stripe_inbox._keys.remembered import Remembered
 from stripe_inbox._pipeline.attempt import Attempt
 from stripe_inbox._pipeline.recovery import Recovery
 from stripe_inbox.errors import Skip

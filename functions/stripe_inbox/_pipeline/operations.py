@@ -29,6 +29,7 @@ from stripe_inbox._keys.staging import Staging
 from stripe_inbox._pipeline import former_operations, outbox
 from stripe_inbox._pipeline.attempt import Attempt
 from stripe_inbox._pipeline.closed import skip_if_closed
+from stripe_inbox._pipeline.guard import Guard
 from stripe_inbox._pipeline.recovery import Recovery
 from stripe_inbox.errors import LeaseLostError, Skip, StaleReadError
 
@@ -41,6 +42,7 @@ class Operations:
     inbox: Inbox
     memory: Memory
     control: Control
+    guard: Guard
     cut_over: Callable[[], datetime]
     clock: Clock
     telemetry: Telemetry
@@ -83,7 +85,7 @@ class Operations:
         self, attempt: Attempt, spec: OperationSpec, key: OperationKey, context: Any, is_last: bool
     ) -> None:
         store, app = spec.store.open(self.inbox, self.app.secret), self.app.manifest()
-        self.memory.require_safe(spec.name, app, store, attempt.lease.until)
+        self.guard.require_unchanged(attempt, spec, store, key)
         claim = store.claim(key, attempt.lease)
         staging = Staging(self.inbox.dynamo, self.inbox.settings.tables)
         done: Commit
@@ -93,6 +95,7 @@ class Operations:
         def handle() -> None:
             nonlocal done, record, verdict
             skip_if_closed(self.control, app, spec.outline, attempt.row, key)
+            self.guard.require_keys(spec.outline, store, claim)
             done = self._call_handler(attempt, spec, key, claim, staging)
             self.memory.note_commit(spec.name, app, store)
             record = attempt.record_of_commit(spec.outline, key, done)
@@ -105,8 +108,10 @@ class Operations:
 
         if earlier := run_once(key, claim, handle, commit, context):
             self._found_key_used(attempt, spec, store, key, earlier)
+            self.guard.note_key(attempt, spec.outline, key, earlier.at)
             return
         self._call_back(attempt, spec.name, claim)
+        self.guard.note_key(attempt, spec.outline, key, done.at)
         if not spec.store.commits_with_row:
             outbox.hand_over(self.inbox, attempt.lease, store, key, done)
             self.inbox.write_fenced(self.inbox.commit_update(attempt.lease, record, verdict))

@@ -111,6 +111,16 @@ def verify(
             require_same_account(books.pages, books.reader)
     except (StripeRequestError, StripeUnavailableError) as error:
         report.errors.append(str(error))
+    if report.need_a_person:
+        judged_by = dict.fromkeys(each.name for found in report.scope.values() for each in found)
+        report.notes.extend(books.held[name] for name in judged_by if name in books.held)
+        report.notes.extend(
+            f"{name} was released from a hold at {at:%F %T}Z. It may have handled earlier payments "
+            "under other keys, so no command is given for them. Import their keys, or backfill "
+            "those that are owed with --before-cut-over."
+            for name, at in books.released_at.items()
+            if name in judged_by
+        )
     for name, why in judge.unread_keys.items():
         report.notes.append(f"The keys of {name} could not be read, so only rows count. {why}")
     return report
@@ -142,6 +152,11 @@ def remedies(books: Books, finding: Finding) -> list[Sequence[str]]:
     flags = ["--before-cut-over"] if finding.payment.at < books.cut_over else []
     commands: list[Sequence[str]] = []
     for effect in (each for each in finding.effects if each.state is finding.state):
+        was_released = books.is_before_release(effect.operation, finding.payment.at)
+        if effect.operation in books.held or (
+            was_released and effect.state is not PaymentState.FAILED
+        ):
+            continue  # it may have done this work under other keys
         if effect.state is not PaymentState.FAILED and effect.operation in runnable:
             name = books.app.operations[effect.operation].public_name
             commands.append(("backfill", "--operation", name, effect.object_id, *flags))

@@ -14,6 +14,7 @@ from stripe_inbox.cli import (
     _keys,
     _pause,
     _reconcile,
+    _release,
     _repair,
     _replay,
     _secret,
@@ -49,6 +50,7 @@ app.command()(_replay.replay)
 app.command()(_close.close)
 app.command()(_pause.pause)
 app.command()(_pause.resume)
+app.command()(_release.release)
 app.command()(_repair.erase)
 app.command(context_settings=_secret.CONTEXT_SETTINGS)(_secret.secret)
 app.command()(_setup.setup)

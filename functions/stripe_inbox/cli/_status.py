@@ -80,7 +80,7 @@ def problems_of(
         url = target.deployment.unstored_queue_url
         look = f"aws sqs receive-message --message-attribute-names All --queue-url {url}"
         yield Problem(Alarm.UNSTORED_EVENTS, message, [_tail_log(target, "Bridge"), look])
-    for conflict in held_operations(target.runtime.memory, target.manifest, health):
+    for conflict in held_operations(target.runtime.memory, target.manifest, health).values():
         yield Problem(Alarm.OLD_OPEN_ROWS, conflict, [])
 
     for alarm, backlog in ((Alarm.OLD_OPEN_ROWS, health.open), (Alarm.DEAD_ROWS, health.dead)):

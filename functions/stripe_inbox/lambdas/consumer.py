@@ -13,6 +13,7 @@ from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._keys.powertools import require_idempotency_enabled
 from stripe_inbox._pipeline.consume import Consumer
 from stripe_inbox._pipeline.filing import Filer
+from stripe_inbox._pipeline.guard import Guard
 from stripe_inbox._pipeline.operations import Operations
 from stripe_inbox._pipeline.stripe_budget import StripeBudget
 from stripe_inbox._runtime import Handler, Runtime, entry_point
@@ -30,10 +31,12 @@ def build(
     settings, inbox, secrets = runtime.settings, runtime.inbox, runtime.secrets
     app = app or load_app(settings.handlers)
     cut_over = cache(partial(runtime.reader.cut_over, settings))
+    memory = runtime.memory  # one for both, since it keeps what it last read
+    guard = Guard(app, memory, runtime.reader, runtime.clock, runtime.telemetry)
     consumer = Consumer(
         app,
         Operations(
-            app, inbox, runtime.memory, runtime.control, cut_over, runtime.clock, runtime.telemetry
+            app, inbox, memory, runtime.control, guard, cut_over, runtime.clock, runtime.telemetry
         ),
         Filer(
             inbox,

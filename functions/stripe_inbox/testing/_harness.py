@@ -156,6 +156,31 @@ class Harness:
             self._wiring.run_to_quiet()
         return self.row(Envelope.parse(body).id)
 
+    def deploy(self, app: App) -> None:
+        """Run other code on the same inbox from now on, in a cold consumer.
+
+        Rows, keys, tables and secrets stay, and the app's new tables are created. An operation that
+        the change would let repeat its work is held, as after a real deploy.
+        """
+        if not isinstance(app, App):
+            raise ConfigurationError(f"deploy takes your App itself, not {app!r}. Import it.")
+        settings = self.runtime.settings
+        with self._running():
+            provisioned = provision(
+                self.runtime.session,
+                app,
+                name=settings.name,
+                handlers=settings.handlers,
+                visibility_seconds=LAMBDA_TIMEOUT.seconds,
+            )
+            for store in self.app.stores() - app.stores():
+                store.close()
+            settings = replace(settings, tables={**settings.tables, **provisioned.tables})
+            self.runtime = replace(self.runtime, settings=settings)
+            self.app = self._wiring.app = app
+            self._wiring.restart_consumer(self.runtime)
+        app.bind_secrets(self._read_secret)
+
     def advance(self, seconds: float | timedelta) -> None:
         """Let time pass, with every sweep, retry and deadline that falls within it."""
         if isinstance(seconds, timedelta):
@@ -283,6 +308,9 @@ class Harness:
         with self._running():
             for store in self.app.stores():
                 empty_for_a_test(store, self._read_secret, self.clock)
+            app = self.app.manifest()
+            for name in app.postgres.keys() & self.runtime.memory.read().keys():
+                self.runtime.memory.release(name, app)  # these keys were deleted on purpose
         return self
 
     def _books(self) -> Books:
@@ -346,9 +374,9 @@ class Harness:
     def _table(self, table: Table | str) -> tuple[Table, str]:
         self._require_open()
         name, tables = getattr(table, "name", str(table)), self.runtime.settings.tables
-        if name not in tables:
+        if name not in (had := sorted(tables.keys() & self.app.tables.keys())):
             raise ConfigurationError(
-                f"The app had no table {name!r} when the harness was made. It had {sorted(tables)}."
+                f"The app had no table {name!r} when it was given to the harness. It had {had}."
             )
         return self.app.tables[name], tables[name]
 

@@ -231,7 +231,7 @@ def test_its_own_row_stays_shut_once_a_person_has_erased_or_closed_it(business, 
     repairer = Repairer(shop.runtime.inbox, shop.runtime.dispatcher, shop.clock, "ann")
     [row] = shop.rows()
     repairer.erase(row) if mend == "erase" else repairer.close(row, "a gift")
-    shop.redeploy(credits_app())
+    shop.deploy(credits_app())
 
     assert outcomes(shop.backfill("credits")) == {f"{mend}d": 1}
     assert (shop.fulfil(purchase.id).done, shop.balances()) == (False, {})

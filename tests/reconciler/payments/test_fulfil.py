@@ -146,7 +146,7 @@ def test_an_old_link_does_not_grant_again_what_a_retired_operation_did(business,
     shop.hear_of(old) if first_by == "webhook" else shop.fulfil(old.id)
     successor = operation(plain_app(), "credit", billing.checkout_paid())
     successor.retire("grant")
-    shop.redeploy(successor)
+    shop.deploy(successor)
 
     result = shop.fulfil(old.id)
 

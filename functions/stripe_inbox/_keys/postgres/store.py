@@ -50,6 +50,8 @@ _READ = (
 )
 _OF_OPERATION = "FROM {keys} WHERE id > %s || '#' AND id < %s || '$'"  # "$" follows "#"
 _ANY_KEY = f"SELECT 1 {_OF_OPERATION} LIMIT 1"
+# The order keeps the planner on the index. A claim's own row is the only unfinished one it sees.
+_FIRST_COMMITTED = f"SELECT 1 {_OF_OPERATION} AND unfinished IS NULL ORDER BY id LIMIT 1"
 _UNSENT = f"SELECT id {_OF_OPERATION} AND outbox IS NOT NULL AND event_id = %s"
 _COMPLETE = (
     "UPDATE {keys} SET event_id = %s, committed_at = %s::text::timestamptz, result = %s, "
@@ -103,6 +105,9 @@ class PostgresKeys:
     def has_keys_of(self, operation: str, until: datetime) -> bool:
         with self._begun(until) as transaction:
             return bool(transaction.run(_ANY_KEY, operation, operation))
+
+    def was_emptied(self, since: datetime) -> bool:
+        return False  # each claim looks for itself
 
     def unsent(self, operation: str, event_id: str, until: datetime) -> list[OperationKey]:
         with self._begun(until) as transaction:
@@ -186,6 +191,9 @@ class PostgresClaim:
         if earlier := self.commits([key.id]).get(key.id):
             return earlier
         raise KeyBusyError("The key's row was deleted just now.")
+
+    def finds_no_keys_of(self, operation: str) -> bool:
+        return not self._held().run(_FIRST_COMMITTED, operation, operation)
 
     def connection(self) -> Any:
         return self._held().connection()

@@ -10,11 +10,13 @@ from datetime import datetime
 from functools import cached_property
 
 from stripe_inbox._clients.stripe import Pages
+from stripe_inbox._core.clock import from_millis
 from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.reader import InboxReader
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._keys import KeyStore
+from stripe_inbox._keys.memory import Memory
 from stripe_inbox._pipeline.dispatch import Dispatcher
 
 
@@ -34,6 +36,24 @@ class Books:
     @cached_property
     def cut_over(self) -> datetime:
         return self.reader.cut_over(self.inbox.settings)
+
+    @cached_property
+    def held(self) -> dict[str, str]:
+        """Why each held operation is held. Its keys say nothing of what it has done."""
+        return Memory(self.control, self.reader).conflicts(self.app)
+
+    @cached_property
+    def released_at(self) -> dict[str, datetime]:
+        """When each operation was released from a hold. Its keys do not cover what came before."""
+        known = Memory(self.control, self.reader).read()
+        return {
+            name: from_millis(known[each.key_name].released_at)
+            for name, each in self.app.operations.items()
+            if each.key_name in known and known[each.key_name].released_at
+        }
+
+    def is_before_release(self, operation: str, at: datetime) -> bool:
+        return operation in self.released_at and at <= self.released_at[operation]
 
     def now(self) -> datetime:
         return self.pages.clock.now()

@@ -83,6 +83,9 @@ class Backfill:
     ) -> None:
         """`totals` is right up to the last object, also when this is interrupted."""
         scope = self.scope
+        for operation in self.books.app.named(self.operation):
+            if reason := self.books.held.get(operation.name):
+                raise NotAllowedError(f"Nothing was backfilled. {reason}")
         for payments in self._named(scope) if self.ids else self._listed(scope):
             for payment, row_id, decision in self._decide(payments, scope):
                 is_to_run, started = decision is Decision.RUN and not dry_run, self.books.now()
@@ -179,7 +182,10 @@ class Backfill:
             if self.operation in books.app.grants and payment.found.get("mode") not in _ONE_OFF:
                 continue  # a `grants` takes a subscription's session through its invoice
             is_state = payment.fact is SUBSCRIPTION
-            if payment.at >= books.cut_over or self.before_cut_over or is_state:
+            is_earlier = payment.at < books.cut_over or any(
+                books.is_before_release(each.name, payment.at) for each in scope[payment.fact]
+            )
+            if not is_earlier or self.before_cut_over or is_state:
                 wanted.append(payment)
             else:
                 yield payment, "", Decision.BEFORE_CUT_OVER

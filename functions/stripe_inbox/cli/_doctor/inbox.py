@@ -22,7 +22,7 @@ class InboxChecks(Checks):
     def operations(self) -> Findings:
         runtime = self._runtime
         health = read_health(runtime.reader, runtime.control, runtime.clock.now())
-        for conflict in held_operations(runtime.memory, self._target.manifest, health):
+        for conflict in held_operations(runtime.memory, self._target.manifest, health).values():
             yield Finding(Level.FAILED, conflict, "Its events wait until then.")
 
     def sweeper(self) -> Findings:
