@@ -285,6 +285,22 @@ def test_a_table_that_was_made_again_is_held_until_it_is_released(on_postgres, d
     assert_held(stepper.row("evt_twin"), "are gone")
 
 
+def test_closing_one_payment_does_not_end_the_hold(on_postgres, postgres, database):
+    shop, stepper = on_postgres, on_postgres.stepper
+    database.run("DELETE FROM stripe_inbox_keys")
+    postgres.open(stepper.runtime.inbox, None).import_keys(["grant#in_9"], closed=True)
+    stepper.deliver(paid("evt_twin"))
+    assert_held(stepper.row("evt_twin"), "are gone")
+    assert shop.balance() == 500
+
+
+def test_a_closed_key_alone_is_no_sign_of_earlier_keys(in_process, postgres, database):
+    shop = Shop(in_process, postgres, database)
+    postgres.open(shop.stepper.runtime.inbox, None).import_keys([KEY], closed=True)
+    shop.stepper.deliver(paid(), paid("evt_2", "in_2"))
+    assert (shop.stepper.row("evt_2").state, shop.balance()) == ("processed", 500)
+
+
 def test_a_restore_to_an_earlier_day_is_not_held(on_postgres, database):
     shop, stepper = on_postgres, on_postgres.stepper
     stepper.clock.sleep(2 * 86400)

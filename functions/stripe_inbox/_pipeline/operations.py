@@ -108,7 +108,8 @@ class Operations:
 
         if earlier := run_once(key, claim, handle, commit, context):
             self._found_key_used(attempt, spec, store, key, earlier)
-            self.guard.note_key(attempt, spec.outline, key, earlier.at)
+            if not earlier.is_closed:  # a person may undo that
+                self.guard.note_key(attempt, spec.outline, key, earlier.at)
             return
         self._call_back(attempt, spec.name, claim)
         self.guard.note_key(attempt, spec.outline, key, done.at)

@@ -51,7 +51,11 @@ _READ = (
 _OF_OPERATION = "FROM {keys} WHERE id > %s || '#' AND id < %s || '$'"  # "$" follows "#"
 _ANY_KEY = f"SELECT 1 {_OF_OPERATION} LIMIT 1"
 # The order keeps the planner on the index. A claim's own row is the only unfinished one it sees.
-_FIRST_COMMITTED = f"SELECT 1 {_OF_OPERATION} AND unfinished IS NULL ORDER BY id LIMIT 1"
+# A closed key does not count, or closing one held event would end the hold on all the others.
+_FIRST_COMMITTED = (
+    f"SELECT 1 {_OF_OPERATION} AND unfinished IS NULL "
+    "AND (event_id IS NOT NULL OR result IS NULL) ORDER BY id LIMIT 1"
+)
 _UNSENT = f"SELECT id {_OF_OPERATION} AND outbox IS NOT NULL AND event_id = %s"
 _COMPLETE = (
     "UPDATE {keys} SET event_id = %s, committed_at = %s::text::timestamptz, result = %s, "
