@@ -273,7 +273,6 @@ def test_close_marks_a_key_in_postgres_or_changes_nothing(on_postgres, database,
         assert stepper.outcomes("evt_2") == {"grant": "skipped"}
         assert database.run("SELECT invoice FROM grants") == []
 
-        database.run(f"GRANT DELETE ON stripe_inbox_keys TO {database.user}")
         assert cli("close", "evt_1", "--undo", "--yes").exit_code == 0
         stepper.drain()
     assert database.run("SELECT invoice FROM grants") == [("in_1",)]

@@ -206,6 +206,25 @@ def test_an_imported_key_never_runs_and_a_used_key_stays_as_it_is(shop, store):
     assert (shop.balance(), len(shop.sent)) == (500, 1)
 
 
+def test_a_closed_key_is_skipped_until_it_is_reopened_and_no_other_reopens(shop, store):
+    shop.stepper.deliver(paid())
+    store.import_keys(["grant#in_3"])
+    ids = [KEY, "grant#in_2", "grant#in_3"]
+    assert store.import_keys(ids, closed=True) == [
+        Imported.COMMITTED,
+        Imported.NEW,
+        Imported.BEFORE,
+    ]
+    shop.stepper.deliver(paid("evt_2", "in_2"))
+    assert (shop.stepper.outcomes("evt_2"), shop.balance()) == ({"grant": "skipped"}, 500)
+
+    store.reopen_keys(ids)
+
+    shop.stepper.deliver(paid("evt_3", "in_2"))
+    assert [shop.keys()[each] for each in ids] == ["evt_1", "evt_3", None]
+    assert shop.balance() == 1000
+
+
 def count_up(shop, store, number):
     lease = lease_on(shop, f"evt_{number}")
     claim = store.claim(OperationKey("grant", f"in_{number}"), lease)

@@ -230,8 +230,9 @@ class Bookkeeper:
 
     def _needs_a_person(self, paid_as: str) -> Reject:
         return Reject(
-            f"{paid_as} was handled before {self.name!r} kept its books, so what it was worth is "
-            "not known. Check its credits and put them right by hand, then close this event."
+            f"{paid_as} was handled before {self.name!r} kept its books, or was closed by a "
+            "person, so what it was worth is not known. Check its credits and put them right by "
+            "hand, then close this event."
         )
 
 

@@ -68,7 +68,11 @@ _IMPORT = (
     "INSERT INTO {keys} (id, format, result) SELECT unnest(%s::text[]), %s, %s::text "
     "ON CONFLICT (id) DO NOTHING RETURNING id"
 )
-_REOPEN = "DELETE FROM {keys} WHERE id = ANY(%s) AND event_id IS NULL AND result = %s"
+# The user need not have the right to delete, so the row moves to an id that no key can have.
+_REOPEN = (
+    "UPDATE {keys} SET id = '#reopened#' || txid_current() || '#' || id "
+    "WHERE id = ANY(%s) AND event_id IS NULL AND result = %s"
+)
 _COMMITTED = "SELECT id FROM {keys} WHERE id = ANY(%s) AND event_id IS NOT NULL"
 # An upsert, since only a row that exists can be locked.
 _LOCK_STATE = (
@@ -83,7 +87,7 @@ _DROPPED = "The connection to Postgres dropped, and nothing was committed. It wi
 _ABORTED, _NO_PRIVILEGE, _NO_TABLE, _CANCELLED = "25P02", "42501", "42P01", "57014"
 _LOCKED = ("55P03", "40001", "40P01")  # a lock's timeout, a serialization failure, a deadlock
 _REMEDIES: dict[str | None, str] = {
-    _NO_PRIVILEGE: f"Grant the user SELECT and INSERT on {TABLE}, and to undo a close, DELETE.",
+    _NO_PRIVILEGE: f"Grant the user SELECT and INSERT on {TABLE}, and to undo a close, UPDATE.",
     _CANCELLED: "A running handler may hold a key. Pause the inbox.",
 }
 
