@@ -17,6 +17,7 @@ from aws_cdk import aws_sns as sns
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
+from stripe_inbox._core.manifest import TRACKER
 from stripe_inbox._core.settings import (
     DEFAULT_RETENTION_DAYS,
     DEPLOYMENT_PARAMETER,
@@ -191,7 +192,10 @@ class StripeInbox(Construct):
         self.alarm_topic = alarms.topic
         self.tables = storage.of_app
         databases = [secrets[each] for each in secrets if each in manifest.postgres.values()]
-        self._operators = Operators(storage, queues, stripe_secrets, alarms, databases, partner)
+        tracks_in_dynamodb = TRACKER in manifest.operations and TRACKER not in manifest.postgres
+        self._operators = Operators(
+            storage, queues, stripe_secrets, alarms, databases, partner, tracks_in_dynamodb
+        )
 
         deployment = Deployment(
             settings=settings,

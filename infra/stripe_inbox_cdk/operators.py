@@ -7,6 +7,7 @@ from aws_cdk import aws_secretsmanager as secretsmanager
 
 from stripe_inbox._core.monitoring import NAMESPACE
 from stripe_inbox._core.tables import INBOX
+from stripe_inbox._keys.subscription_tables import OWNERS, ROWS, STATES
 from stripe_inbox_cdk.access import Grants
 from stripe_inbox_cdk.event_source import EventSource
 from stripe_inbox_cdk.monitoring.alarms import Alarms
@@ -23,6 +24,7 @@ class Operators:
     alarms: Alarms
     databases: Sequence[secretsmanager.ISecret]  # those that hold keys
     event_source: EventSource | None
+    tracks_in_dynamodb: bool  # the app has `track_subscriptions`, with its tables in the stack
 
     def allow(self, may: Grants) -> None:
         tables = self.tables
@@ -40,7 +42,19 @@ class Operators:
         for database in self.databases:
             may.read_secret(database)
         may.allow("cloudwatch", ["PutMetricData"], ["*"], {"cloudwatch:namespace": NAMESPACE})
+        self._allow_erase(may)
         self._allow_doctor(may)
+
+    def _allow_erase(self, may: Grants) -> None:
+        """To find an owner in the ledgers and the tracker's tables, and to remove them there."""
+        may.table(self.tables.keys, "Scan", "UpdateItem")
+        if not self.tracks_in_dynamodb:  # a table with one of those names is then the user's own
+            return
+        of_app = self.tables.of_app
+        may.table(of_app[STATES.name], "Scan", "GetItem", "UpdateItem", "ConditionCheckItem")
+        may.table(of_app[ROWS.name], "Query", "GetItem", "UpdateItem")
+        if OWNERS.name in of_app:
+            may.table(of_app[OWNERS.name], "DeleteItem")
 
     def _allow_doctor(self, may: Grants) -> None:
         topic = self.alarms.topic

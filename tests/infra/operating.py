@@ -16,8 +16,10 @@ from stripe_inbox._dev.gateway import Gateway
 from tests.support.payments import Payments
 from tests.support.shop import event
 from tests.support.stepper import SECRET, Stepper
+from tests.support.subscriptions import change, of_user
 
-app = App()
+app = App(owner=lambda event: "ann")
+billing.track_subscriptions(app)
 credits = app.table("credits", partition_key="customer")
 
 
@@ -62,6 +64,7 @@ class CommandRecording:
                 self._look()
                 self._repair()
                 self._reconcile()
+                self._erase_an_owner()
                 self._import()
             finally:
                 gateway.shutdown()
@@ -149,6 +152,13 @@ class CommandRecording:
         self.run("verify", exit_code=1)
         self.run(f"backfill --operation credits {lost.id} --yes")
         self.run(f"close {unwanted.id} --reason unwanted --yes")
+
+    def _erase_an_owner(self):
+        payments = Payments(self.stripe, start=self.stepper.clock.now())
+        purchase = payments.checkout()
+        self.stepper.deliver(*purchase.events, *payments.refund(purchase).events)
+        self.stepper.deliver(change("deleted", payments.now, of_user("ann", status="canceled")))
+        assert "Removed the owner" in self.run("erase ann --yes")
 
     def _import(self):
         """A command may be the first to meet a stack with no memory of its operations."""

@@ -165,6 +165,17 @@ def test_a_bundle_over_lambdas_limit_is_refused(project, bundle, monkeypatch):
         bundle(project(SHOP))
 
 
+def test_what_git_ignores_is_left_out_and_may_not_be_imported(project, bundle):
+    files = SHOP | {".gitignore": "*.pem\nlocal.py", "server.pem": "", "local.py": "", "a.txt": ""}
+    folder = project(files)
+    assert names_in(bundle(folder)["Consumer"]) & {"server.pem", "local.py", "a.txt"} == {"a.txt"}
+    said = "".join(file.read_text() for file in (folder / "out").glob("*.json"))
+    assert "git ignores them: local.py, server.pem." in said
+    (folder / "shop.py").write_text(f"import local\n{HANDLERS}")
+    with pytest.raises(ConfigurationError, match=r"imports local\.py, which git ignores"):
+        bundle(folder)
+
+
 def test_secrets_and_tools_never_enter_a_bundle(project):
     kept = ["shop.py", "env/settings.py", "templates/receipt.html"]
     left_out = [

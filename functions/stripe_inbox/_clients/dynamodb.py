@@ -1,7 +1,7 @@
 """DynamoDB's wire format, and the retries that botocore leaves to us."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import count
@@ -136,6 +136,12 @@ class Dynamo:
                     break
                 self.pause(tries)
         return found
+
+    def scan(self, table: str, request: Request) -> Iterator[Item]:
+        pages = self.client.get_paginator("scan").paginate(
+            TableName=table, ConsistentRead=True, **request
+        )
+        return (from_wire(item) for page in pages for item in page["Items"])
 
     def pause(self, tries: int) -> None:
         self.clock.sleep(self.random.uniform(0, _FIRST_PAUSE * (1 << min(tries, 7))))

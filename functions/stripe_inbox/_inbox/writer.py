@@ -191,8 +191,11 @@ class Inbox:
         history = items.history_item(row.history_with(entry))
         return self._if_as_seen(row, self._changes_for(row, verdict) | {"history": history})
 
-    def erase(self, row: Row, entry: HistoryEntry) -> Row | None:
-        """Remove the payload and all free text. The row and its keys stay."""
+    def erase(self, row: Row, entry: HistoryEntry, *, keep_owner: bool = False) -> Row | None:
+        """Remove the payload and all free text. The row and its keys stay.
+
+        With `keep_owner`, the row can still be found by its owner until `forget_owner`.
+        """
         records = {
             name: replace(record, reason=None, error=without_message(record.error))
             for name, record in row.operations.items()
@@ -203,12 +206,18 @@ class Inbox:
         ]
         changes = {
             "body": None,
-            "owner": None,
+            **({} if keep_owner else {"owner": None}),
             "error": items.failure_item(without_message(row.error)),
             "notes": items.notes_item(records) or None,
             "history": items.history_item(history),
         }
         return self._if_as_seen(row, changes)
+
+    def forget_owner(self, row_id: str) -> None:
+        """Finish the erasing of a row that kept its owner."""
+        is_erased = "attribute_exists(#owner) AND attribute_not_exists(#body)"
+        with suppress(Refused):
+            self.dynamo.update(self._change(row_id, {"owner": None}, is_erased))
 
     def _if_as_seen(self, row: Row, changes: Item, add: str = "", also: str = "") -> Row | None:
         request = self._as_seen(row, changes, add, also)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from stripe_inbox._clients.dynamodb import Request
 from stripe_inbox._core.tables import Table
@@ -16,6 +16,8 @@ from stripe_inbox._inbox.row import Lease, Row
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.staging import StagedItem
+
+_Result = TypeVar("_Result")
 
 KEY_FORMAT = 1
 CLOSED_RESULT = '{"closed":true}'  # with no event, it marks a key whose work a person gave up
@@ -51,7 +53,7 @@ class Subscriptions(Protocol):
     """One customer's subscription rows and the state behind them, in a key's transaction."""
 
     def read_state(self, name: str) -> str | None:
-        """As `Claim.read_state`."""
+        """As `StoredState.read_state`."""
 
     def write_state(self, name: str, state: str) -> None: ...
 
@@ -61,11 +63,29 @@ class Subscriptions(Protocol):
     def write_row(self, row: Mapping[str, Any]) -> None:
         """Set every attribute of ours, and leave any of the user's own."""
 
+    def clear_owner(self, product: str) -> None:
+        """Empty the owner of a row that was read, and change nothing else."""
+
     def index_owners(self, before: Set[str], after: Set[str]) -> None:
         """Keep the rows findable by owner, now that these are their owners."""
 
 
-class Claim(Protocol):
+class StoredState(Protocol):
+    """What `billing` remembers between events, as one transaction reads and writes it."""
+
+    def read_state(self, name: str, format: int = KEY_FORMAT) -> str | None:
+        """What was last committed under this name. Nothing commits unless that still stands.
+
+        Raises `NewerFormatError` if it was written in a format above this one.
+        """
+
+    def write_state(self, name: str, state: str, format: int = KEY_FORMAT) -> None:
+        """Replace what was read, in the same transaction."""
+
+    def subscriptions(self, customer: str) -> Subscriptions: ...
+
+
+class Claim(StoredState, Protocol):
     """One run's hold on one key."""
 
     callbacks: Sequence[Callable[[], object]]
@@ -82,17 +102,6 @@ class Claim(Protocol):
 
     def session(self) -> Any:
         """The SQLAlchemy session in the transaction that holds the key."""
-
-    def read_state(self, name: str, format: int = KEY_FORMAT) -> str | None:
-        """What was last committed under this name. The key commits only if that still stands.
-
-        Raises `NewerFormatError` if it was written in a format above this one.
-        """
-
-    def write_state(self, name: str, state: str, format: int = KEY_FORMAT) -> None:
-        """Replace what was read, in the key's transaction."""
-
-    def subscriptions(self, customer: str) -> Subscriptions: ...
 
     def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
         """`KeyStore.commits`, from within this claim."""
@@ -144,6 +153,24 @@ class KeyStore(Protocol):
 
     def reopen_keys(self, key_ids: Sequence[str]) -> None:
         """Make those of these keys unused again that were marked as `closed`, and no other."""
+
+    def states(self, names: Sequence[str], format: int) -> dict[str, str]:
+        """Those of these states that exist, by name, in few reads."""
+
+    def search_states(self, prefix: str, text: str, format: int) -> dict[str, str]:
+        """The states with this prefix whose name or content holds `text`. It reads them all."""
+
+    def search_subscriptions(self, text: str) -> dict[str, dict[str, str]]:
+        """The same for the states of `Subscriptions`, by customer and then by name."""
+
+    def subscribed_products(self, customer: str) -> list[str]:
+        """The products for which this customer has a subscription row."""
+
+    def change_state(self, change: Callable[[StoredState], _Result]) -> _Result:
+        """Run `change` in a transaction of its own, with no key, as a command does.
+
+        Raises `StaleReadError` or `KeyBusyError`, having changed nothing, if a worker interferes.
+        """
 
     def close(self) -> None: ...
 

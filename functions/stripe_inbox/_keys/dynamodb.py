@@ -1,13 +1,13 @@
 """Operation keys in DynamoDB: claimed with a lease, committed in one transaction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from itertools import islice
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from botocore.exceptions import ClientError
 
@@ -33,10 +33,18 @@ from stripe_inbox._keys import (
     Imported,
     ReadSecret,
     Store,
+    StoredState,
 )
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.staging import StagedItem, Staging, require_one_transaction
-from stripe_inbox._keys.subscription_tables import OWNERS, ROWS, STATES, DynamoSubscriptions
+from stripe_inbox._keys.subscription_tables import (
+    OWNERS,
+    ROWS,
+    STATES,
+    DynamoSubscriptions,
+    products_of,
+    search_states,
+)
 from stripe_inbox.errors import (
     ConditionFailedError,
     KeyBusyError,
@@ -44,6 +52,8 @@ from stripe_inbox.errors import (
     StagingError,
     StaleReadError,
 )
+
+_Result = TypeVar("_Result")
 
 # A committed key has no lease, so neither of these can ever be true of it.
 _IS_OURS = "#token = :token AND attribute_exists(#lease_until)"
@@ -137,6 +147,35 @@ class DynamoKeys:
             with suppress(Refused):
                 self._dynamo.put({"TableName": self._table, "Item": item} | condition)
 
+    def states(self, names: Sequence[str], format: int) -> dict[str, str]:
+        items = self._dynamo.get_many(self._table, [_STATE + name for name in names])
+        return _by_name(items.values(), format)
+
+    def search_states(self, prefix: str, text: str, format: int) -> dict[str, str]:
+        wanted = expressions(
+            {"prefix": _STATE + prefix, "text": text},
+            FilterExpression=(
+                "begins_with(#id, :prefix) AND (contains(#id, :text) OR contains(#state, :text))"
+            ),
+        )
+        return _by_name(self._dynamo.scan(self._table, wanted), format)
+
+    def search_subscriptions(self, text: str) -> dict[str, dict[str, str]]:
+        return search_states(self._dynamo, self._inbox.settings.tables[STATES.name], text)
+
+    def subscribed_products(self, customer: str) -> list[str]:
+        return products_of(self._dynamo, self._inbox.settings.tables[ROWS.name], customer)
+
+    def change_state(self, change: Callable[[StoredState], _Result]) -> _Result:
+        state = DynamoState(self._inbox)
+        result = change(state)
+        if any(each.write for each in state.staged):
+            try:
+                self._dynamo.transact([each.action() for each in state.staged])
+            except Refused:
+                raise StaleReadError("A worker changed the same state. Let it finish.") from None
+        return result
+
     def close(self) -> None:
         """The client is the inbox's."""
 
@@ -155,17 +194,40 @@ class DynamoKeys:
         return Imported.NEW
 
 
-class DynamoClaim:
+class DynamoState:
+    """Reads and writes of state, staged for one transaction."""
+
+    def __init__(self, inbox: Inbox) -> None:
+        tables = {**inbox.settings.tables, KEYS.name: inbox.settings.keys_table}
+        self._state = Staging(inbox.dynamo, tables)
+
+    @property
+    def staged(self) -> list[StagedItem]:
+        return self._state.items
+
+    def read_state(self, name: str, format: int = KEY_FORMAT) -> str | None:
+        if (item := self._state.read(KEYS, {"id": _STATE + name})) is None:
+            return None
+        return _state_in(item, format)
+
+    def write_state(self, name: str, state: str, format: int = KEY_FORMAT) -> None:
+        item = {"id": _STATE + name, "v": format, "state": state}
+        self._state.write("Put", KEYS, {"Item": item})
+
+    def subscriptions(self, customer: str) -> DynamoSubscriptions:
+        return DynamoSubscriptions(self._state, customer)
+
+
+class DynamoClaim(DynamoState):
     callbacks: Sequence[Callable[[], object]] = ()
 
     def __init__(self, inbox: Inbox, key: OperationKey, lease: Lease) -> None:
+        super().__init__(inbox)
         self._inbox = inbox
         self._dynamo = inbox.dynamo
         self._lease = lease
         self._token = inbox.new_token()
         self._address = {"TableName": inbox.settings.keys_table, "Key": {"id": {"S": key.id}}}
-        tables = {**inbox.settings.tables, KEYS.name: inbox.settings.keys_table}
-        self._state = Staging(inbox.dynamo, tables)
         self._may_hold = False
 
     def acquire(self) -> Commit | None:
@@ -203,24 +265,11 @@ class DynamoClaim:
             "op.sql needs a Postgres store. Pass store=Postgres(...) to App or to this operation."
         )
 
-    def read_state(self, name: str, format: int = KEY_FORMAT) -> str | None:
-        if (item := self._state.read(KEYS, {"id": _STATE + name})) is None:
-            return None
-        require_known_format(int(item["v"]), format)
-        return str(item["state"])
-
-    def write_state(self, name: str, state: str, format: int = KEY_FORMAT) -> None:
-        item = {"id": _STATE + name, "v": format, "state": state}
-        self._state.write("Put", KEYS, {"Item": item})
-
-    def subscriptions(self, customer: str) -> DynamoSubscriptions:
-        return DynamoSubscriptions(self._state, customer)
-
     def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
         return DynamoKeys(self._inbox).commits(key_ids)
 
     def commit(self, commit: Commit, writes: Sequence[StagedItem], row_update: Request) -> None:
-        writes = [*writes, *self._state.items]
+        writes = [*writes, *self.staged]
         actions = [
             {"Update": self._completion(commit)},
             {"Update": row_update},
@@ -268,6 +317,15 @@ def sample_keys(dynamo: Dynamo, table: str) -> set[str]:
     pages = dynamo.client.get_paginator("scan").paginate(TableName=table, **request)
     items = (item for page in islice(pages, _SAMPLED_PAGES) for item in page["Items"])
     return {item["id"]["S"].partition("#")[0] for item in items if "committed_at" in item}
+
+
+def _state_in(item: Item, format: int) -> str:
+    require_known_format(int(item["v"]), format)
+    return str(item["state"])
+
+
+def _by_name(items: Iterable[Item], format: int) -> dict[str, str]:
+    return {item["id"].removeprefix(_STATE): _state_in(item, format) for item in items}
 
 
 def _commit_in(item: Item) -> Commit | None:

@@ -187,6 +187,9 @@ class Staging:
     def items(self) -> list[StagedItem]:
         return [each for each in self._items.values() if each.write or each.was_read]
 
+    def has(self, table: Table) -> bool:
+        return table.name in self._physical_names
+
     def read(self, table: Table, key: Mapping[str, Any]) -> Item | None:
         staged = self._item(table, key, exact=True)
         if not staged.was_read:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
+from stripe_inbox._clients.dynamodb import Dynamo, Item, expressions
 from stripe_inbox._core.tables import Table, require_known_format
 from stripe_inbox._keys.staging import Staging
 
@@ -23,8 +24,7 @@ class DynamoSubscriptions:
     def read_state(self, name: str) -> str | None:
         if (item := self.staging.read(STATES, {"customer": self.customer, "id": name})) is None:
             return None
-        require_known_format(int(item["format"]), _FORMAT)
-        return str(item["state"])
+        return _state_in(item)
 
     def write_state(self, name: str, state: str) -> None:
         item = {"customer": self.customer, "id": name, "format": _FORMAT, "state": state}
@@ -48,10 +48,42 @@ class DynamoSubscriptions:
         }
         self.staging.write("Update", ROWS, update)
 
+    def clear_owner(self, product: str) -> None:
+        update = {
+            "Key": {"customer": self.customer, "product": product},
+            "UpdateExpression": "SET #owner = :owner",
+            "ExpressionAttributeNames": {"#owner": "owner"},
+            "ExpressionAttributeValues": {":owner": None},
+        }
+        self.staging.write("Update", ROWS, update)
+
     def index_owners(self, before: Set[str], after: Set[str]) -> None:
+        if not self.staging.has(OWNERS):  # the app has no `owner=` any more
+            return
         for owner in sorted(before ^ after):
             key = {"owner": owner, "customer": self.customer}
             if owner in after:
                 self.staging.write("Put", OWNERS, {"Item": key})
             else:
                 self.staging.write("Delete", OWNERS, {"Key": key})
+
+
+def search_states(dynamo: Dynamo, table: str, text: str) -> dict[str, dict[str, str]]:
+    """As `KeyStore.search_subscriptions`."""
+    anywhere = " OR ".join(f"contains(#{name}, :text)" for name in ("customer", "id", "state"))
+    found: dict[str, dict[str, str]] = {}
+    for item in dynamo.scan(table, expressions({"text": text}, FilterExpression=anywhere)):
+        found.setdefault(item["customer"], {})[item["id"]] = _state_in(item)
+    return found
+
+
+def products_of(dynamo: Dynamo, table: str, customer: str) -> list[str]:
+    request = expressions({"customer": customer}, KeyConditionExpression="#customer = :customer")
+    paginator = dynamo.client.get_paginator("query")
+    pages = paginator.paginate(TableName=table, ConsistentRead=True, **request)
+    return [item["product"]["S"] for page in pages for item in page["Items"]]
+
+
+def _state_in(item: Item) -> str:
+    require_known_format(int(item["format"]), _FORMAT)
+    return str(item["state"])

@@ -52,11 +52,12 @@ class Repairer:
         entry = HistoryEntry(self.clock.now(), CLOSED, reason[:LONGEST_REASON], self.by)
         return _changed(self.inbox.close(row, entry))
 
-    def erase(self, row: Row) -> Row:
+    def erase(self, row: Row, *, keep_owner: bool = False) -> Row:
         require_erasable(row)
         if row.is_erased:
             return row
-        return _changed(self.inbox.erase(row, HistoryEntry(self.clock.now(), ERASED, by=self.by)))
+        entry = HistoryEntry(self.clock.now(), ERASED, by=self.by)
+        return _changed(self.inbox.erase(row, entry, keep_owner=keep_owner))
 
 
 def _changed(row: Row | None) -> Row:

@@ -1,6 +1,6 @@
 """Everything about an id of any kind: a row, a customer, an owner, or a part of a payment."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import islice
@@ -10,6 +10,7 @@ from botocore.exceptions import ClientError
 from stripe_inbox._inbox.links import Links
 from stripe_inbox._inbox.row import Kind, Outcome, Row, State
 from stripe_inbox._inbox.search import MAX_LIMIT, InboxSearch, Page, Position, Query, could_be_id
+from stripe_inbox._oncall.owned_events import OwnedEvents
 
 _NO_SUCH_INDEX = ("ValidationException", "ResourceNotFoundException")
 _RECENT = 100  # of a person's events: how many are searched for what is not filed with them
@@ -89,26 +90,27 @@ class Subjects:
             and record.outcome in (Outcome.COMMITTED, Outcome.DUPLICATE)
         }
 
-    def everything(self, subject: str) -> list[Row]:
-        """For `erase`: each row of a person, an object or an event, with the messages of those."""
-        is_id = could_be_id(subject)
-        if not is_id and self.kind_of(subject) is None:
-            return []
+    def everything(self, subject: str, owned: Collection[str] = ()) -> list[Row]:
+        """For `erase`: all that `explain` shows for this id, without what is another owner's.
+
+        `owned` are payments and subscriptions that are known to be the subject's.
+        """
         search, every = self.search, Query(limit=MAX_LIMIT)
         # Asked for apart from the events, since a message can outlive the event that sent it.
-        messages = search.messages_of(subject) if is_id else []
+        messages = search.messages_of(subject) if could_be_id(subject) else []
         if row := search.find(subject):
-            return [row, *messages]
-        if (kind := self.kind_of(subject)) == "object":
-            events = list(search.rows(replace(every, object_id=subject)))
+            sender = search.find(row.object_id or "") if row.kind is Kind.MESSAGE else None
+            events = [sender or row]
         else:
-            if is_id:
+            kind = self.kind_of(subject)
+            # Any id can also be an owner, such as a guest's session.
+            events = OwnedEvents(search, self.links, subject).find(owned) if kind or owned else []
+            if kind == "object":
+                events += self.payment_of(subject)
+            elif kind == "customer":
                 messages += search.rows(replace(every, kind=Kind.MESSAGE, customer=subject))
-            events = list(search.rows(_of_person(subject, kind, every)))
-            events += self._beside(events)
-        if kind == "owner":  # one invoice can have events with an owner, and events without
-            objects = sorted({each.object_id for each in events if each.object_id})
-            events += [each for each in search.about(objects, Kind.EVENT) if each.owner is None]
+                filed = list(search.rows(replace(every, customer=subject)))
+                events += [*filed, *self._beside(filed)]
         sent = search.about(dict.fromkeys(each.id for each in events), Kind.MESSAGE)
         return list({row.id: row for row in (*events, *messages, *sent)}.values())
 

@@ -52,7 +52,7 @@ class Purchase(NamedTuple):
     """What the customer owed, however it was paid."""
     currency: str | None
     owner: Owner | None
-    """None only where no line is worth anything."""
+    """None where no line is worth anything, or the owner was erased."""
     valued: Valued
     lines: Sequence[LedgerLine]
     uncaptured: int = 0
@@ -131,6 +131,12 @@ class Ledger:
     credit_notes: dict[str, CreditNote] = field(default_factory=dict)
     overpaid: int = 0
     cross_entries: dict[str, CrossEntry] = field(default_factory=dict)  # by the other payment
+    is_owner_erased: bool = False
+
+    def erase_owner(self) -> None:
+        """Only for a ledger that holds nothing. Its credits can then never move again."""
+        if self.purchase:
+            self.purchase, self.is_owner_erased = self.purchase._replace(owner=None), True
 
     def note(self, object_id: str, state: Reversal | CreditNote) -> None:
         """Record this state of a refund, dispute or credit note, unless a later one is known."""

@@ -64,6 +64,7 @@ def _dump(ledger: Ledger) -> dict[str, Any]:
         "credit_notes": ledger.credit_notes,
         "overpaid": ledger.overpaid,
         "cross_entries": ledger.cross_entries,
+        "owner_erased": ledger.is_owner_erased,
     }
     return {name: part for name, part in parts.items() if part}
 
@@ -75,6 +76,7 @@ def _load(stored: Mapping[str, Any]) -> Ledger:
         {id: CreditNote(*each) for id, each in stored.get("credit_notes", {}).items()},
         stored.get("overpaid", 0),
         {id: _cross_entry(*each) for id, each in stored.get("cross_entries", {}).items()},
+        stored.get("owner_erased", False),
     )
 
 

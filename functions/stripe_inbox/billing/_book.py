@@ -14,7 +14,7 @@ from stripe_inbox._core.envelope import id_of
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._payments.ledger import CreditNote, Ledger, Reversal, Valued
 from stripe_inbox._payments.ledger_format import LEDGER_FORMAT, StoredLedgers, state_name
-from stripe_inbox._payments.linked_ledgers import LinkedLedgers
+from stripe_inbox._payments.linked_ledgers import Difference, LinkedLedgers
 from stripe_inbox._payments.objects import INTENT, INVOICE, SESSION, PaymentObjects
 from stripe_inbox._payments.shares import shares_of
 from stripe_inbox.billing import _stripe_money as money
@@ -137,6 +137,7 @@ class Bookkeeper:
     def _settle(self, event: Event, op: Operation, books: _Books, reason: Reason) -> Json:
         """Store the ledgers, and call the user's function once for each owner whose sum moves."""
         differences = books.ledgers.settle()
+        _require_no_erased_owner(books.ledgers, differences)
         for payment, ledger in reversed(books.ledgers.opened.items()):
             if ledger.purchase and ledger.purchase.owner is not None:
                 event._note_payer(ledger.purchase.owner)
@@ -233,6 +234,22 @@ class Bookkeeper:
             f"{paid_as} was handled before {self.name!r} kept its books, or was closed by a "
             "person, so what it was worth is not known. Check its credits and put them right by "
             "hand, then close this event."
+        )
+
+
+def _require_no_erased_owner(ledgers: LinkedLedgers, others: Sequence[Difference]) -> None:
+    """A ledger held nothing when its owner was erased, so whatever it holds now is nobody's."""
+    owed = [
+        f"{held:+,} for {payment}"
+        for payment, ledger in ledgers.opened.items()
+        if ledger.is_owner_erased and (held := shares_of(payment, ledger).held)
+    ]
+    if owed:
+        besides = "".join(f" It also moves {each.amount:+,} for {each.payment}." for each in others)
+        raise Reject(
+            f"This moves credits whose owner was erased: {', '.join(owed)}.{besides} Nothing was "
+            "applied. Find the buyer in Stripe, and put their credits right by hand or refund "
+            "them, then close this event. Do the same if that money goes back again."
         )
 
 

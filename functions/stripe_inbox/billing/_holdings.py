@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from stripe_inbox._app.event import Owner
 from stripe_inbox.billing._history import ENDED, History, Item, Terms, standing
 
+HOLDINGS = "#holdings"  # the name of this state, beside the customer's subscription ids
 _ENDED_KEPT = 100
 IN_SERVICE = ("active", "trialing", "past_due")
 

@@ -17,10 +17,9 @@ from stripe_inbox._keys import Store, Subscriptions
 from stripe_inbox._keys.dynamodb import DynamoDB
 from stripe_inbox.billing._attribution import owner_of_subscription
 from stripe_inbox.billing._history import ENDED, History, Ownership, Snapshot, State
-from stripe_inbox.billing._holdings import IN_SERVICE, Holding, Holdings
+from stripe_inbox.billing._holdings import HOLDINGS, IN_SERVICE, Holding, Holdings
 from stripe_inbox.errors import NoApiKeyError, ObjectDeletedError, Reject, Skip
 
-_HOLDINGS = "#holdings"  # beside the customer's subscription ids
 _GUESS = "Events of one second could not be ordered, and Stripe could not be asked."
 
 
@@ -87,13 +86,13 @@ class _Tracker:
         self, kept: Subscriptions, subscription: str, history: History, event: Event
     ) -> list[Holding]:
         """Update the customer's holdings, and return those whose rows are now out of date."""
-        stored = kept.read_state(_HOLDINGS)
+        stored = kept.read_state(HOLDINGS)
         before = Holdings.load(stored) if stored else Holdings()
         after = before.including(subscription, history, event.account)
         if self.has_owners:
             _require_one_owner(event, after.rivals(subscription))
         if after != before:
-            kept.write_state(_HOLDINGS, after.dump())
+            kept.write_state(HOLDINGS, after.dump())
         if self.has_owners:
             kept.index_owners(before.owners(), after.owners())
         shown = before.best()

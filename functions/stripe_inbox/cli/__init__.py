@@ -8,6 +8,7 @@ from stripe_inbox.cli import (
     _demo,
     _dev,
     _doctor,
+    _erase,
     _events,
     _explain,
     _init,
@@ -15,7 +16,6 @@ from stripe_inbox.cli import (
     _pause,
     _reconcile,
     _release,
-    _repair,
     _replay,
     _secret,
     _send,
@@ -51,7 +51,7 @@ app.command()(_close.close)
 app.command()(_pause.pause)
 app.command()(_pause.resume)
 app.command()(_release.release)
-app.command()(_repair.erase)
+app.command()(_erase.erase)
 app.command(context_settings=_secret.CONTEXT_SETTINGS)(_secret.secret)
 app.command()(_setup.setup)
 app.command()(_doctor.doctor)

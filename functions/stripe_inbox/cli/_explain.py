@@ -87,7 +87,7 @@ def _find(target: Target, subject: str, limit: int, after: Position | None) -> t
     if row := search.find(subject):
         sender = search.find(row.object_id or "") if row.kind is Kind.MESSAGE else None
         return row.kind.value, Page([sender or row], None)
-    for each in chain([subject], _other_ids(target, subject)):
+    for each in chain([subject], other_ids(target, subject)):
         if kind := target.subjects.kind_of(each):
             return kind, target.subjects.page(each, kind, Query(limit=limit, after=after))
     raise StripeInboxError(
@@ -96,7 +96,7 @@ def _find(target: Target, subject: str, limit: int, after: Position | None) -> t
     )
 
 
-def _other_ids(target: Target, subject: str) -> Iterator[str]:
+def other_ids(target: Target, subject: str) -> Iterator[str]:
     """No event need have named a purchase's charge or payment intent. Stripe knows them."""
     kind = {"ch_": CHARGE, "py_": CHARGE, "pi_": INTENT}.get(subject[:3])
     if kind is None:

@@ -1,10 +1,9 @@
-"""`stripe-inbox erase`, and what it shares with `close` and `replay`: plan, ask and report."""
+"""What `close`, `erase` and `replay` share: plan, ask and report."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -12,13 +11,12 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from stripe_inbox._clients import PATIENT
 from stripe_inbox._clients.interrupt import uninterrupted
-from stripe_inbox._inbox.closed import ClosedPayments
 from stripe_inbox._inbox.row import Kind, Row
-from stripe_inbox._oncall.repair import Repairer, require_erasable
+from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import counted, paragraph, print_json, say
-from stripe_inbox.cli._target import Target, find_target
-from stripe_inbox.errors import NotAllowedError, StripeInboxError
+from stripe_inbox.cli._target import Target
+from stripe_inbox.errors import NotAllowedError
 
 _MOST_LISTED = 20  # of the rows that went as asked; those that did not are all named
 
@@ -161,55 +159,3 @@ def _list(lines: list[str]) -> None:
         say(f"  {line}")
     if len(lines) > _MOST_LISTED:
         say(f"  and {len(lines) - _MOST_LISTED:,} more, which --json lists")
-
-
-_OUT_OF_REACH = (
-    "The reason for closing a payment that has no row. Erase it by the payment's id.",
-    "Events that are not filed under this id, such as a customer's own when you name an owner.",
-    "Backups: point-in-time recovery holds old rows for up to 35 days.",
-    "The table's stream, which holds them for 24 hours.",
-    "Ids, operation keys, results, and the owner in the books of `grants`. They stay, so that "
-    "nothing is granted again.",
-    "Your own tables, and whatever a sender has passed on.",
-    "Expired rows that DynamoDB has yet to delete, and events that arrive later.",
-)
-
-
-def erase(
-    subject: Annotated[
-        str,
-        typer.Argument(
-            metavar="ID", help="A customer, an owner, an object, an event or a message."
-        ),
-    ],
-    stack: options.Stack = None,
-    inbox: options.InboxName = None,
-    as_json: options.Json = False,
-    dry_run: options.DryRun = False,
-    yes: options.Yes = False,
-) -> None:
-    """Remove the payloads, owners and error messages of a person or an event.
-
-    This covers their outbox messages too. Rows and keys stay, so nothing is granted again. Rows
-    that are still open or dead are named and left as they are, and the exit status is then 1.
-    """
-    target, job = find_target(stack, inbox), Job("erase", "erased", dry_run)
-    subject = target.search.as_meant(subject)
-    rows = target.subjects.everything(subject)
-    closed = ClosedPayments(target.runtime.control)
-    objects = [subject[:255], *(row.object_id for row in rows if row.object_id)]
-    if not rows and not closed.reasons(objects):
-        raise StripeInboxError(f"There is nothing about {subject} in {target.label}.")
-    job.left_out = {row.id: "Erased already." for row in rows if row.is_erased}
-    job.plan((row for row in rows if not row.is_erased), require_erasable)
-    job.confirm(target, "It cannot be undone, and they can never be replayed.", yes=yes)
-    with job.reporting(as_json=as_json, out_of_reach=_OUT_OF_REACH):
-        job.run(target, Repairer.erase)
-        if not dry_run:
-            closed.erase(objects)
-    if not as_json:
-        say()
-        say("This does not reach:", "bold")
-        for place in _OUT_OF_REACH:
-            paragraph(place, "- ")
-    job.exit()

@@ -9,13 +9,13 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from stripe_inbox._clients.dynamodb import Request
 from stripe_inbox._core.clock import Clock
 from stripe_inbox._core.tables import require_known_format
 from stripe_inbox._inbox.row import Kind, Lease, Row
-from stripe_inbox._keys import CLOSED_RESULT, KEY_FORMAT, POSTGRES, Commit, Imported
+from stripe_inbox._keys import CLOSED_RESULT, KEY_FORMAT, POSTGRES, Commit, Imported, StoredState
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.postgres.driver import (
     WAIT_BRIEFLY,
@@ -27,7 +27,7 @@ from stripe_inbox._keys.postgres.driver import (
     sqlstate,
 )
 from stripe_inbox._keys.postgres.schema import STATE_TABLE, SUBSCRIPTIONS_TABLE, TABLE
-from stripe_inbox._keys.postgres.subscriptions import SqlSubscriptions
+from stripe_inbox._keys.postgres.subscriptions import PRODUCTS, STATE_PREFIX, SqlSubscriptions
 from stripe_inbox._keys.staging import StagedItem
 from stripe_inbox.errors import (
     ConfigurationError,
@@ -35,6 +35,8 @@ from stripe_inbox.errors import (
     PostgresUnavailableError,
     StagingError,
 )
+
+_Result = TypeVar("_Result")
 
 # No read can see an uncommitted row, so a claim also takes a lock that a look-up can wait for.
 _CLAIM = (
@@ -79,6 +81,9 @@ _LOCK_STATE = (
     "INSERT INTO {state} AS s (id, format) VALUES (%s, %s) "
     "ON CONFLICT (id) DO UPDATE SET format = s.format RETURNING format, state"
 )
+_STATES = "SELECT id, format, state FROM {state} WHERE state IS NOT NULL"
+_STATES_NAMED = f"{_STATES} AND id = ANY(%s)"
+_STATES_HOLDING = f"{_STATES} AND strpos(id, %s) = 1 AND strpos(id || ' ' || state, %s) > 0"
 _WRITE_STATE = "UPDATE {state} SET state = %s, format = %s WHERE id = %s"
 
 _WAIT_AS_USUAL = "SET LOCAL lock_timeout TO DEFAULT"  # the handler may wait
@@ -155,8 +160,38 @@ class PostgresKeys:
             transaction.run(_REOPEN, [*key_ids], CLOSED_RESULT)
             transaction.finish()
 
+    def states(self, names: Sequence[str], format: int) -> dict[str, str]:
+        return self._states(format, _STATES_NAMED, [*names])
+
+    def search_states(self, prefix: str, text: str, format: int) -> dict[str, str]:
+        return self._states(format, _STATES_HOLDING, prefix, text)
+
+    def search_subscriptions(self, text: str) -> dict[str, dict[str, str]]:
+        found: dict[str, dict[str, str]] = {}
+        for state_id, state in self.search_states(STATE_PREFIX, text, KEY_FORMAT).items():
+            customer, _, name = state_id.removeprefix(STATE_PREFIX).partition("#")
+            found.setdefault(customer, {})[name] = state
+        return found
+
+    def subscribed_products(self, customer: str) -> list[str]:
+        with self._for_a_command() as transaction, _needing(SUBSCRIPTIONS_TABLE, transaction):
+            return [product for (product,) in transaction.run(PRODUCTS, customer)]
+
+    def change_state(self, change: Callable[[StoredState], _Result]) -> _Result:
+        with self._for_a_command() as transaction:
+            result = change(PostgresState(transaction))
+            transaction.finish()
+        return result
+
     def close(self) -> None:
         self._close()
+
+    def _states(self, format: int, query: str, *values: Any) -> dict[str, str]:
+        with self._for_a_command() as transaction, _needing(STATE_TABLE, transaction):
+            found = transaction.run(query, *values)
+        for _, version, _ in found:
+            require_known_format(version, format)
+        return {name: state for name, _, state in found}
 
     @contextmanager
     def _begun(self, until: datetime) -> Iterator[Transaction]:
@@ -178,14 +213,45 @@ class PostgresKeys:
             ) from None
 
 
-class PostgresClaim:
+class PostgresState:
+    """Reads and writes of state in one transaction. A read locks what it reads."""
+
+    def __init__(self, transaction: Transaction | None) -> None:
+        self._transaction = transaction
+
+    def read_state(self, name: str, format: int = KEY_FORMAT) -> str | None:
+        transaction = self._held()
+        transaction.run(WAIT_BRIEFLY)
+        with _needing(STATE_TABLE, transaction), _busy_if_locked():
+            [(version, state)] = transaction.run(_LOCK_STATE, name, KEY_FORMAT)
+        transaction.run(_WAIT_AS_USUAL)
+        require_known_format(version, format)
+        return None if state is None else str(state)
+
+    def write_state(self, name: str, state: str, format: int = KEY_FORMAT) -> None:
+        self._held().run(_WRITE_STATE, state, format, name)
+
+    def subscriptions(self, customer: str) -> SqlSubscriptions:
+        def run(statement: str, *values: Any) -> Rows:
+            with _needing(SUBSCRIPTIONS_TABLE, self._held()):
+                return self._held().run(statement, *values)
+
+        return SqlSubscriptions(self, run, customer)
+
+    def _held(self) -> Transaction:
+        if self._transaction is None:
+            raise StagingError("op.sql was used after its handler returned. Use it inside.")
+        return self._transaction
+
+
+class PostgresClaim(PostgresState):
     callbacks: Sequence[Callable[[], object]] = ()
 
     def __init__(self, store: PostgresKeys, key: OperationKey, until: datetime) -> None:
         self._store = store
         self._key = key
         self._until = until
-        self._transaction: Transaction | None = None
+        super().__init__(None)
 
     def acquire(self) -> Commit | None:
         store, key = self._store, self._key
@@ -208,25 +274,6 @@ class PostgresClaim:
 
     def session(self) -> Any:
         return self._held().session()
-
-    def read_state(self, name: str, format: int = KEY_FORMAT) -> str | None:
-        transaction = self._held()
-        transaction.run(WAIT_BRIEFLY)
-        with _needing(STATE_TABLE, transaction), _busy_if_locked():
-            [(version, state)] = transaction.run(_LOCK_STATE, name, KEY_FORMAT)
-        transaction.run(_WAIT_AS_USUAL)
-        require_known_format(version, format)
-        return None if state is None else str(state)
-
-    def write_state(self, name: str, state: str, format: int = KEY_FORMAT) -> None:
-        self._held().run(_WRITE_STATE, state, format, name)
-
-    def subscriptions(self, customer: str) -> SqlSubscriptions:
-        def run(statement: str, *values: Any) -> Rows:
-            with _needing(SUBSCRIPTIONS_TABLE, self._held()):
-                return self._held().run(statement, *values)
-
-        return SqlSubscriptions(self, run, customer)
 
     def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
         return _read(self._held(), key_ids, self._store.clock.now())
@@ -267,11 +314,6 @@ class PostgresClaim:
         transaction, self._transaction = self._transaction, None
         if transaction:
             transaction.close()
-
-    def _held(self) -> Transaction:
-        if self._transaction is None:
-            raise StagingError("op.sql was used after its handler returned. Use it inside.")
-        return self._transaction
 
 
 @contextmanager
