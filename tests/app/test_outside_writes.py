@@ -11,6 +11,7 @@ import psycopg
 import pytest
 from psycopg import sql
 from sqlalchemy import NullPool, text
+from sqlalchemy.event import listen
 
 from stripe_inbox import App, Skip, billing, testing
 from stripe_inbox._app.outside.statements import write_in_dynamodb_call, write_in_sql
@@ -86,6 +87,11 @@ def through_async_psycopg(database, statement):
     wait_for(run())
 
 
+def through_a_client_cursor(database, statement):
+    with psycopg.connect(database.dsn, cursor_factory=psycopg.ClientCursor) as connection:
+        connection.execute(statement)
+
+
 def in_a_new_session(sessions, statement):
     def work(session):
         with closing(session):
@@ -106,6 +112,7 @@ def through_sqlalchemy(driver):
 WAYS = {
     "execute": (through_psycopg(lambda cursor, text: cursor.execute(sql.SQL(text))), "op.sql"),
     "executemany": (through_psycopg(lambda cursor, text: cursor.executemany(text, [()])), "op.sql"),
+    "client cursor": (through_a_client_cursor, "op.sql"),
     "async psycopg": (through_async_psycopg, "op.sql"),
     **{f"sqlalchemy {name}": (through_sqlalchemy(name), "op.session") for name in alchemy.NAMES},
 }
@@ -140,6 +147,20 @@ def test_a_second_session_of_the_stores_own_engine_is_outside(in_process, databa
 
         shop.stepper.wait(minutes=1)
         shop.assert_granted_once()
+
+
+def test_a_listener_on_the_last_flush_is_held_to_the_same_rule(in_process, database):
+    def write_on_commit(op):
+        op.session.add(alchemy.Grant(customer="cus_2", credits=1))
+        listen(op.session, "before_commit", lambda _: in_a_new_session(store._sessions, GRANT))
+
+    with alchemy.store_on(database, "psycopg") as store:
+        shop = alchemy.AlchemyShop(in_process, store, database)
+        shop.then = [write_on_commit]
+        shop.stepper.deliver(paid())
+
+    shop.assert_untouched()
+    assert shop.stepper.row("evt_1").error.error_class == "OutsideWriteError"
 
 
 class Legacy:
