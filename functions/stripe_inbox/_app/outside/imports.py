@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -20,11 +19,11 @@ def when_imported(actions: Actions) -> None:
             action(module)
 
 
-@dataclass(eq=False)
 class _Finder:
     """Lets the other finders find a module, and adds the action to the end of its loading."""
 
-    actions: Actions
+    def __init__(self, actions: Actions) -> None:
+        self.actions = actions
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
