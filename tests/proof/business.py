@@ -29,6 +29,7 @@ def event(event_id, event_type=TWINS[0], object_id="in_1", customer="cus_1", **f
 class Business:
     tables = ("ledger", "balances", "points")
     name = "DynamoDB"
+    only_calls = ()  # parts of the names of the calls to crash at. Empty for all of them
     roles = ("consumer",)  # whose calls differ in a subclass, and so are crashed again
     store = None  # of the operations that any store can serve
 

@@ -100,6 +100,8 @@ def discover(path, business=Business):
     for place, call in enumerate(calls):
         if business is not Business and call.role not in business.roles:
             continue
+        if business.only_calls and not any(part in call.name for part in business.only_calls):
+            continue
         for fault in call.faults:
             for lasts in (False, True) if fault in _MAY_LAST and call.is_retried else (False,):
                 points.append(CrashPoint(path, business, place, str(call), fault, lasts))

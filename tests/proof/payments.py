@@ -104,10 +104,15 @@ class Plans(Credits):
 
     name = "DynamoDB, with a grants by price"
     stripe, worth = _STRIPE_WITH_A_PLAN, staticmethod(billing.by_price(WORTH))
+    # Reading ledgers, committing them, and giving up a lost race. Other paths crash at the rest.
+    only_calls = ("GetItem keys", "TransactWriteItems", "DeleteItem keys")
 
 
 class PlansOnPostgres(Plans, PostgresBusiness):
+    """On psycopg alone, since every driver sends the same statements for a ledger."""
+
     name = "Postgres, with a grants by price"
+    only_calls = ("stripe_inbox_state", "COMMIT", "ROLLBACK")
 
     def connect(self, world):
         self.database.run("DELETE FROM stripe_inbox_state")

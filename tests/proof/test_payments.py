@@ -35,7 +35,7 @@ def test_a_grants_that_forgets_a_payment_s_record_is_caught(monkeypatch):
 )
 def test_a_sample_of_a_commit_that_changes_two_ledgers(business):
     path = payments.an_upgrade_races_a_refund_of_each_invoice
-    for point in crash_points.discover(path, business)[7::120]:
+    for point in crash_points.discover(path, business)[7::30]:
         world = crash_points.crash(point)
         assert not world.breaches, f"{point}\n{world.verdict()}\n{world.timeline()}"
 
