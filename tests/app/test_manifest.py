@@ -77,7 +77,7 @@ def test_it_is_stored_as_0_2_0_stored_it_so_that_either_release_recognizes_a_rol
             ],
             "credits:revision": [
                 *("refund_failed", "dispute_lost", "dispute_won"),
-                *("dispute_prevented", "dispute_repaid", "credit_note_voided"),
+                *("dispute_prevented", "dispute_repaid", "invoice_overpaid", "credit_note_voided"),
             ],
             "ship": ["invoice_paid"],
         },

@@ -291,6 +291,17 @@ def an_overpayment_is_refunded(stripe):
     stripe.refund(stripe.overpay(stripe.plan(PRO).first))
 
 
+@holds(2000, versions=(BASIL,))
+def a_refunded_invoice_is_paid_again(stripe):
+    stripe.refund(invoice := stripe.plan(PRO).first)
+    stripe.overpay(invoice)
+
+
+@holds(0)
+def an_invoice_whose_amount_due_is_below_its_total_is_refunded(stripe):
+    stripe.refund(stripe.invoice(bought(PRO), extra=800, amount_due=4000))
+
+
 @holds(0, versions=(BASIL,))
 def both_payments_of_an_overpaid_invoice_are_refunded(stripe):
     stripe.refund(stripe.overpay(invoice := stripe.plan(PRO).first))
@@ -312,6 +323,14 @@ def one_payment_of_an_invoice_and_a_fee_is_half_refunded(stripe):
 def a_credit_note_refunds_one_of_two_invoices_that_were_paid_together(stripe):
     pro = stripe.pay(open_pro_invoice(stripe), stripe.plan(BASIC, paid=False).first)
     stripe.credit_note(pro, lines={0: 4000}, to="refund")
+
+
+@holds(500)
+def a_credit_note_credits_the_fee_on_a_sessions_invoice(stripe):
+    pack = stripe.checkout(bought(PACK, amount=1000), bought(FEE, amount=4000), invoice=True)
+    pack.invoice["post_payment_credit_notes_amount"] = 0
+    pack.lines = [x | {"discount_amounts": [], "taxes": []} for x in pack.invoice["lines"]["data"]]
+    stripe.credit_note(pack, lines={1: 4000}, to="refund")
 
 
 # Disputes
@@ -353,6 +372,14 @@ def part_of_a_hold_is_captured_and_half_of_that_refunded(stripe):
 @holds(100, intents=True)
 def a_refund_is_as_large_as_what_the_capture_released(stripe):
     stripe.refund(stripe.capture(stripe.hold(bought(PACK, amount=1000)), 600), 400)
+
+
+@holds(300, intents=True)
+def part_of_a_hold_that_only_cards_take_is_captured(stripe):
+    hold = stripe.hold(bought(PACK, amount=1000))
+    options = {"card": {"capture_method": "manual"}, "link": None}
+    hold.intent |= {"capture_method": "automatic", "payment_method_options": options}
+    stripe.capture(hold, 600)
 
 
 @holds(0, intents=True)

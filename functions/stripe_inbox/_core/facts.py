@@ -90,6 +90,9 @@ INVOICE_PAID = Fact(
     "amount_paid",
     moves_money=True,
 )
+INVOICE_OVERPAID = Fact(
+    "invoice_overpaid", "invoice", ("invoice.overpaid",), lambda invoice: True, None
+)
 INVOICE_FAILED = Fact(
     "invoice_failed",
     "invoice",

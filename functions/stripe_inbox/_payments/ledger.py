@@ -91,6 +91,8 @@ class CreditNote(NamedTuple):
     has_custom_lines: bool = False
     refunds: Mapping[str, int] = {}
     """By the id of each refund that pays it out: how much of that refund."""
+    prices: Mapping[str, str] = {}
+    """The price of each line that it names, for a purchase that has its session's lines."""
 
 
 class UnusedTime(NamedTuple):
@@ -146,6 +148,21 @@ class Ledger:
                 self.credit_notes[object_id] = state
         elif (known := self.reversals.get(object_id)) is None or state[:4] > known[:4]:
             self.reversals[object_id] = state
+
+    def replace(self, intent: "Ledger") -> None:
+        """Take the place of a payment intent that turns out to have paid this invoice.
+
+        The intent is left with a purchase that is worth nothing. So what it granted is taken back,
+        and an event of its own that is still on its way grants nothing.
+        """
+        for object_id, reversal in intent.reversals.items():
+            self.note(object_id, reversal)
+        owner = intent.purchase.owner if intent.purchase else None
+        intent.purchase, intent.reversals = Purchase.whole(0, 0, None, owner, Valued.AS_A_WHOLE), {}
+
+    @property
+    def has_worth(self) -> bool:
+        return self.purchase is not None and any(line.worth for line in self.purchase.lines)
 
     @property
     def standing(self) -> dict[str, Reversal | CreditNote]:

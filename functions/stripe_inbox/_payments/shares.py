@@ -113,11 +113,7 @@ class _Reckoning:
             n for id, n in note.refunds.items() if id in reversals and reversals[id].is_undone
         )
         standing = max(_NONE, _ALL - _ratio(failed, note.total))
-        named = {
-            id: _ratio(amount, self.lines[id].amount)
-            for id, amount in note.lines.items()
-            if id in self.lines
-        }
+        named = self._shares_named_by(note)
         costs = {id: share * self.lines[id].cost for id, share in named.items()}
         total = for_lines = note.total * standing
         if note.has_custom_lines or not named:
@@ -135,6 +131,18 @@ class _Reckoning:
         for id, share in named.items():
             is_same_money = _ratio(matched, for_credited) if id in self.credited else _NONE
             self.kept[id] -= share * standing * (_ALL - is_same_money)
+
+    def _shares_named_by(self, note: CreditNote) -> dict[str, Fraction]:
+        """A session's lines have other ids than those of its invoice, so they match by price."""
+        shares: dict[str, Fraction] = defaultdict(Fraction)
+        for id, amount in note.lines.items():
+            if id in self.lines:
+                lines = [self.lines[id]]
+            else:
+                lines = [x for x in self.bought if x.price and x.price == note.prices.get(id)]
+            for line in lines:
+                shares[line.id] += _ratio(amount, sum(each.amount for each in lines))
+        return shares
 
     def _match_with_balance(self, money: Fraction) -> Fraction:
         """How much of a refund only pays out what a proration put on the customer's balance."""

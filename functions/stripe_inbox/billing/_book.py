@@ -23,7 +23,9 @@ from stripe_inbox.errors import ObjectDeletedError, Reject, Skip
 
 NOT_OUR_SALE = "This is a connected account's. To grant for those, pass connected=True."
 
-Reason = Literal["purchase", "refund", "refund_failed", "dispute", "dispute_won", "credit_note"]
+Reason = Literal[
+    "purchase", "refund", "refund_failed", "dispute", "dispute_won", "credit_note", "correction"
+]
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ class Bookkeeper:
         ledger = books.ledgers[paid_as]
         if ledger.purchase:
             return {"already_granted_by": books.name_of(paid_as)}
-        if earlier := earlier or self._keys_of_attached_intents(event, books):
+        if earlier := earlier or self._replace_bare_intents(event, books, ledger):
             if ledger.standing:  # it went back before the earlier key was there to be found
                 raise self._needs_a_person(paid_as)
             return {"already_granted_by": min(earlier)[0]}
@@ -130,6 +132,16 @@ class Bookkeeper:
             _learn_from_invoice(event, objects, payment, books.ledgers[payment])
         return {"payment": payments[0]} | self._settle(event, op, books, _reason(event, state))
 
+    def revise(self, event: Event, op: Operation) -> Json:
+        """Note that a reversal was undone or has changed, or that an invoice was overpaid."""
+        if event.type not in facts.INVOICE_OVERPAID.types:
+            return self.reverse(event, op)
+        self.require_own_sale(event)
+        books, payment = _Books(op, (self.name, *self.formerly)), event.object["id"]
+        ledger = books.ledgers[payment]
+        ledger.overpaid = max(ledger.overpaid, money.overpaid(event.object))
+        return {"payment": payment} | self._settle(event, op, books, "correction")
+
     def require_own_sale(self, event: Event) -> None:
         if event.account and not self.connected:
             raise Skip(NOT_OUR_SALE)
@@ -156,7 +168,7 @@ class Bookkeeper:
         if objects.one_off_session:
             return [str(objects.id)]
         intent = objects.intent_id if self.intents else None
-        if intent and (objects.id is None or books.ledgers[intent].purchase):
+        if intent and (objects.id is None or books.ledgers[intent].has_worth):
             return [intent]
         if objects.id is None:
             raise Skip("This payment had neither an invoice nor a Checkout session.")
@@ -219,15 +231,28 @@ class Bookkeeper:
             raise Skip("Its money is only held. It is granted when that is captured.")
         return intent
 
-    def _keys_of_attached_intents(self, event: Event, books: _Books) -> set[tuple[str, str]]:
-        """A bare payment intent, which was granted by itself, can later be put on an invoice."""
+    def _replace_bare_intents(
+        self, event: Event, books: _Books, ledger: Ledger
+    ) -> set[tuple[str, str]]:
+        """Let an invoice take the place of its payment intents, which may have been bare before.
+
+        Returns the keys of those that an earlier system granted, whose worth is not known.
+        """
         found = event.object
-        is_charged = found.get("collection_method") != "send_invoice" and facts.subscription_of(
-            found
-        )
-        if not self.intents or found["object"] != INVOICE or is_charged:
+        if not self.intents or found["object"] != INVOICE:
             return set()
-        return books.keys(*event._payment.intent_ids)
+        is_sent = found.get("collection_method") == "send_invoice"
+        is_charged = facts.subscription_of(found) and not is_sent
+        if is_charged and found.get("billing_reason") != "subscription_create":
+            return set()  # Stripe made its intent for it, so a renewal asks nothing
+        earlier = set()
+        for intent in event._payment.intent_ids:
+            keys = set() if is_charged else books.keys(intent)
+            if keys and books.ledgers[intent].purchase is None:
+                earlier |= keys
+            else:
+                ledger.replace(books.ledgers[intent])
+        return earlier
 
     def _needs_a_person(self, paid_as: str) -> Reject:
         return Reject(

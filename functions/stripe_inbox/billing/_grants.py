@@ -11,21 +11,26 @@ from stripe_inbox._app.operation import Operation
 from stripe_inbox._app.trigger import Trigger, object_id
 from stripe_inbox._core import facts
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR
+from stripe_inbox._core.envelope import dig
 from stripe_inbox._core.manifest import grants_family
 from stripe_inbox._keys import Store
 from stripe_inbox._payments.objects import PaymentObjects, session_with
 from stripe_inbox.billing._attribution import payment_id
 from stripe_inbox.billing._book import Bookkeeper, Change
+from stripe_inbox.billing._stripe_money import overpaid
 from stripe_inbox.billing._triggers import checkout_paid, invoice_paid, payment_succeeded
 from stripe_inbox.errors import ConfigurationError, RetryLater
 
 Move = TypeVar("Move", bound=Callable[[Change, Operation], Any])
 
-# A refund can fail after it has succeeded, and a dispute can turn more than once.
+# A refund can fail after it has succeeded, and a dispute can turn more than once. A second payment
+# of an invoice makes good a refund of the first.
 _REVISIONS = (
     *(facts.REFUND_FAILED, facts.DISPUTE_LOST, facts.DISPUTE_WON),
-    *(facts.DISPUTE_PREVENTED, facts.DISPUTE_REPAID),
+    *(facts.DISPUTE_PREVENTED, facts.DISPUTE_REPAID, facts.INVOICE_OVERPAID),
 )
+# A session that was abandoned stays open for a day, and must not hold up a top-up for so long.
+_WAIT_FOR_CHECKOUT = timedelta(minutes=5)
 
 
 def grants(
@@ -77,7 +82,7 @@ def grants(
             add = partial(app.operation, store=store, retry_for=retry_for)
             add(purchase, on=_purchases(keeper), fulfils=True)(keeper.purchase)
             add(reversal, on=_any_of(reversals), fulfils=True)(keeper.reverse)
-            add(revision, on=_any_of(revisions), key=_state_key)(keeper.reverse)
+            add(revision, on=_any_of(revisions), key=_state_key)(keeper.revise)
         return move
 
     return register
@@ -106,14 +111,17 @@ def _stands_for_its_payment(intent: Event) -> bool:
     if payment.invoice_id:
         return False
     if payment.one_off_session:
-        return intent.object.get("capture_method") == "manual"
+        # Manual capture can be asked for the whole intent, or for one payment method.
+        settings = (intent.object, *(intent.object.get("payment_method_options") or {}).values())
+        return any(dig(each, "capture_method") == "manual" for each in settings)
     return not _may_start_a_subscription(intent)
 
 
 def _may_start_a_subscription(intent: Event) -> bool:
     """Checkout takes a subscription's first payment before it makes the invoice.
 
-    Until then the intent looks bare, and the same money would be granted twice.
+    Until then the intent looks bare. One that is granted as such is later replaced by its invoice,
+    so the short wait here only spares the owner a balance that is wrong in between.
     """
     found = intent.object
     session = session_with(intent._reads, customer=intent.customer) if intent.customer else None
@@ -122,6 +130,8 @@ def _may_start_a_subscription(intent: Event) -> bool:
     if session.get("amount_total") != found.get("amount") or session["created"] > found["created"]:
         return False
     if session.get("status") == "open":
+        if intent._owners.waited >= _WAIT_FOR_CHECKOUT:
+            return False
         raise RetryLater(30, "It may belong to a Checkout session that has no invoice yet")
     return found["id"] in PaymentObjects(intent._reads, session).intent_ids  # it completed just now
 
@@ -136,4 +146,6 @@ def _any_of(wanted: tuple[facts.Fact, ...]) -> Trigger:
 
 
 def _state_key(event: Event) -> tuple[str, str, int]:
+    if event.type in facts.INVOICE_OVERPAID.types:  # two payments can come within one second
+        return event.object["id"], "overpaid", overpaid(event.object)
     return event.object["id"], event.object["status"], event.created

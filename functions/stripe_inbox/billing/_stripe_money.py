@@ -1,7 +1,7 @@
 """Stripe's purchases, refunds, disputes and credit notes, as the entries of a ledger."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from fractions import Fraction
 
 from stripe_inbox._app.event import Event
@@ -117,14 +117,26 @@ def credit_note_of(event: Event) -> CreditNote:
         dict(named),
         not all(line.get("invoice_line_item") for line in own_lines),
         _refunds_of(event, total),
+        _prices_of_invoice_lines(event, named),
     )
 
 
 def overpaid(invoice: Json) -> int:
     """How much more than was due has been paid, as when an invoice was paid twice."""
-    paid, due = (integer(invoice.get(name)) for name in ("amount_paid", "amount_due"))
-    beyond_due = 0 if paid is None or due is None else paid - due
-    return max(0, beyond_due, integer(invoice.get("amount_overpaid")) or 0)
+    # Before basil there is no field for it.
+    owed = max(integer(invoice.get("amount_due")) or 0, price_owed(invoice))
+    beyond_owed = (integer(invoice.get("amount_paid")) or 0) - owed if owed else 0
+    return max(0, beyond_owed, integer(invoice.get("amount_overpaid")) or 0)
+
+
+def _prices_of_invoice_lines(note: Event, line_ids: Collection[str]) -> dict[str, str]:
+    """Only an invoice with no subscription can be a session's, and need them."""
+    invoice = note._payment.invoice if line_ids else None
+    if invoice is None or facts.subscription_of(invoice):
+        return {}
+    invoice_lines = lines(note._about(facts.INVOICE_PAID.types[0], invoice))
+    prices = {str(id_of(line)): price_of(line) for line in invoice_lines}
+    return {id: price for id, price in prices.items() if price and id in line_ids}
 
 
 def _refunds_of(note: Event, total: int) -> dict[str, int]:
