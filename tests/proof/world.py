@@ -17,7 +17,7 @@ from stripe_inbox._core.settings import Settings
 from stripe_inbox._core.tables import CONTROL, INBOX, KEYS
 from stripe_inbox._dev.pollers import Context
 from stripe_inbox._inbox import items
-from stripe_inbox._keys import DYNAMODB, memory
+from stripe_inbox._keys import DYNAMODB, memory, remembered
 from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox._runtime import Runtime
 from stripe_inbox.errors import NotAllowedError
@@ -100,13 +100,13 @@ class World:
             self.business.store and self.business.store.open(self.runtime.inbox, None).identity()
         )
         known = {
-            name: memory.Remembered(
+            name: remembered.Remembered(
                 stores={identity if spec.store is self.business.store else DYNAMODB}
             )
             for name, spec in self.business.app.operations.items()
         }
         memory._learn(known, self.business.app.manifest())
-        text = memory._dump(known)
+        text = remembered.dump(known)
         item = {"id": {"S": "operations"}, "v": {"N": "1"}, "text": {"S": text}}
         self.dynamodb.answer("PutItem", {"TableName": CONTROL.name, "Item": item}, None)
 

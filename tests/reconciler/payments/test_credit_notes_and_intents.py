@@ -130,7 +130,7 @@ def test_the_daily_check_asks_for_a_new_kind_only_from_when_it_is_taken(business
     pay.credit_note(invoice, 500)
     check(shop)
 
-    shop.redeploy(credits_app())
+    shop.deploy(credits_app())
     assert check(shop).findings == {}
     lost = pay.credit_note(invoice, 500, at=shop.clock.now() + timedelta(minutes=1))
     shop.advance(timedelta(days=1))

@@ -217,7 +217,7 @@ def test_one_operation_s_skip_does_not_stop_another(business):
     runs = sold_out(app := plain_app())
     shop = business(app)
     shop.hear_of(purchase := shop.pay.checkout())
-    shop.redeploy(operation(app, "grant", billing.checkout_paid()))
+    shop.deploy(operation(app, "grant", billing.checkout_paid()))
 
     shop.fulfil(purchase.id)
 
@@ -228,7 +228,7 @@ def test_a_session_that_was_skipped_while_unpaid_is_fulfilled_once_paid(business
     sold_out(app := plain_app(), on="checkout.session.completed", key=lambda e: e.object_id)
     shop = business(app)
     shop.hear_of(purchase := shop.pay.checkout(payment_status="unpaid"))
-    shop.redeploy(operation(plain_app(), "ship", billing.checkout_paid()))
+    shop.deploy(operation(plain_app(), "ship", billing.checkout_paid()))
     shop.stripe.add(purchase.session | {"payment_status": "paid"})
 
     assert (shop.fulfil(purchase.id).done, shop.balances()) == (True, {"cus_1": 500})
