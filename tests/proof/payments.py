@@ -106,6 +106,7 @@ class Plans(Credits):
     stripe, worth = _STRIPE_WITH_A_PLAN, staticmethod(billing.by_price(WORTH))
     # Reading ledgers, committing them, and giving up a lost race. Other paths crash at the rest.
     only_calls = ("GetItem keys", "TransactWriteItems", "DeleteItem keys")
+    first_write = "TransactWriteItems"
 
 
 class PlansOnPostgres(Plans, PostgresBusiness):
@@ -113,6 +114,7 @@ class PlansOnPostgres(Plans, PostgresBusiness):
 
     name = "Postgres, with a grants by price"
     only_calls = ("stripe_inbox_state", "COMMIT", "ROLLBACK")
+    first_write = "stripe_inbox_state"
 
     def connect(self, world):
         self.database.run("DELETE FROM stripe_inbox_state")
@@ -160,7 +162,11 @@ def an_upgrade_races_a_refund_of_each_invoice(world):
     world.choose_fault = choose_fault
     for happening in (UPGRADE, *REFUNDS):
         world.deliver(happening.events[-1])
-    race(*consumers(world))
+    rivals = consumers(world)
+    for each in rivals:  # so that all have read their ledgers before any writes one
+        while not (each.dead or each.stalled or world.business.first_write in each.next_call):
+            each.step()
+    race(*rivals)
 
 
 def a_backfill_races_the_webhook(world):

@@ -14,6 +14,8 @@ class Killed(BaseException):
 class Worker(greenlet):
     """One Lambda invocation. It hands back control just before each call to the outside."""
 
+    next_call = ""  # the name of the call that it is about to make
+
     def __init__(self, role, number, work):
         super().__init__(work)
         self.role, self.name = role, f"{role}-{number}"

@@ -115,6 +115,7 @@ class World:
     def attempt(self, call, land):
         """One try of a call. `land(fault)` performs it. Raises TimeoutError if no reply comes."""
         worker = current_worker()
+        worker.next_call = call.name
         worker.wait_for_turn()
         self.clock.sleep(_LATENCY)
         fault = self.choose_fault(call)
