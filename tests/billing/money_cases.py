@@ -71,6 +71,13 @@ def open_pro_invoice(stripe):
 
 
 @holds(1000)
+def a_proration_names_a_line_that_its_invoice_lacks(stripe):
+    plan = stripe.plan(PRO)
+    plan._paid_by["invoice_line_items"] = ["sli_of_an_older_api_version"]
+    plan.cancel(after=HALF)
+
+
+@holds(1000)
 def unused_time_is_refunded(stripe):
     stripe.refund(cancelled_half_way(stripe), 2000)
 

@@ -10,7 +10,7 @@ from stripe_inbox._app.operation import Operation, claim_of
 from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.stripe import Json
 from stripe_inbox._core import facts
-from stripe_inbox._core.envelope import id_of
+from stripe_inbox._core.envelope import id_of, objects_in
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._payments.ledger import CreditNote, Ledger, Reversal, Valued
 from stripe_inbox._payments.ledger_format import LEDGER_FORMAT, StoredLedgers, state_name
@@ -207,6 +207,9 @@ class Bookkeeper:
             return False
         with suppress(ObjectDeletedError):
             invoice = event._reads.fetch(INVOICE, invoice_id)
+            listed = {id_of(line) for line in objects_in(invoice.get("lines"))}
+            if listed and listed.isdisjoint(lines) and not invoice["lines"].get("has_more"):
+                return False
             if facts.INVOICE_PAID.holds(invoice):
                 is_ours = facts.INVOICE_PAID.time(invoice) >= op._cut_over().timestamp()
                 return is_ours and not _is_session_keyed(
