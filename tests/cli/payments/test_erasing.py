@@ -17,9 +17,9 @@ ANN = "ann@exämple.com"
 
 
 def shop_app(store=None):
-    """Its `changes` are the calls of the grants' function. Receipts fail while `is_down`."""
+    """Its `changes` are the calls of the grants' function."""
     app = App(store=store, owner=lambda event: billing.reference(event, "user_id"))
-    app.changes, app.is_down = [], False
+    app.changes = []
     billing.track_subscriptions(app, store=store)
 
     @billing.grants(app, "credits", worth=billing.by_price(WORTH))
@@ -27,11 +27,7 @@ def shop_app(store=None):
         app.changes.append((change.owner, change.amount))
         op.send("receipt", {"to": change.owner})
 
-    @app.sender("receipt")
-    def send(message):
-        if app.is_down:
-            raise ConnectionError
-
+    app.sender("receipt")(lambda message: None)
     return app
 
 
@@ -86,8 +82,17 @@ def subscribe(shop, owner, name, status, customer="cus_1"):
     shop.stepper.deliver(change("updated", shop.pay.now, subscription))
 
 
-def test_a_repeat_erases_the_receipt_that_was_retrying(shop):
-    shop.stepper.app.is_down = True
+def test_a_repeat_erases_the_receipt_that_was_retrying(seller):
+    """With no `grants`, so that no ledger leads the repeat back to the payment."""
+    app, is_down = App(owner=lambda event: ANN), True
+    app.operation("thank", on=billing.checkout_paid())(lambda event, op: op.send("receipt", {}))
+
+    @app.sender("receipt")
+    def send(message):
+        if is_down:
+            raise ConnectionError
+
+    shop = seller(app)
     shop.stepper.post(shop.pay.checkout(owner=ANN).events[-1])
     for _ in range(2):  # the event, and then its message
         [row] = [row for row in rows(shop) if row.state == "received"]
@@ -96,7 +101,7 @@ def test_a_repeat_erases_the_receipt_that_was_retrying(shop):
     first = erase(shop, ANN, exits=1)
     assert with_payloads(shop) == {first["refused"][0]["id"]} == {row.id}
 
-    shop.stepper.app.is_down = False
+    is_down = False
     shop.stepper.clock.sleep(3600)
     shop.stepper.consume(row.id)
     assert erase(shop, ANN)["erased"] == [row.id]
