@@ -154,7 +154,9 @@ def row_in_stream(image: Mapping[str, Any]) -> Row:
 
 
 def commit_item(record: OperationRecord) -> Item:
-    item = present(at=to_millis(record.at), key=record.key, result=record.result)
+    item = present(
+        at=to_millis(record.at), key=record.key, result=record.result, statements=record.statements
+    )
     # A null says that the result is an ordinary handler's, whatever it looks like.
     return item | ({"change": record.change} if record.result or record.change else {})
 
@@ -189,6 +191,7 @@ def _record(name: str, item: Mapping[str, Any]) -> OperationRecord:
         failures=int(item.get("failures", 0)),
         retry_at=time_or_none(item.get("retry_at")),
         change=_change(name, item),
+        statements=item.get("statements"),
     )
 
 

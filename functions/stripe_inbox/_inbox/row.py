@@ -98,6 +98,7 @@ class OperationRecord:
     failures: int = 0
     retry_at: datetime | None = None  # None on a failure means that it was rejected
     change: int | None = None  # in credits, where it is a `grants`
+    statements: str | None = field(default=None, repr=False)  # see `_payments.statement`
 
 
 @dataclass(frozen=True)

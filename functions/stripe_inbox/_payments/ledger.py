@@ -134,6 +134,7 @@ class Ledger:
     overpaid: int = 0
     cross_entries: dict[str, CrossEntry] = field(default_factory=dict)  # by the other payment
     is_owner_erased: bool = False
+    revision: int = field(default=0, compare=False)  # how many commits have changed it
 
     def erase_owner(self) -> None:
         """Only for a ledger that holds nothing. Its credits can then never move again."""

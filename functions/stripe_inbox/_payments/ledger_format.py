@@ -49,15 +49,17 @@ class StoredLedgers:
         return self.by_name.setdefault(self.name_among(names), Ledger())
 
     def dump(self) -> str:
-        stored = {name: _dump(each) for name, each in self.by_name.items() if each != Ledger()}
+        stored = {
+            name: dump_ledger(each) for name, each in self.by_name.items() if each != Ledger()
+        }
         return json.dumps(stored, default=str, sort_keys=True, separators=(",", ":"))
 
     @classmethod
     def load(cls, text: str | None) -> Self:
-        return cls({name: _load(each) for name, each in json.loads(text or "{}").items()})
+        return cls({name: load_ledger(each) for name, each in json.loads(text or "{}").items()})
 
 
-def _dump(ledger: Ledger) -> dict[str, Any]:
+def dump_ledger(ledger: Ledger) -> dict[str, Any]:
     parts = {
         "bought": ledger.purchase,
         "reversals": ledger.reversals,
@@ -65,11 +67,12 @@ def _dump(ledger: Ledger) -> dict[str, Any]:
         "overpaid": ledger.overpaid,
         "cross_entries": ledger.cross_entries,
         "owner_erased": ledger.is_owner_erased,
+        "revision": ledger.revision,
     }
     return {name: part for name, part in parts.items() if part}
 
 
-def _load(stored: Mapping[str, Any]) -> Ledger:
+def load_ledger(stored: Mapping[str, Any]) -> Ledger:
     return Ledger(
         _purchase(stored),
         {id: Reversal(*each) for id, each in stored.get("reversals", {}).items()},
@@ -77,6 +80,7 @@ def _load(stored: Mapping[str, Any]) -> Ledger:
         stored.get("overpaid", 0),
         {id: _cross_entry(*each) for id, each in stored.get("cross_entries", {}).items()},
         stored.get("owner_erased", False),
+        stored.get("revision", 0),
     )
 
 

@@ -24,6 +24,7 @@ from stripe_inbox._inbox.row import (
 )
 from stripe_inbox._keys import Commit
 from stripe_inbox._keys.encoding import OperationKey
+from stripe_inbox._payments.statement import split_result
 from stripe_inbox._pipeline.thin import Body
 from stripe_inbox.errors import (
     DeadlineExceededError,
@@ -188,15 +189,19 @@ class Attempt:
         self, operation: OperationOutline, key: OperationKey, commit: Commit
     ) -> OperationRecord:
         """What the row says of a commit. A result that is too long for it stays with the key."""
-        fits = len(commit.result or "") <= min(_MAX_RESULT_ON_ROW, self.room_for_text)
-        of_grants = json.loads(commit.result) if operation.group and commit.result else {}
+        result, statements, change = commit.result, None, None
+        if operation.group and result:
+            result, statements = split_result(result)
+            change = json.loads(result).get("change")
+        fits = len(result or "") <= min(_MAX_RESULT_ON_ROW, self.room_for_text)
         return OperationRecord(
             operation.name,
             Outcome.COMMITTED,
             commit.at,
             key.text,
-            commit.result if fits else None,
-            change=of_grants.get("change"),
+            result if fits else None,
+            change=change,
+            statements=statements if len(statements or "") <= self.room_for_text else None,
         )
 
     def record_error(self, name: str, error: Exception, key: str | None = None) -> None:

@@ -17,6 +17,7 @@ from stripe_inbox._payments.ledger_format import LEDGER_FORMAT, StoredLedgers, s
 from stripe_inbox._payments.linked_ledgers import Difference, LinkedLedgers
 from stripe_inbox._payments.objects import INTENT, INVOICE, SESSION, PaymentObjects
 from stripe_inbox._payments.shares import shares_of
+from stripe_inbox._payments.statement import IN_RESULT, statements_of
 from stripe_inbox.billing import _stripe_money as money
 from stripe_inbox.billing._attribution import as_purchase, owner_of, payment_id
 from stripe_inbox.errors import ObjectDeletedError, Reject, Skip
@@ -69,10 +70,15 @@ class _Books:
     def name_of(self, payment: str) -> str:
         return self._stored[payment][0].name_among(self._names)
 
-    def save(self) -> None:
+    def save(self) -> dict[str, Ledger]:
+        """Store the ledgers that have changed, and return them."""
+        changed = {}
         for payment, (stored, as_read) in self._stored.items():
-            if (text := stored.dump()) != as_read:
-                self._claim.write_state(state_name(payment), text, LEDGER_FORMAT)
+            if stored.dump() != as_read:
+                changed[payment] = self.ledgers[payment]
+                changed[payment].revision += 1
+                self._claim.write_state(state_name(payment), stored.dump(), LEDGER_FORMAT)
+        return changed
 
     def _load(self, payment: str) -> Ledger:
         stored = StoredLedgers.load(self._claim.read_state(state_name(payment), LEDGER_FORMAT))
@@ -158,10 +164,10 @@ class Bookkeeper:
                         f"Money of {payment} went back in another currency, so its share is not "
                         "known. Put its credits right by hand, then close this event."
                     )
-        books.save()
+        statements = statements_of(books.save())
         for each in differences:
             call(self.move, Change(each.owner, each.amount, each.payment, reason, event), op)
-        return {"change": sum(each.amount for each in differences)}
+        return {"change": sum(each.amount for each in differences), IN_RESULT: statements}
 
     def _payments_behind(self, objects: PaymentObjects, books: _Books) -> list[str]:
         """The payments that a refund or a dispute is of. One intent can pay several invoices."""

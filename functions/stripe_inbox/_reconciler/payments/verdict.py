@@ -16,6 +16,7 @@ from stripe_inbox._core.manifest import Manifest, OperationOutline
 from stripe_inbox._inbox.closed import CLOSED_BY_A_PERSON
 from stripe_inbox._inbox.row import CLOSED, OperationRecord, Outcome, Row, State
 from stripe_inbox._keys import Commit
+from stripe_inbox._payments.statement import split_result
 from stripe_inbox._reconciler.payments.payment import Effect, Finding, PaymentState, StripePayment
 from stripe_inbox._reconciler.payments.scope import MONEY, Scope
 from stripe_inbox.billing._book import NOT_OUR_SALE
@@ -104,7 +105,10 @@ def _effect(payment: StripePayment, duty: Duty, evidence: Evidence, app: Manifes
     commit = evidence.commits.get(name)
     if commit and not commit.is_closed:
         reason = None if commit.event_id else "Its key was imported."
-        return Effect(name, duty.object_id, DONE, commit.event_id, reason, commit.result)
+        result = commit.result
+        if result and duty.operation.group:
+            result, _ = split_result(result)
+        return Effect(name, duty.object_id, DONE, commit.event_id, reason, result)
     seen = [effect for row in evidence.rows for effect in _seen_on(row, duty, evidence, app)]
     if commit:  # after the rows, which may have the person's reason
         seen.append(
