@@ -189,8 +189,9 @@ def test_any_text_is_an_owner_who_is_credited_and_found_apart_from_the_others(ti
 
 def test_a_row_that_was_filed_under_the_start_of_a_long_owner_is_found(till):
     row = till.send(only(till.pay.checkout(owner="a" * 255), COMPLETED))
-    found = subjects_of(till).everything("a" * 500)
-    assert [each.id for each in found] == [row.id]
+    subjects = subjects_of(till)
+    assert [each.id for each in subjects.search.rows(Query(owner="a" * 500))] == [row.id]
+    assert subjects.everything("a" * 500) == []  # its event names another owner, so it stays
 
 
 @pytest.mark.parametrize(("completes", "owner"), [(True, "ann"), (False, "customer's")])

@@ -11,7 +11,7 @@ EXPORT = (
 FOR_DEPLOYING = {"stripe-inbox", "aws-cdk-lib"}
 # What stripe-inbox needs only for its commands, tests and stack.
 TOOLS = {
-    *("aws-cdk-lib", "constructs", "ministack", "moto", "packaging", "pip", "pytest"),
+    *("aws-cdk-lib", "constructs", "ministack", "moto", "packaging", "pathspec", "pip", "pytest"),
     *("rich", "typer", "watchfiles", "werkzeug"),
 }
 

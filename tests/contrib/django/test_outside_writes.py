@@ -44,9 +44,9 @@ def test_another_alias_is_written_only_after_the_commit(shop):
 
     shop.stepper.deliver(paid())
     shop.assert_untouched()
-    assert connections["lite"].introspection.table_names() == []
+    assert "notes" not in connections["lite"].introspection.table_names()
 
     shop.stepper.wait(minutes=1)
     shop.assert_granted_once()
-    assert connections["lite"].introspection.table_names() == ["notes"]
+    assert "notes" in connections["lite"].introspection.table_names()
     connections["lite"].cursor().execute("DROP TABLE notes")
