@@ -14,6 +14,7 @@ from stripe_inbox.cli import (
     _init,
     _keys,
     _pause,
+    _preview,
     _reconcile,
     _release,
     _replay,
@@ -45,6 +46,7 @@ app.add_typer(_events.app)
 app.command()(_status.status)
 app.command()(_explain.explain)
 app.command()(_verify.verify)
+app.command()(_preview.preview)
 app.command()(_backfill.backfill)
 app.command()(_replay.replay)
 app.command()(_close.close)

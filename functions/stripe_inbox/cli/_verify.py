@@ -1,16 +1,13 @@
 """`stripe-inbox verify`"""
 
-import csv
 import json
-import re
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Annotated
+from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -29,12 +26,12 @@ from stripe_inbox.cli._output import (
     counted,
     note,
     paragraph,
-    plain,
     print_fields,
     print_table,
     say,
     status,
 )
+from stripe_inbox.cli._payment_lists import print_with_payments, read_list, write_csv
 from stripe_inbox.cli._target import Target, find_target
 
 _MOST_PRINTED = 200
@@ -42,8 +39,6 @@ _COLUMNS = (
     *("id", "object", "customer", "owner", "amount", "currency", "at", "state", "reason"),
     *("operations", "decimal_amount", "commands"),
 )
-# What a spreadsheet would run as a formula, or change by taking it for a number or a date.
-_NOT_LEFT_ALONE = re.compile(r"\s*[=+\-@].*|0\d+|\d{12,}|\d+([eE.,/:-]\d+)+", re.DOTALL)
 
 
 def verify(
@@ -90,11 +85,11 @@ def verify(
             reach = timedelta(days=reach_back)
             report = run(books, take, since=start, until=end, reach=reach, operation=operation)
         if csv_file:
-            _write_csv(csv_file, _read(listed))
+            write_csv(csv_file, _COLUMNS, map(_cells, read_list(listed)))
         if as_json:
-            _print_json(report.view(books.app), listed)
+            print_with_payments(report.view(books.app), read_list(listed))
         else:
-            _print(target, report, _read(listed), command)
+            _print(target, report, read_list(listed), command)
     errors = (f"Error: {error}" for error in report.errors)
     for line in [*report.notes, *not_checked(report.not_checked), *errors]:
         note(line)
@@ -143,41 +138,17 @@ def print_totals(totals: Totals, heading: str) -> None:
         print_table(("Object", heading, "Count", "Amount"), rows, right=("Count", "Amount"))
 
 
-def _read(listed: IO[str]) -> Iterator[Json]:
-    listed.seek(0)
-    return map(json.loads, listed)
-
-
-def _print_json(summary: Json, listed: IO[str]) -> None:
-    sys.stdout.write(json.dumps(summary).removesuffix("}") + ', "payments": [')
-    listed.seek(0)
-    for place, line in enumerate(listed):
-        sys.stdout.write((", " if place else "") + line.removesuffix("\n"))
-    print("]}")
-
-
-def _write_csv(path: Path, payments: Iterator[Json]) -> None:
-    with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the BOM
-        writer = csv.DictWriter(file, _COLUMNS)
-        writer.writeheader()
-        for each in payments:
-            cells = each | {
-                "operations": "; ".join(map(_operation, each["operations"])),
-                "decimal_amount": in_major_units(each["amount"], each["currency"]),
-                "commands": "; ".join(each["commands"]),
-            }
-            writer.writerow({name: _as_text(value) for name, value in cells.items()})
+def _cells(payment: Json) -> Json:
+    return payment | {
+        "operations": "; ".join(map(_operation, payment["operations"])),
+        "decimal_amount": in_major_units(payment["amount"], payment["currency"]),
+        "commands": "; ".join(payment["commands"]),
+    }
 
 
 def _operation(effect: Json) -> str:
     result = "" if effect["result"] is None else f" {json.dumps(effect['result'])}"
     return f"{effect['name']}: {effect['state']}{result}"
-
-
-def _as_text(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    return "'" + plain(value) if _NOT_LEFT_ALONE.fullmatch(value) else plain(value)
 
 
 def _print(target: Target, report: Report, payments: Iterator[Json], command: Commands) -> None:
