@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import islice
+from typing import Any
 
 from stripe_inbox._clients.stripe import Json, Pages
 from stripe_inbox._clients.stripe_reads import Answers, StripeReads, path_of
@@ -147,7 +148,7 @@ class AccountCopy:
     def _object(self, path: str) -> Json:
         return dict(json.loads(self._stored(path + "{}") or "{}"))
 
-    def _list(self, path: str, **filters: object) -> Iterator[Json]:
+    def _list(self, path: str, **filters: Any) -> Iterator[Json]:
         arguments = _LIST_ARGUMENTS.get(path, {}) | filters
         return map(self._keep, self.pages.all(path, **arguments))
 

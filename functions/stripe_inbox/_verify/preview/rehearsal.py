@@ -76,7 +76,7 @@ class Rules:
     def facts(self) -> list[Fact]:
         """Purchases come first, and a session before the invoice that it speaks for."""
         named = (FACTS[name] for each in self.operations for name in each.outline.facts)
-        return list(dict.fromkeys((CHECKOUT_PAID, *named)))
+        return [each for each in dict.fromkeys((CHECKOUT_PAID, *named)) if each.path]
 
 
 def _without_move(spec: OperationSpec) -> OperationSpec:
