@@ -52,7 +52,7 @@ def found_in(result, *fields):
     return {each["id"]: tuple(each[name] for name in fields) for each in payments}
 
 
-def test_a_live_key_and_the_handlers_are_enough(preview, pay, monkeypatch):
+def test_a_live_key_and_the_handlers_are_enough(preview, pay, monkeypatch, tmp_path):
     monkeypatch.setattr("boto3.Session", None)
     purchase = pay.checkout(bought(), owner="=1+1")
     pay.refund(purchase, 250)
@@ -69,7 +69,7 @@ def test_a_live_key_and_the_handlers_are_enough(preview, pay, monkeypatch):
         "totals": [both | {"payments": 1, "returned": 250, "recorded": 0}],
         "payments": [both | payment | {"recorded": None, "reason": None}],
     }
-    with open("out.csv", encoding="utf-8-sig") as file:
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
         [row] = csv.DictReader(file)
     shown = [row[each] for each in ("owner", "decimal_amount", "decimal_returned", "held")]
     assert shown == ["'=1+1", "10.00", "2.50", "375"]
@@ -170,7 +170,7 @@ def test_the_owner_is_found_by_its_columns_name():
         ("id,credits\nin_1A,\n", "not a whole number"),
         ("id,credits\nin_1A,500\nTotal,500\n", "Row 3, 'Total, 500', has no id"),
         ("id,credits,owner,user\nin_1A,500,a,b\n", "owner could be"),
-        ("id,credits\n", "no grants"),
+        ("\n", "no grants"),
     ],
 )
 def test_a_doubtful_file_is_refused_with_the_cause(text, cause):
