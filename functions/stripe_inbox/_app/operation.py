@@ -1,7 +1,7 @@
 """What a handler may do inside its key's transaction, and the messages that it sends."""
 
 import json
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -45,6 +45,7 @@ class Operation:
         senders: Container[str],
         report_late_use: Callable[[], None],
         cut_over: Callable[[], datetime],
+        is_closed: Callable[[Sequence[str], Sequence[str]], bool],
     ) -> None:
         self._key = key
         self._claim = claim
@@ -53,6 +54,7 @@ class Operation:
         self._senders = senders
         self._report_late_use = report_late_use
         self._cut_over = cut_over  # for `billing`: earlier payments are an earlier system's
+        self._is_closed = is_closed  # for `billing`: any of these objects, for these operations
         self._has_ended = self._was_used_late = False
         self._handles: set[Any] = set()  # what `sql` and `session` have given out
         self._lock = RLock()  # so that another thread's write is either in time or refused

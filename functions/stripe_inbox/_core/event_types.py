@@ -15,6 +15,9 @@ def matches(patterns: Iterable[str], event_type: str) -> bool:
 # What `doctor` sends. It goes the whole way through the inbox, but no operation ever sees it.
 PROBE_TYPE = "stripe_inbox.probe"
 
+# What `backfill --adopt` and `--regrant` send. Only the `grants` that they name sees them.
+ADOPT_TYPE, REGRANT_TYPE = CORRECTION_TYPES = ("stripe_inbox.adopt", "stripe_inbox.regrant")
+
 # What Stripe sends when `doctor` asks. Only an operation that names it in full sees it.
 PING_TYPE = "v2.core.event_destination.ping"
 # Stripe approves or declines a card payment by the answer, and ours comes before any handler.

@@ -8,7 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self, TypeVar
 
-from stripe_inbox._core.event_types import PING_TYPE, is_thin, matches, snapshot_twin, thin_twin
+from stripe_inbox._core.event_types import (
+    CORRECTION_TYPES,
+    PING_TYPE,
+    is_thin,
+    matches,
+    snapshot_twin,
+    thin_twin,
+)
 
 TRACKER = "track-subscriptions"  # the operation of `billing.track_subscriptions`
 
@@ -94,8 +101,11 @@ class OperationOutline:
     def takes(self, event_type: str) -> bool:
         """Whether its `on=` covers this type.
 
-        A trigger also takes the thin twins of its types. No pattern takes Stripe's ping.
+        A trigger also takes the thin twins of its types. No pattern takes Stripe's ping, or a
+        correction, which is for the last of the three operations of a `grants`.
         """
+        if event_type in CORRECTION_TYPES:
+            return self.group is not None and self.name == grants_family(self.group)[-1]
         if event_type == PING_TYPE:
             return PING_TYPE in self.types
         return matches(self.types, snapshot_twin(event_type) if self.facts else event_type)

@@ -64,6 +64,9 @@ class ClosedPayments:
         found = {each: _closure_in(item) for each, item in self._items(ids).items()}
         return {each: closure for each, closure in found.items() if closure}
 
+    def is_any_closed(self, ids: Iterable[str], operations: Collection[str]) -> bool:
+        return any(each.covers(operations) for each in self.closures(ids).values())
+
     def reasons(self, ids: Iterable[str]) -> dict[str, str | None]:
         return {each: closure.reason for each, closure in self.closures(ids).items()}
 

@@ -135,6 +135,7 @@ class Ledger:
     cross_entries: dict[str, CrossEntry] = field(default_factory=dict)  # by the other payment
     is_owner_erased: bool = False
     revision: int = field(default=0, compare=False)  # how many commits have changed it
+    settled: Sequence[str] = ()  # the reversals that were dealt with before it was adopted
 
     def erase_owner(self) -> None:
         """Only for a ledger that holds nothing. Its credits can then never move again."""
@@ -160,6 +161,19 @@ class Ledger:
             self.note(object_id, reversal)
         owner = intent.purchase.owner if intent.purchase else None
         intent.purchase, intent.reversals = Purchase.whole(0, 0, None, owner, Valued.AS_A_WHOLE), {}
+
+    def forget_unsettled(self) -> None:
+        self.reversals = {id: each for id, each in self.reversals.items() if id in self.settled}
+        self.credit_notes = {id: x for id, x in self.credit_notes.items() if id in self.settled}
+
+    def has_any_line(self, ids: Sequence[str]) -> bool:
+        return self.purchase is not None and any(line.id in ids for line in self.purchase.lines)
+
+    @property
+    def credited_payments(self) -> list[str]:
+        """Those whose unused time its prorations give back."""
+        lines = self.purchase.lines if self.purchase else ()
+        return [line.credited_payment for line in lines if line.credited_payment]
 
     @property
     def has_worth(self) -> bool:

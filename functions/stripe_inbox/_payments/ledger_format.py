@@ -68,6 +68,7 @@ def dump_ledger(ledger: Ledger) -> dict[str, Any]:
         "cross_entries": ledger.cross_entries,
         "owner_erased": ledger.is_owner_erased,
         "revision": ledger.revision,
+        "settled": ledger.settled,
     }
     return {name: part for name, part in parts.items() if part}
 
@@ -81,6 +82,7 @@ def load_ledger(stored: Mapping[str, Any]) -> Ledger:
         {id: _cross_entry(*each) for id, each in stored.get("cross_entries", {}).items()},
         stored.get("owner_erased", False),
         stored.get("revision", 0),
+        tuple(stored.get("settled", ())),
     )
 
 

@@ -17,7 +17,7 @@ from stripe_inbox._app.stragglers import failing_on_stragglers
 from stripe_inbox._app.user_code import call, call_outside
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._core.clock import Clock
-from stripe_inbox._inbox.closed import CLOSED_BY_A_PERSON
+from stripe_inbox._inbox.closed import CLOSED_BY_A_PERSON, ClosedPayments
 from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.row import OperationRecord, Outcome, Verdict
 from stripe_inbox._inbox.writer import Inbox
@@ -132,7 +132,10 @@ class Operations:
         warn = partial(self.telemetry.warning, id=attempt.row.id, operation=spec.name)
         sent: list[tuple[str, bytes]] = []
         report_late_use = partial(warn, "late use")
-        op = Operation(key, claim, staging, sent, self.app.senders, report_late_use, self.cut_over)
+        is_closed = ClosedPayments(self.control).is_any_closed
+        op = Operation(
+            key, claim, staging, sent, self.app.senders, report_late_use, self.cut_over, is_closed
+        )
         with failing_on_stragglers(op):
             result = result_json(call(spec.handler, attempt.event_for(spec.outline), op))
         if any(each.has_unguarded_reads for each in staging.items):

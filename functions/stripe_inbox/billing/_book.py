@@ -11,8 +11,10 @@ from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.stripe import Json
 from stripe_inbox._core import facts
 from stripe_inbox._core.envelope import id_of, objects_in
+from stripe_inbox._keys import Commit
 from stripe_inbox._keys.encoding import OperationKey
-from stripe_inbox._payments.ledger import CreditNote, Ledger, Reversal, Valued
+from stripe_inbox._payments.corrections import AWAITS_ADOPTION, BRINGS_PURCHASES
+from stripe_inbox._payments.ledger import CreditNote, Ledger, Purchase, Reversal, Valued
 from stripe_inbox._payments.ledger_format import LEDGER_FORMAT, StoredLedgers, state_name
 from stripe_inbox._payments.linked_ledgers import Difference, LinkedLedgers
 from stripe_inbox._payments.objects import INTENT, INVOICE, SESSION, PaymentObjects
@@ -43,7 +45,7 @@ class Change:
     event: Event
 
 
-class _Books:
+class OpenBooks:
     """The keys and ledgers of one `grants`, as one run of a handler reads and writes them.
 
     The run's key commits only if every ledger that it opened is still as it was read.
@@ -52,20 +54,23 @@ class _Books:
     def __init__(self, op: Operation, names: Sequence[str]) -> None:
         self._claim, self._names = claim_of(op), names
         self._stored: dict[str, tuple[StoredLedgers, str]] = {}
-        self._is_used: dict[str, bool] = {}  # by key
+        self._commits: dict[str, Commit | None] = {}  # by key
         self.ledgers = LinkedLedgers(self._load)
 
     def keys(self, *ids: str | None) -> set[tuple[str, str]]:
         """Each name, ours or one that we replace, with each of these ids that is a key of it."""
+        return set(self.commits(*ids))
+
+    def commits(self, *ids: str | None, names: Sequence[str] = ()) -> dict[tuple[str, str], Commit]:
+        """The same with the commit of each key, and for other `names` if they are given."""
         keys = {
             OperationKey.of(name, each).id: (name, each)
-            for name in self._names
+            for name in names or self._names
             for each in filter(None, ids)
         }
-        if unread := [each for each in keys if each not in self._is_used]:
-            commits = self._claim.commits(unread)
-            self._is_used |= {each: each in commits for each in unread}
-        return {key for key_id, key in keys.items() if self._is_used[key_id]}
+        if unread := [each for each in keys if each not in self._commits]:
+            self._commits |= dict.fromkeys(unread) | self._claim.commits(unread)
+        return {key: found for key_id, key in keys.items() if (found := self._commits[key_id])}
 
     def name_of(self, payment: str) -> str:
         return self._stored[payment][0].name_among(self._names)
@@ -99,8 +104,8 @@ class Bookkeeper:
     def purchase(self, event: Event, op: Operation) -> Json:
         """Grant for a paid invoice or session, or a payment intent."""
         self.require_own_sale(event)
-        books = _Books(op, (self.name, *self.formerly))
-        paid_as, session = payment_id(event), self._session_of(event)
+        books = self.open_books(op)
+        paid_as, session = payment_id(event), self.session_of(event)
         earlier = books.keys(paid_as, id_of(session)) - {(self.name, paid_as)}
         ledger = books.ledgers[paid_as]
         if ledger.purchase:
@@ -110,22 +115,16 @@ class Bookkeeper:
                 raise self._needs_a_person(paid_as)
             return {"already_granted_by": min(earlier)[0]}
 
-        bought, intent = as_purchase(event, session), self._intent_with_hold(event)
-        purchase = money.purchase_of(
-            bought, self.worth, lambda *credited: self._can_lose(event, op, books, *credited)
+        purchase = ledger.purchase = self.value(
+            event, session, lambda *credited: self.can_lose(event, op, books, *credited)
         )
-        if intent:
-            purchase = money.with_hold(purchase, intent, event)
-        if any(line.worth for line in purchase.lines):
-            purchase = purchase._replace(owner=owner_of(event, session))
-        ledger.purchase = purchase
-        change = self._settle(event, op, books, "purchase")
+        change = self.settle(event, op, books, "purchase")
         return {"payment": paid_as, "worth": shares_of(paid_as, Ledger(purchase)).held} | change
 
     def reverse(self, event: Event, op: Operation) -> Json:
         """Note the latest state of a refund, a dispute or a credit note."""
         self.require_own_sale(event)
-        books, objects = _Books(op, (self.name, *self.formerly)), event._payment
+        books, objects = self.open_books(op), event._payment
         state: Reversal | CreditNote
         if event.object["object"] == facts.CREDIT_NOTE_ISSUED.object:
             payments, state = [str(objects.invoice_id)], money.credit_note_of(event)
@@ -133,28 +132,48 @@ class Bookkeeper:
             payments = self._payments_behind(objects, books)
             state = money.reversal_of(event, objects.invoices_paid if payments[1:] else {})
         for payment in payments:
-            self._require_booked(event, books, objects, payment, state)
+            self._require_booked(event, op, books, objects, payment, state)
             books.ledgers[payment].note(event.object["id"], state)
             _learn_from_invoice(event, objects, payment, books.ledgers[payment])
-        return {"payment": payments[0]} | self._settle(event, op, books, _reason(event, state))
+        return {"payment": payments[0]} | self.settle(event, op, books, _reason(event, state))
 
     def revise(self, event: Event, op: Operation) -> Json:
         """Note that a reversal was undone or has changed, or that an invoice was overpaid."""
         if event.type not in facts.INVOICE_OVERPAID.types:
             return self.reverse(event, op)
         self.require_own_sale(event)
-        books, payment = _Books(op, (self.name, *self.formerly)), event.object["id"]
+        books, payment = self.open_books(op), event.object["id"]
         ledger = books.ledgers[payment]
         ledger.overpaid = max(ledger.overpaid, money.overpaid(event.object))
-        return {"payment": payment} | self._settle(event, op, books, "correction")
+        return {"payment": payment} | self.settle(event, op, books, "correction")
 
     def require_own_sale(self, event: Event) -> None:
         if event.account and not self.connected:
             raise Skip(NOT_OUR_SALE)
 
-    def _settle(self, event: Event, op: Operation, books: _Books, reason: Reason) -> Json:
+    def open_books(self, op: Operation) -> OpenBooks:
+        return OpenBooks(op, (self.name, *self.formerly))
+
+    def value(self, event: Event, session: Json | None, can_lose: money.CanLose) -> Purchase:
+        """What the event's purchase is worth by today's rules, and whose it is."""
+        bought, intent = as_purchase(event, session), self._intent_with_hold(event)
+        purchase = money.purchase_of(bought, self.worth, can_lose)
+        if intent:
+            purchase = money.with_hold(purchase, intent, event)
+        if any(line.worth for line in purchase.lines):
+            purchase = purchase._replace(owner=owner_of(event, session))
+        return purchase
+
+    def settle(
+        self,
+        event: Event,
+        op: Operation,
+        books: OpenBooks,
+        reason: Reason,
+        less: Sequence[Difference] = (),
+    ) -> Json:
         """Store the ledgers, and call the user's function once for each owner whose sum moves."""
-        differences = books.ledgers.settle()
+        differences = books.ledgers.settle(less)
         _require_no_erased_owner(books.ledgers, differences)
         for payment, ledger in reversed(books.ledgers.opened.items()):
             if ledger.purchase and ledger.purchase.owner is not None:
@@ -169,7 +188,7 @@ class Bookkeeper:
             call(self.move, Change(each.owner, each.amount, each.payment, reason, event), op)
         return {"change": sum(each.amount for each in differences), IN_RESULT: statements}
 
-    def _payments_behind(self, objects: PaymentObjects, books: _Books) -> list[str]:
+    def _payments_behind(self, objects: PaymentObjects, books: OpenBooks) -> list[str]:
         """The payments that a refund or a dispute is of. One intent can pay several invoices."""
         if objects.one_off_session:
             return [str(objects.id)]
@@ -183,7 +202,8 @@ class Bookkeeper:
     def _require_booked(
         self,
         event: Event,
-        books: _Books,
+        op: Operation,
+        books: OpenBooks,
         objects: PaymentObjects,
         payment: str,
         state: Reversal | CreditNote,
@@ -193,22 +213,31 @@ class Bookkeeper:
         # The keys are read first: a purchase that commits in between then shows in its ledger.
         keyed = {each for _, each in books.keys(payment, *sorted(own_ids))}
         has_purchase = books.ledgers[payment].purchase is not None
+        if event.object["id"] in books.ledgers[payment].settled:
+            return  # the ledger has it since its adoption, and can follow it from there
         is_undone = state.is_void if isinstance(state, CreditNote) else state.is_undone
         if keyed & own_ids and not is_undone:
             raise Skip(f"This was taken back before {self.name!r} kept its books.")
-        if keyed & own_ids or (not has_purchase and (keyed or _is_session_keyed(books, objects))):
+        if has_purchase and keyed & own_ids:
+            raise Reject(
+                f"{event.object['id']} was settled outside the ledger of {payment}, and has been "
+                "undone since. Give back by hand what was taken for it, then close this event."
+            )
+        if not has_purchase and (
+            keyed or _is_session_keyed(books, objects) or _is_history(event, op, objects, payment)
+        ):
             raise self._needs_a_person(payment)
 
-    def _can_lose(
-        self, event: Event, op: Operation, books: _Books, invoice_id: str, lines: Sequence[str]
+    def can_lose(
+        self, event: Event, op: Operation, books: OpenBooks, invoice_id: str, lines: Sequence[str]
     ) -> bool:
         """Whether a proration can be taken from the payment that it credits, once that is paid.
 
         It cannot if an earlier system granted that payment, since nothing here knows its lines.
         """
         has_key = bool(books.keys(invoice_id))  # before its ledger, as in `_require_booked`
-        if purchase := books.ledgers[invoice_id].purchase:
-            return any(line.id in lines for line in purchase.lines)
+        if books.ledgers[invoice_id].purchase:
+            return books.ledgers[invoice_id].has_any_line(lines)
         if has_key:
             return False
         with suppress(ObjectDeletedError):
@@ -223,7 +252,7 @@ class Bookkeeper:
                 )
         return True
 
-    def _session_of(self, purchase: Event) -> Json | None:
+    def session_of(self, purchase: Event) -> Json | None:
         """The purchase's session, which may hold its owner, or the key of an earlier grant."""
         found = purchase.object
         # With no API key, only what is sure to need the session waits for one.
@@ -241,7 +270,7 @@ class Bookkeeper:
         return intent
 
     def _replace_bare_intents(
-        self, event: Event, books: _Books, ledger: Ledger
+        self, event: Event, books: OpenBooks, ledger: Ledger
     ) -> set[tuple[str, str]]:
         """Let an invoice take the place of its payment intents, which may have been bare before.
 
@@ -265,9 +294,10 @@ class Bookkeeper:
 
     def _needs_a_person(self, paid_as: str) -> Reject:
         return Reject(
-            f"{paid_as} was handled before {self.name!r} kept its books, or was closed by a "
-            "person, so what it was worth is not known. Check its credits and put them right by "
-            "hand, then close this event."
+            f"{paid_as} is from before {self.name!r} {AWAITS_ADOPTION}, or was closed by a person, "
+            "so what it was worth is not known. If it was granted, run `stripe-inbox backfill "
+            f"--operation {self.name} --adopt {paid_as}`, which also finishes this event. If it "
+            "never was, close this event."
         )
 
 
@@ -287,10 +317,26 @@ def _require_no_erased_owner(ledgers: LinkedLedgers, others: Sequence[Difference
         )
 
 
-def _is_session_keyed(books: _Books, objects: PaymentObjects) -> bool:
+def _is_session_keyed(books: OpenBooks, objects: PaymentObjects) -> bool:
     """An earlier operation may have granted an invoice under its session's id."""
     session = id_of(objects.session)
     return session != objects.id and bool(books.keys(session))
+
+
+def _is_history(event: Event, op: Operation, objects: PaymentObjects, payment: str) -> bool:
+    """Whether the purchase is from before the cut-over, so that nothing will ever bring it here."""
+    found = None
+    if facts.kind_of(payment) != INVOICE:
+        found = objects.one_off_session or objects.intent
+    else:
+        with suppress(ObjectDeletedError):
+            found = event._reads.fetch(INVOICE, payment)
+    paid = [f for f in facts.PURCHASES if found and f.object == found["object"] and f.holds(found)]
+    if not (found and paid):
+        return False
+    at = paid[0].time(found)
+    since, until = event._envelope.document.get(BRINGS_PURCHASES) or (0, 0)
+    return at < op._cut_over().timestamp() and not since <= at < until
 
 
 def _learn_from_invoice(

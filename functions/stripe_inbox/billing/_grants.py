@@ -12,11 +12,14 @@ from stripe_inbox._app.trigger import Trigger, object_id
 from stripe_inbox._core import facts
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR
 from stripe_inbox._core.envelope import dig
+from stripe_inbox._core.event_types import CORRECTION_TYPES
 from stripe_inbox._core.manifest import grants_family
 from stripe_inbox._keys import Store
+from stripe_inbox._payments.corrections import CorrectionOrder
 from stripe_inbox._payments.objects import PaymentObjects, session_with
 from stripe_inbox.billing._attribution import payment_id
 from stripe_inbox.billing._book import Bookkeeper, Change
+from stripe_inbox.billing._corrections import Corrector
 from stripe_inbox.billing._stripe_money import overpaid
 from stripe_inbox.billing._triggers import checkout_paid, invoice_paid, payment_succeeded
 from stripe_inbox.errors import ConfigurationError, RetryLater
@@ -77,12 +80,18 @@ def grants(
         adopted = keys_in.adopt(f"The function of {name!r}", move)
         has_owners = app.owner is not None
         keeper = Bookkeeper(name, worth, adopted, replaced, connected, intents, has_owners)
+        corrector = Corrector(keeper, [fact for fact in (*reversals, *revisions) if fact.path])
+
+        def revise(event: Event, op: Operation) -> Any:
+            is_correction = event.type in CORRECTION_TYPES
+            return corrector.correct(event, op) if is_correction else keeper.revise(event, op)
+
         purchase, reversal, revision = grants_family(name)
         with app.adding_grants(name, replaced, assumes_credit_notes=credit_notes is None):
             add = partial(app.operation, store=store, retry_for=retry_for)
             add(purchase, on=_purchases(keeper), fulfils=True)(keeper.purchase)
             add(reversal, on=_any_of(reversals), fulfils=True)(keeper.reverse)
-            add(revision, on=_any_of(revisions), key=_state_key)(keeper.revise)
+            add(revision, on=_any_of(revisions), key=_state_key)(revise)
         return move
 
     return register
@@ -140,12 +149,20 @@ def _any_of(wanted: tuple[facts.Fact, ...]) -> Trigger:
     types = tuple(dict.fromkeys(each for fact in wanted for each in fact.types))
 
     def holds(event: Event) -> bool:
+        if event.type in CORRECTION_TYPES:
+            return event._was_fetched
         return any(event.type in fact.types and fact.holds(event.object) for fact in wanted)
 
     return Trigger(types, holds, object_id, wanted)
 
 
-def _state_key(event: Event) -> tuple[str, str, int]:
+def _state_key(event: Event) -> tuple[str, str, int | str]:
+    if event.type in CORRECTION_TYPES:
+        return (
+            event.object["id"],
+            event.type,
+            CorrectionOrder.in_event(event._envelope.document).token,
+        )
     if event.type in facts.INVOICE_OVERPAID.types:  # two payments can come within one second
         return event.object["id"], "overpaid", overpaid(event.object)
     return event.object["id"], event.object["status"], event.created

@@ -8,9 +8,11 @@ import typer
 from stripe_inbox._core.clock import EPOCH
 from stripe_inbox._inbox.search import InvalidQueryError
 from stripe_inbox._reconciler.payments.backfill import Backfill, Decision
+from stripe_inbox._reconciler.payments.correcting import Correcting, job_for
 from stripe_inbox._reconciler.payments.listing import REACH, Span
 from stripe_inbox._reconciler.payments.totals import Totals
 from stripe_inbox.cli import _options as options
+from stripe_inbox.cli._corrections import print_outcome, print_plan, view
 from stripe_inbox.cli._output import Commands, counted, note, paragraph, print_json, say
 from stripe_inbox.cli._target import Target, find_target
 from stripe_inbox.cli._verify import not_checked, print_totals, reading_bar
@@ -40,6 +42,14 @@ def backfill(
     before_cut_over: Annotated[
         bool, typer.Option("--before-cut-over", help="Also what an earlier system may have done.")
     ] = False,
+    adopt: Annotated[
+        bool,
+        typer.Option("--adopt", help="Write ledgers for what an earlier system granted."),
+    ] = False,
+    regrant: Annotated[
+        bool,
+        typer.Option("--regrant", help="Value payments again, and apply the difference."),
+    ] = False,
     reach_back: options.Reach = REACH.days,
     rate: options.Rate = 20,
     stack: options.Stack = None,
@@ -58,7 +68,16 @@ def backfill(
     start, end = options.times(target.books.now(), since, until)
     span = Span(start or EPOCH, end, timedelta(days=reach_back))
     named = list(dict.fromkeys(each.strip() for each in ids or ()))
-    job = Backfill(target.books, operation, named, span, before_cut_over)
+    job = job_for(
+        target.books,
+        operation,
+        named,
+        span,
+        before_cut_over=before_cut_over,
+        adopt=adopt,
+        regrant=regrant,
+    )
+    command = Commands(target.stack, inbox)
 
     def run(totals: Totals, *, dry_run: bool) -> None:
         verb, now = "Reading" if dry_run else "Backfilling", target.books.now()
@@ -72,10 +91,16 @@ def backfill(
             if not as_json:
                 print_totals(totals, "To do")
                 say()
-            what = f"This will run {operation} for {counted(planned, 'object')} in {target.label}."
+                if isinstance(job, Correcting):
+                    print_plan(job, totals, command)
+            what = f"This will {_work(job, planned)} in {target.label}."
             options.confirm(what, yes=False)
             yes = True
-    is_complete = False
+        elif not dry_run and isinstance(job, Correcting) and job.tally.dead:
+            events = counted(len(job.tally.dead), "dead event")
+            options.confirm(f"This will replay {events} in {target.label}.", yes=False)
+            yes = True
+    is_complete, not_read = False, job.not_read if isinstance(job, Backfill) else {}
     try:
         if yes and not dry_run:
             run(totals := Totals(), dry_run=False)
@@ -83,21 +108,28 @@ def backfill(
     finally:  # also after Ctrl-C, or an error from AWS or Stripe
         if is_complete or totals.count():
             if as_json:
-                outcome = {"totals": totals.view(), "not_checked": job.not_read}
+                outcome = {"totals": totals.view(), "not_checked": not_read}
+                outcome |= view(job) if isinstance(job, Correcting) else {}
                 print_json({"dry_run": dry_run, "complete": is_complete} | outcome)
             else:
-                _print(target, job, totals, Commands(target.stack, inbox), dry_run, is_complete)
-    for why in dict.fromkeys(job.judge.unread_keys.values()):
+                _print(target, job, totals, command, dry_run, is_complete)
+    for why in dict.fromkeys(job.judge.unread_keys.values() if isinstance(job, Backfill) else ()):
         note(f"The keys could not be read, so some of these may be done, and will not run. {why}")
-    for line in not_checked(job.not_read):
+    for line in not_checked(not_read):
         note(line)
     if totals.count(Decision.TOO_LARGE, Decision.NEEDS_PERMISSION):
         raise typer.Exit(1)
 
 
+def _work(job: Backfill | Correcting, count: int) -> str:
+    if isinstance(job, Correcting):
+        return f"{job.correction} {counted(count, 'payment')} of {job.operation}"
+    return f"run {job.operation} for {counted(count, 'object')}"
+
+
 def _print(
     target: Target,
-    job: Backfill,
+    job: Backfill | Correcting,
     totals: Totals,
     command: Commands,
     dry_run: bool,
@@ -106,11 +138,15 @@ def _print(
     print_totals(totals, "To do" if dry_run else "Outcome")
     say()
     queued = totals.count(Decision.RUN)
-    verb = "Would run" if dry_run else "Queued"
-    say(f"{verb} {job.operation} for {counted(queued, 'object')}.", "bold")
-    for decision, why in _WHY_LEFT_OUT.items():
-        if count := totals.count(decision):
-            paragraph(f"Left out {counted(count, 'object')} {why}")
+    if isinstance(job, Correcting):
+        say(f"{'Would' if dry_run else 'Queued to'} {_work(job, queued)}.", "bold")
+        (print_plan if dry_run else print_outcome)(job, totals, command)
+    else:
+        verb = "Would run" if dry_run else "Queued"
+        say(f"{verb} {job.operation} for {counted(queued, 'object')}.", "bold")
+        for decision, why in _WHY_LEFT_OUT.items():
+            if count := totals.count(decision):
+                paragraph(f"Left out {counted(count, 'object')} {why}")
     if not is_complete:
         say("It stopped early. Run the same command again to go on.", "bold red")
     elif queued and not dry_run:

@@ -30,7 +30,7 @@ from stripe_inbox._inbox.row import Row
 from stripe_inbox._keys import KeyStore
 from stripe_inbox._keys.emptying import empty_for_a_test
 from stripe_inbox._reconciler.payments import Books
-from stripe_inbox._reconciler.payments.backfill import Backfill
+from stripe_inbox._reconciler.payments.correcting import job_for
 from stripe_inbox._reconciler.payments.fulfil import fulfil
 from stripe_inbox._reconciler.payments.listing import Span
 from stripe_inbox._reconciler.payments.payment import Finding
@@ -222,13 +222,25 @@ class Harness:
         since: datetime | None = None,
         until: datetime | None = None,
         before_cut_over: bool = False,
+        adopt: bool = False,
+        regrant: bool = False,
         dry_run: bool = False,
     ) -> list[dict[str, Any]]:
         """Run `stripe-inbox backfill` and all that follows without a wait. Returns its totals."""
         totals, span = Totals(), Span(since or EPOCH, until)
         with self._running():
-            backfill = Backfill(self._books(), operation, ids, span, before_cut_over)
-            backfill.run(totals, dry_run=dry_run)
+            books = self._books()
+            pages = replace(books.pages, clock=_Working(self.clock, self._wiring.run_to_quiet))
+            job = job_for(
+                replace(books, pages=pages),
+                operation,
+                ids,
+                span,
+                before_cut_over=before_cut_over,
+                adopt=adopt,
+                regrant=regrant,
+            )
+            job.run(totals, dry_run=dry_run)
             self._wiring.run_to_quiet()
         return totals.view()
 

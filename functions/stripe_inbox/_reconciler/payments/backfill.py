@@ -1,6 +1,6 @@
 """Running one operation for Stripe's objects, whatever became of their events."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -17,6 +17,7 @@ from stripe_inbox._core.facts import (
     kind_of,
 )
 from stripe_inbox._inbox.row import FetchedBy, Row
+from stripe_inbox._payments.corrections import BRINGS_PURCHASES
 from stripe_inbox._payments.objects import INTENT, INVOICE, PaymentObjects
 from stripe_inbox._pipeline.admit import TooLargeError
 from stripe_inbox._reconciler.payments import Books, fetched
@@ -44,6 +45,26 @@ class Decision(StrEnum):
     ERASED = "erased"
     TOO_LARGE = "too_large"
     NEEDS_PERMISSION = "needs_permission"
+    NO_KEY = "no_key"  # to adopt
+    NO_LEDGER = "no_ledger"  # to regrant
+
+
+def require_not_held(books: Books, name: str) -> None:
+    for operation in books.app.named(name):
+        if reason := books.held.get(operation.name):
+            raise NotAllowedError(f"Nothing was backfilled. {reason}")
+
+
+def named_payment(
+    books: Books, operation: str, object_id: str, facts: Collection[Fact]
+) -> StripePayment:
+    if kind_of(object_id) is None or not (parts := read(books.pages, object_id, facts)):
+        kinds = ", ".join(dict.fromkeys(fact.name for fact in facts))
+        raise NotAllowedError(
+            f"{object_id} is not an object that {operation!r} is for ({kinds}). "
+            "Check the id, and its status at Stripe."
+        )
+    return parts[0]
 
 
 @dataclass(frozen=True)
@@ -57,6 +78,7 @@ class Backfill:
     before_cut_over: bool = False
     # By kind of object: why the API key could not list it. `run` fills this in.
     not_read: dict[str, str] = field(default_factory=dict)
+    _with_purchase: set[str] = field(default_factory=set)  # the reversals of the named purchases
 
     @cached_property
     def scope(self) -> Scope:
@@ -83,9 +105,7 @@ class Backfill:
     ) -> None:
         """`totals` is right up to the last object, also when this is interrupted."""
         scope = self.scope
-        for operation in self.books.app.named(self.operation):
-            if reason := self.books.held.get(operation.name):
-                raise NotAllowedError(f"Nothing was backfilled. {reason}")
+        require_not_held(self.books, self.operation)
         for payments in self._named(scope) if self.ids else self._listed(scope):
             for payment, row_id, decision in self._decide(payments, scope):
                 is_to_run, started = decision is Decision.RUN and not dry_run, self.books.now()
@@ -98,8 +118,15 @@ class Backfill:
 
     def _admit(self, payment: StripePayment, row_id: str) -> Decision:
         operations = self.scope[payment.fact]
+        fields = {}
+        is_brought = payment.id in self._with_purchase or not self.ids
+        if self.before_cut_over and is_brought and payment.fact in self._reversals(self.scope):
+            until = self.span.until or self.books.cut_over
+            fields[BRINGS_PURCHASES] = [self.span.since.timestamp(), until.timestamp()]
         try:
-            fetched.admit_fetched(self.books, row_id, payment, operations, FetchedBy.BACKFILL)
+            fetched.admit_fetched(
+                self.books, row_id, payment, operations, FetchedBy.BACKFILL, fields
+            )
         except TooLargeError:
             return Decision.TOO_LARGE
         return Decision.RUN
@@ -127,15 +154,11 @@ class Backfill:
         """All are read first, so that one mistyped id changes nothing."""
         payments: dict[str, StripePayment] = {}
         for object_id in self.ids:
-            if kind_of(object_id) is None or not (
-                parts := read(self.books.pages, object_id, scope)
-            ):
-                kinds = ", ".join(dict.fromkeys(fact.name for fact in scope))
-                raise NotAllowedError(
-                    f"{object_id} is not an object that {self.operation!r} is for ({kinds}). "
-                    "Check the id, and its status at Stripe."
-                )
-            for each in (*self._gone_back(parts[0], self._reversals(scope)), parts[0]):
+            payment = named_payment(self.books, self.operation, object_id, scope)
+            gone_back = list(self._gone_back(payment, self._reversals(scope)))
+            if payment.fact in PURCHASES:
+                self._with_purchase.update(each.id for each in gone_back)
+            for each in (*gone_back, payment):
                 payments[each.id] = each
         yield list(payments.values())
 

@@ -44,6 +44,11 @@ def row_id_of(
     return f"{own}_{_digest(after)[:8]}"
 
 
+def correction_id(grants: str, correction: str, payment: str, number: int) -> str:
+    """The id of the row for a payment's first correction of this kind, or for a later one."""
+    return f"{FETCHED}_{_digest(grants, correction, payment, number)}"
+
+
 def would_run(row: Row | None) -> bool:
     """Asking again reopens our own row if it is over, and committed nothing."""
     if row is None:
@@ -59,8 +64,10 @@ def admit_fetched(
     payment: StripePayment,
     operations: Sequence[OperationOutline],
     by: FetchedBy,
+    fields: Json | None = None,
 ) -> None:
-    body = json.dumps(_event(books, row_id, payment)).encode()
+    """`fields` are added to the event, for the consumer."""
+    body = json.dumps(_event(books, row_id, payment) | (fields or {})).encode()
     source = Source(fetched_by=by, only=tuple(each.key_name for each in operations))
     if admit(books.inbox, Envelope.parse(body), body, source, books.now()):
         return
