@@ -11,7 +11,7 @@ BY_INVOICE, BY_SESSION = {"on": billing.invoice_paid()}, {"on": billing.checkout
 
 def needs_a_person(till, happening):
     row = till.send(happening.events[-1])
-    return row.state == "dead" and "by hand" in row.error.message
+    return row.state == "dead" and "--adopt" in row.error.message
 
 
 @pytest.mark.parametrize("keyed_on", ["invoice", "session"])

@@ -7,6 +7,8 @@ from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox.testing import twin
 from tests.support.payments import WORTH, Payments
 
+CUT_OVER = "2020-01-01T00:00:00+00:00"  # before every payment of the fake's
+
 
 def by_reference(event):
     return billing.reference(event, "user_id")
@@ -18,7 +20,9 @@ class Till:
         self.pay = Payments(stripe)
         self.changes = []  # each call of the function, committed or not
         self.during = []  # what happens inside its next calls
-        self.stepper = make_stepper(self.new_app(), stripe_api_base=stripe.url)
+        self.stepper = make_stepper(
+            self.new_app(), stripe_api_base=stripe.url, reconcile_since=CUT_OVER
+        )
         self.open()
 
     def new_app(self, owner=by_reference):

@@ -75,8 +75,10 @@ def prove_crash_points(pool, has_postgres, take_turns):
     paths = [(path, Business) for path in crash_points.PATHS]
     paths += [(path, payments.Credits) for path in payments.PATHS]
     paths += [(payments.an_upgrade_races_a_refund_of_each_invoice, payments.Plans)]
+    paths += [(path, payments.Corrections) for path in payments.CORRECTION_PATHS]
     if has_postgres:
         paths += [(payments.an_upgrade_races_a_refund_of_each_invoice, payments.PlansOnPostgres)]
+        paths += [(path, payments.CorrectionsOnPostgres) for path in payments.CORRECTION_PATHS]
         paths += [(path, each) for each in SQL_BUSINESSES for path in crash_points.POSTGRES_PATHS]
     failures, total = [], 0
     for points in pool.map(crash_points.discover, *zip(*paths, strict=True)):

@@ -1,13 +1,16 @@
 """Crash points of `grants`, backfill and `fulfil`, each racing with the webhook."""
 
-from dataclasses import replace
-from datetime import timedelta
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from unittest.mock import patch
 
 from stripe_inbox import billing
 from stripe_inbox._clients.stripe import StripeGateway
+from stripe_inbox._inbox.reader import InboxReader
+from stripe_inbox._payments.corrections import Correction
 from stripe_inbox._reconciler.payments import fetched
 from stripe_inbox._reconciler.payments.backfill import Backfill
+from stripe_inbox._reconciler.payments.correcting import Correcting
 from stripe_inbox._reconciler.payments.fulfil import fulfil
 from stripe_inbox._reconciler.payments.totals import Totals
 from stripe_inbox.errors import StripeUnavailableError
@@ -43,6 +46,7 @@ class Credits(Business):
     name = "DynamoDB, with a grants"
     roles = ("consumer", "backfill", "fulfil")
     stripe, worth = _STRIPE, staticmethod(lambda event: 500)
+    cut_over = _YESTERDAY - timedelta(days=30)
 
     def __init__(self, world):
         super().__init__(world)
@@ -54,6 +58,7 @@ class Credits(Business):
 
         for each in (
             patch.object(fetched, "admit", noting),
+            patch.object(InboxReader, "cut_over", lambda *_: self.cut_over),
             patch.multiple(StripeGateway, _request=self.ask_stripe, has_key=True),
         ):
             world.cleanup.enter_context(each)
@@ -80,9 +85,7 @@ class Credits(Business):
             raise StripeUnavailableError("Stripe did not answer.") from None
 
     def books(self):
-        runtime = self.world.runtime
-        settings = replace(runtime.settings, reconcile_since=_YESTERDAY.isoformat())
-        return replace(runtime, settings=settings).books(self.app.manifest())
+        return self.world.runtime.books(self.app.manifest())
 
     def keys_due(self, event):
         found = event["data"]["object"]
@@ -121,6 +124,26 @@ class PlansOnPostgres(Plans, PostgresBusiness):
         return super().connect(world)
 
 
+class Corrections(Credits):
+    """The pack is from before the cut-over, and its refund from after."""
+
+    name = "DynamoDB, with a grants that is corrected"
+    roles, credits = ("consumer",), 500
+    cut_over = datetime.fromtimestamp(REFUND.object["created"], UTC)
+    only_calls, first_write = Plans.only_calls, Plans.first_write
+
+    def worth(self, event):
+        return self.credits
+
+    def keys_due(self, event):
+        return [] if "correction" in event else super().keys_due(event)
+
+
+class CorrectionsOnPostgres(Corrections, PlansOnPostgres):
+    name = "Postgres, with a grants that is corrected"
+    only_calls, first_write = PlansOnPostgres.only_calls, PlansOnPostgres.first_write
+
+
 def race(*workers):
     """Each makes one call in turn, until it ends or stalls."""
     while running := [each for each in workers if not (each.dead or each.stalled)]:
@@ -156,12 +179,50 @@ def an_upgrade_races_a_refund_of_each_invoice(world):
     """The upgrade's commit changes its own ledger, and that of the invoice which it credits."""
     # Half of Basic, less 200 of the 500 that it cost, and half of Pro, less 600 of its 2,000.
     world.business.owed = (250 - 100) + (1000 - 300)
-    choose_fault, world.choose_fault = world.choose_fault, lambda call: None
-    world.deliver(PLAN.first.events[-1])
-    world.drain()
-    world.choose_fault = choose_fault
+    with no_faults(world):
+        world.deliver(PLAN.first.events[-1])
+        world.drain()
     for happening in (UPGRADE, *REFUNDS):
         world.deliver(happening.events[-1])
+    race_for_the_ledgers(world)
+
+
+def an_adoption_races_a_refund(world):
+    """The refund is dead if it comes first, and either way it is taken once."""
+    world.business.owed = -150  # the earlier system's 500 are not in this table
+    correct(world, Correction.ADOPT)
+    world.deliver(REFUND.events[-1])
+    race_for_the_ledgers(world)
+    with no_faults(world):
+        world.settle()
+        correct(world, Correction.ADOPT)  # which replays the refund, if that is dead
+
+
+def a_regrant_races_a_refund(world):
+    world.business.owed = 560
+    with no_faults(world):
+        world.deliver(INVOICE_PAID)
+        world.drain()
+    world.business.credits = 800
+    correct(world, Correction.REGRANT)
+    world.deliver(REFUND.events[-1])
+    race_for_the_ledgers(world)
+
+
+def correct(world, correction):
+    job = Correcting(world.business.books(), "grant", correction, [PACK.id])
+    with no_faults(world):
+        world.start("backfill", lambda _: job.run(Totals(), dry_run=False)).finish()
+
+
+@contextmanager
+def no_faults(world):
+    choose_fault, world.choose_fault = world.choose_fault, lambda call: None
+    yield
+    world.choose_fault = choose_fault
+
+
+def race_for_the_ledgers(world):
     rivals = consumers(world)
     for each in rivals:  # so that all have read their ledgers before any writes one
         while not (each.dead or each.stalled or world.business.first_write in each.next_call):
@@ -207,3 +268,4 @@ PATHS = (
     a_success_page_races_the_webhook,
     two_success_pages_race_before_the_webhook,
 )
+CORRECTION_PATHS = (an_adoption_races_a_refund, a_regrant_races_a_refund)

@@ -44,3 +44,20 @@ def test_ledgers_that_commit_with_no_guard_are_caught(monkeypatch):
     monkeypatch.setattr(StagedItem, "_guarded", lambda _, request: request)
     world = crash_points.run(payments.an_upgrade_races_a_refund_of_each_invoice, payments.Plans)
     assert Breach.LOST_UPDATE in world.breaches
+
+
+@pytest.mark.parametrize("path", payments.CORRECTION_PATHS, ids=lambda path: path.__name__)
+@pytest.mark.parametrize(
+    "business",
+    [payments.Corrections, pytest.param(payments.CorrectionsOnPostgres, marks=pytest.mark.slow)],
+)
+def test_a_sample_of_a_correction_that_races_a_refund(path, business):
+    for point in crash_points.discover(path, business)[7::30]:
+        world = crash_points.crash(point)
+        assert not world.breaches, f"{point}\n{world.verdict()}\n{world.timeline()}"
+
+
+def test_a_regrant_that_commits_with_no_guard_is_caught(monkeypatch):
+    monkeypatch.setattr(StagedItem, "_guarded", lambda _, request: request)
+    world = crash_points.run(payments.a_regrant_races_a_refund, payments.Corrections)
+    assert Breach.LOST_UPDATE in world.breaches

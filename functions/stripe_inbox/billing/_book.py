@@ -224,9 +224,35 @@ class Bookkeeper:
                 "undone since. Give back by hand what was taken for it, then close this event."
             )
         if not has_purchase and (
-            keyed or _is_session_keyed(books, objects) or _is_history(event, op, objects, payment)
+            keyed
+            or _is_session_keyed(books, objects)
+            or self._is_history(event, op, objects, payment)
         ):
             raise self._needs_a_person(payment)
+
+    def _is_history(
+        self, event: Event, op: Operation, objects: PaymentObjects, payment: str
+    ) -> bool:
+        """Whether the purchase is worth something and from before the cut-over, so never comes."""
+        found = None
+        if facts.kind_of(payment) != INVOICE:
+            found = objects.one_off_session or objects.intent
+        else:
+            with suppress(ObjectDeletedError):
+                found = event._reads.fetch(INVOICE, payment)
+        kinds = (each for each in facts.PURCHASES if found and each.object == found.get("object"))
+        if not (found and (fact := next(kinds, None)) and fact.holds(found)):
+            return False
+        since, until = event._envelope.document.get(BRINGS_PURCHASES) or (0, 0)
+        if since <= fact.time(found) < until or fact.time(found) >= op._cut_over().timestamp():
+            return False
+        bought = as_purchase(event._about(fact.types[0], found), objects.one_off_session)
+        try:
+            return Ledger(money.purchase_of(bought, self.worth, lambda *_: False)).has_worth
+        except Skip:
+            return False
+        except Reject:  # such as for a price that is no longer in the table
+            return True
 
     def can_lose(
         self, event: Event, op: Operation, books: OpenBooks, invoice_id: str, lines: Sequence[str]
@@ -321,22 +347,6 @@ def _is_session_keyed(books: OpenBooks, objects: PaymentObjects) -> bool:
     """An earlier operation may have granted an invoice under its session's id."""
     session = id_of(objects.session)
     return session != objects.id and bool(books.keys(session))
-
-
-def _is_history(event: Event, op: Operation, objects: PaymentObjects, payment: str) -> bool:
-    """Whether the purchase is from before the cut-over, so that nothing will ever bring it here."""
-    found = None
-    if facts.kind_of(payment) != INVOICE:
-        found = objects.one_off_session or objects.intent
-    else:
-        with suppress(ObjectDeletedError):
-            found = event._reads.fetch(INVOICE, payment)
-    paid = [f for f in facts.PURCHASES if found and f.object == found["object"] and f.holds(found)]
-    if not (found and paid):
-        return False
-    at = paid[0].time(found)
-    since, until = event._envelope.document.get(BRINGS_PURCHASES) or (0, 0)
-    return at < op._cut_over().timestamp() and not since <= at < until
 
 
 def _learn_from_invoice(
