@@ -113,9 +113,7 @@ class Bench:
 
     def _run(self, spec, key, event):
         claim, self._staged = MemoryClaim(self._states, self._commits), []
-        result = spec.handler(
-            event, Operation(key, claim, None, [], (), None, lambda: _CUT_OVER, None)
-        )
+        result = spec.handler(event, Operation(key, claim, None, [], (), None, lambda: _CUT_OVER))
         owners = [change.owner for change in self._staged]
         assert len(owners) == len(set(owners)), "one event calls the function once for an owner"
         self._commits[key.id] = Commit(event.id, _CUT_OVER, result_json(result))

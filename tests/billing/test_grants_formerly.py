@@ -66,7 +66,8 @@ def test_a_refund_that_an_earlier_operation_took_back_is_not_taken_again(till):
     till.open(formerly="back")
     till.deliver(pack)
     till.again(refund)
-    assert needs_a_person(till, till.pay.change(refund, "failed"))
+    row = till.send(till.pay.change(refund, "failed").events[-1])
+    assert (row.state, "Give back by hand" in row.error.message) == ("dead", True)
     assert till.balances() == {"old": 7, "ann": 500}
 
 

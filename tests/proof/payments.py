@@ -1,6 +1,7 @@
 """Crash points of `grants`, backfill and `fulfil`, each racing with the webhook."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from unittest.mock import patch
 
@@ -128,12 +129,16 @@ class Corrections(Credits):
     """The pack is from before the cut-over, and its refund from after."""
 
     name = "DynamoDB, with a grants that is corrected"
-    roles, credits = ("consumer",), 500
+    stripe, roles, credits = _STRIPE, ("consumer",), 500
     cut_over = datetime.fromtimestamp(REFUND.object["created"], UTC)
     only_calls, first_write = Plans.only_calls, Plans.first_write
 
     def worth(self, event):
         return self.credits
+
+    def books(self):
+        keys = self.app.operations["grant"].store.open(self.world.runtime.inbox, self.app.secret)
+        return replace(super().books(), keys_of=lambda name: keys)
 
     def keys_due(self, event):
         return [] if "correction" in event else super().keys_due(event)
@@ -211,8 +216,8 @@ def a_regrant_races_a_refund(world):
 
 def correct(world, correction):
     job = Correcting(world.business.books(), "grant", correction, [PACK.id])
-    with no_faults(world):
-        world.start("backfill", lambda _: job.run(Totals(), dry_run=False)).finish()
+    with no_faults(world):  # in the role that may reopen a dead row
+        world.start("replay", lambda _: job.run(Totals(), dry_run=False)).finish()
 
 
 @contextmanager

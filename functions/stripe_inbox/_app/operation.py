@@ -45,7 +45,7 @@ class Operation:
         senders: Container[str],
         report_late_use: Callable[[], None],
         cut_over: Callable[[], datetime],
-        is_closed: Callable[[Sequence[str], Sequence[str]], bool],
+        is_closed: Callable[[Sequence[str], Sequence[str]], bool] = lambda ids, names: False,
     ) -> None:
         self._key = key
         self._claim = claim

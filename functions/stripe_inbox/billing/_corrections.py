@@ -9,7 +9,7 @@ from stripe_inbox._app.operation import Operation
 from stripe_inbox._clients.stripe import Json
 from stripe_inbox._core import facts
 from stripe_inbox._core.envelope import id_of
-from stripe_inbox._core.event_types import ADOPT_TYPE
+from stripe_inbox._core.event_types import ADOPT_TYPE, CORRECTION_TYPES
 from stripe_inbox._core.manifest import grants_family
 from stripe_inbox._payments.corrections import CorrectionOrder, may_adopt
 from stripe_inbox._payments.ledger import CreditNote, Ledger, Purchase, Reversal
@@ -27,16 +27,17 @@ _State = Reversal | CreditNote
 
 
 @dataclass(frozen=True)
-class Corrector:
-    keeper: Bookkeeper
+class CorrectingBookkeeper(Bookkeeper):
     reversals: Sequence[facts.Fact]  # the ways in which money goes back, or is undone, that count
 
-    def correct(self, event: Event, op: Operation) -> Json:
+    def revise(self, event: Event, op: Operation) -> Json:
+        if event.type not in CORRECTION_TYPES:
+            return super().revise(event, op)
         order = CorrectionOrder.in_event(event._envelope.document)
         purchase = _as_purchase_event(event, order)
         if purchase.object["object"] == INTENT and purchase._payment.invoice_id:
             raise Skip("This payment intent paid an invoice, which stands for it.")
-        books, payment = self.keeper.open_books(op), payment_id(purchase)
+        books, payment = self.open_books(op), payment_id(purchase)
         if event.type == ADOPT_TYPE:
             return {"payment": payment} | self._adopt(purchase, op, books, payment, order)
         return {"payment": payment} | self._regrant(purchase, op, books, payment)
@@ -47,10 +48,10 @@ class Corrector:
             raise Skip("Its ledger has no purchase to value again. Backfill or adopt it first.")
         if ledger.is_owner_erased:
             raise Skip("Its owner was erased, so its credits can no longer move.")
-        purchase = self.keeper.value(
+        purchase = self.value(
             event,
-            self.keeper.session_of(event),
-            lambda *credited: self.keeper.can_lose(event, op, books, *credited),
+            self.session_of(event),
+            lambda *credited: self.can_lose(event, op, books, *credited),
         )
         # Only the event of the capture itself could tell this.
         purchase = purchase._replace(hold_refunded_until=before.hold_refunded_until)
@@ -58,12 +59,12 @@ class Corrector:
             raise Skip("Today's rules give it the same worth and owner.")
         ledger.purchase = purchase
         _learn_overpayment(event, ledger)
-        return self.keeper.settle(event, op, books, "correction")
+        return self.settle(event, op, books, "correction")
 
     def _adopt(
         self, event: Event, op: Operation, books: OpenBooks, payment: str, order: CorrectionOrder
     ) -> Json:
-        session = self.keeper.session_of(event)
+        session = self.session_of(event)
         # The keys are read first: a purchase that commits in between then shows in its ledger.
         commits = books.commits(payment, id_of(session)).values()
         ledger = books.ledgers[payment]
@@ -78,7 +79,7 @@ class Corrector:
             raise Skip("Nothing shows that an earlier system granted it, so it is left alone.")
 
         # The earlier system took a proration off this payment, unless a ledger now stands for it.
-        purchase = self.keeper.value(
+        purchase = self.value(
             event, session, lambda invoice, lines: books.ledgers[invoice].has_any_line(lines)
         )
         states, settled = {}, {}
@@ -92,7 +93,7 @@ class Corrector:
         ledger.purchase, ledger.settled = purchase, tuple(sorted(settled))
         for object_id, state in states.items():
             ledger.note(object_id, state)
-        return self.keeper.settle(event, op, books, "correction", less=granted)
+        return self.settle(event, op, books, "correction", less=granted)
 
     def _gone_back(self, purchase: Event) -> Iterator[Event]:
         """The payment's refunds, disputes and credit notes, as Stripe has them now."""
@@ -110,7 +111,7 @@ class Corrector:
         self, event: Event, state: _State, op: Operation, books: OpenBooks, order: CorrectionOrder
     ) -> _State | None:
         """The state in which an earlier system or a person left this reversal, if one did."""
-        found, names = event.object, (self.keeper.name, *self.keeper.formerly)
+        found, names = event.object, (self.name, *self.formerly)
         ids = [found["id"], *(state.refunds if isinstance(state, CreditNote) else ())]
         # Where an event committed such a key, it only noted the reversal for when a purchase came.
         of_reversals = books.commits(*ids, names=[grants_family(name)[1] for name in names])

@@ -19,7 +19,7 @@ from stripe_inbox._payments.corrections import CorrectionOrder
 from stripe_inbox._payments.objects import PaymentObjects, session_with
 from stripe_inbox.billing._attribution import payment_id
 from stripe_inbox.billing._book import Bookkeeper, Change
-from stripe_inbox.billing._corrections import Corrector
+from stripe_inbox.billing._corrections import CorrectingBookkeeper
 from stripe_inbox.billing._stripe_money import overpaid
 from stripe_inbox.billing._triggers import checkout_paid, invoice_paid, payment_succeeded
 from stripe_inbox.errors import ConfigurationError, RetryLater
@@ -79,19 +79,16 @@ def grants(
         keys_in = store if isinstance(store, Store) else app.store
         adopted = keys_in.adopt(f"The function of {name!r}", move)
         has_owners = app.owner is not None
-        keeper = Bookkeeper(name, worth, adopted, replaced, connected, intents, has_owners)
-        corrector = Corrector(keeper, [fact for fact in (*reversals, *revisions) if fact.path])
-
-        def revise(event: Event, op: Operation) -> Any:
-            is_correction = event.type in CORRECTION_TYPES
-            return corrector.correct(event, op) if is_correction else keeper.revise(event, op)
-
+        listed = [fact for fact in (*reversals, *revisions) if fact.path]
+        keeper = CorrectingBookkeeper(
+            name, worth, adopted, replaced, connected, intents, has_owners, listed
+        )
         purchase, reversal, revision = grants_family(name)
         with app.adding_grants(name, replaced, assumes_credit_notes=credit_notes is None):
             add = partial(app.operation, store=store, retry_for=retry_for)
             add(purchase, on=_purchases(keeper), fulfils=True)(keeper.purchase)
             add(reversal, on=_any_of(reversals), fulfils=True)(keeper.reverse)
-            add(revision, on=_any_of(revisions), key=_state_key)(revise)
+            add(revision, on=_any_of(revisions), key=_state_key)(keeper.revise)
         return move
 
     return register

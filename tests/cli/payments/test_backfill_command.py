@@ -1,11 +1,12 @@
 import re
 import shlex
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from stripe_inbox import App, billing, testing
-from tests.support.credits import outcomes
+from tests.support.credits import credits_app, outcomes
 from tests.support.stepper import this_second
 
 BACKFILL = ("backfill", "--operation", "credits")
@@ -106,3 +107,33 @@ def test_the_runbook_s_recipe_for_a_wrong_amount(seller, order):
         shop.stepper.drain()
         topped_up = {each["customer"]: each["balance"] for each in shop.stepper.items("credits")}
         assert topped_up == {"cus_in_123": 450, "cus_in_456": 450}
+
+
+def test_adopt_says_what_it_will_do_and_names_what_it_leaves_alone(shop):
+    old = shop.pay.checkout(at=this_second() - timedelta(days=11))
+    new = shop.pay.checkout(at=this_second() - timedelta(hours=2))
+    shop.hear_of(shop.pay.refund(old, 200))
+
+    asked = shop.cli(*BACKFILL, "--adopt", old.id, new.id)
+
+    text = " ".join(asked.stdout.split())
+    assert "This will adopt 1 payment of credits" in asked.stderr
+    assert re.search(r"checkout.session run 1 10.00 USD", text)
+    assert re.search(f"Left alone 1 payment with no key.*: {new.id}", text)
+    assert "That finishes 1 dead event." in text
+    assert shop.balances() == {}
+
+
+def test_regrant_points_to_preview_before_it_asks(shop):
+    shop.hear_of(shop.pay.checkout(owner="ann"))
+    lost = shop.pay.checkout()
+    shop.deploy(credits_app(worth=lambda event: 800))
+
+    text = " ".join(shop.cli(*BACKFILL, "--regrant", "--since", "7d").stdout.split())
+    assert "hold 500 credits now" in text
+    assert re.search("stripe-inbox preview .*--against inbox", text)
+    assert shop.balances() == {"ann": 500}
+
+    report = shop.json(*BACKFILL, "--regrant", "--since", "7d", "--yes")
+    assert (report["held"], report["left_alone"]) == (500, {"no_ledger": [lost.id]})
+    assert shop.balances() == {"ann": 800}

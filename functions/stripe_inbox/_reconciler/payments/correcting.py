@@ -258,7 +258,7 @@ class Correcting:
         while waiting:
             orders = books.reader.summaries([each for ids in waiting.values() for each in ids])
             still_open = {row.id for row in orders if row.state.is_open}
-            adopted = {row.id for row in orders if _has_committed(row)}
+            adopted = {row.id for row in orders if row.state.is_finished}
             over = [event for event, ids in waiting.items() if still_open.isdisjoint(ids)]
             for row in books.reader.summaries(over):
                 if row.state is State.DEAD and adopted.issuperset(waiting[row.id]):
@@ -296,5 +296,3 @@ def job_for(
     return Backfill(books, operation, ids, span, before_cut_over)
 
 
-def _has_committed(row: Row) -> bool:
-    return any(each.outcome is Outcome.COMMITTED for each in row.operations.values())
