@@ -15,7 +15,7 @@ from stripe_inbox._core import facts
 from stripe_inbox._core.clock import EPOCH
 from stripe_inbox._core.event_types import snapshot_twin
 from stripe_inbox._core.manifest import OperationOutline, grants_family
-from stripe_inbox._inbox.row import REPLAYED, FetchedBy, HistoryEntry, Outcome, Row, State
+from stripe_inbox._inbox.row import REPLAYED, FetchedBy, HistoryEntry, Row, State
 from stripe_inbox._inbox.search import InboxSearch, Query
 from stripe_inbox._keys import Commit
 from stripe_inbox._keys.encoding import OperationKey
@@ -294,5 +294,3 @@ def job_for(
         correction = Correction.ADOPT if adopt else Correction.REGRANT
         return Correcting(books, operation, correction, ids, span)
     return Backfill(books, operation, ids, span, before_cut_over)
-
-
