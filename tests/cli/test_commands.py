@@ -157,4 +157,7 @@ def test_the_demo_checks_real_balances(cli, monkeypatch):
     assert (real[-3]["attempts"], real[-2]["subscription"]) == (2, "canceled")
     verified = json.loads(result.stdout)["verify"]
     assert (len(verified["missing"]), verified["missing_after_backfill"]) == (1, [])
+    corrected = json.loads(result.stdout)["regrant"]
+    assert (corrected["granted"], len(corrected["wrong"]), corrected["balance"]) == (50, 1, 500)
+    assert corrected["wrong_after_regrant"] == []
     assert (result.exit_code, miscounted["balance"], miscounted["ok"]) == (1, 500, False)

@@ -24,6 +24,7 @@ from stripe_inbox._reconciler.payments.payment import Finding
 from stripe_inbox._reconciler.payments.totals import Totals
 from stripe_inbox._verify.verify import verify
 from stripe_inbox.cli import _options as options
+from stripe_inbox.cli._demo_correction import Corrected, correct_a_wrong_amount
 from stripe_inbox.cli._output import note, print_json, print_table, say, status
 from stripe_inbox.cli._samples import SAMPLE_PRODUCT, Document, event_around, new_id, sample
 from stripe_inbox.cli._send import Reply, deliver
@@ -204,17 +205,20 @@ def _settled_rows(inbox: LocalInbox, ids: list[str], deadline: float) -> list[Ro
 
 
 def demo(as_json: options.Json = False) -> None:
-    """Play duplicates, a forgery, a failure and a lost webhook, and check every balance."""
+    """Play duplicates, a forgery, a failure, a lost webhook and a wrong amount."""
     with ministack() as endpoint:
         note("Posting signed events to the starter app, on an embedded AWS emulator...")
         results, verified = run_demo(endpoint)
+    with ministack() as endpoint:
+        corrected = correct_a_wrong_amount(endpoint, _PATIENCE_SECONDS)
     wrong = [result for result in results if not result.ok]
     if as_json:
         scenarios = [asdict(result) for result in results]
-        is_ok = verified.ok and not wrong
-        print_json({"ok": is_ok, "scenarios": scenarios, "verify": asdict(verified)})
+        is_ok = verified.ok and corrected.ok and not wrong
+        checks = {"verify": asdict(verified), "regrant": asdict(corrected)}
+        print_json({"ok": is_ok, "scenarios": scenarios} | checks)
     else:
-        _print(results, verified)
+        _print(results, verified, corrected)
     for result in wrong:
         note(
             f"Error: {result.scenario}: {result.effects} grants, {result.receipts} receipts, "
@@ -223,11 +227,13 @@ def demo(as_json: options.Json = False) -> None:
         )
     if not verified.ok:
         note("Error: verify did not name exactly the lost payment, or backfill did not mend it.")
-    if wrong or not verified.ok:
+    if not corrected.ok:
+        note("Error: preview did not name the wrong amount, or the regrant did not correct it.")
+    if wrong or not (verified.ok and corrected.ok):
         raise typer.Exit(1)
 
 
-def _print(results: list[Result], verified: Verified) -> None:
+def _print(results: list[Result], verified: Verified, corrected: Corrected) -> None:
     say()
     print_table(
         ("Scenario", "Posted", "Tries", "Grants", "Receipts", "Ends as", ""),
@@ -251,6 +257,11 @@ def _print(results: list[Result], verified: Verified) -> None:
     say(f"verify held the inbox against the {verified.payments} payments in a stand-in for Stripe.")
     say(f"  With no effect: {', '.join(verified.missing) or 'none'}")
     say(f"  After backfill: {', '.join(verified.missing_after_backfill) or 'none'}")
+    say()
+    say(f"A typo granted {corrected.granted} credits for a pack. Once the rules were mended:")
+    say(f"  Wrong, says preview: {', '.join(corrected.wrong) or 'none'}")
+    left = ", ".join(corrected.wrong_after_regrant) or "none"
+    say(f"  After backfill --regrant: {left}, and the balance is {corrected.balance}")
     say()
     if verified.ok and all(result.ok for result in results):
         say("Each paid invoice granted its credits and sent its receipt exactly once.", "green")

@@ -6,7 +6,11 @@ from pathlib import Path
 import pytest
 
 from stripe_inbox import App, billing, testing
+from stripe_inbox._core.clock import SystemClock
+from stripe_inbox._reconciler.payments.listing import Span
+from stripe_inbox._verify.preview import preview
 from tests.support.credits import credits_app, outcomes
+from tests.support.invoicing import Invoicing
 from tests.support.stepper import this_second
 
 BACKFILL = ("backfill", "--operation", "credits")
@@ -18,11 +22,11 @@ def test_it_shows_counts_and_sums_and_runs_nothing_without_consent(shop):
     shop.pay.checkout(owner="bob")
     shop.pay.checkout(owner="eve", at=this_second().timestamp() - 11 * 86400)
 
-    preview, dry_run = shop.cli(*BACKFILL), shop.cli(*BACKFILL, "--dry-run", "--yes")
+    asked, dry_run = shop.cli(*BACKFILL), shop.cli(*BACKFILL, "--dry-run", "--yes")
 
-    assert (preview.exit_code, dry_run.exit_code) == (1, 0)
-    assert "This will run credits for 1 object" in preview.stderr
-    for result in (preview, dry_run):
+    assert (asked.exit_code, dry_run.exit_code) == (1, 0)
+    assert "This will run credits for 1 object" in asked.stderr
+    for result in (asked, dry_run):
         assert re.search(r"checkout.session +run +1 +10.00 USD", result.stdout)
     assert "Left out 1 object from before the cut-over" in dry_run.stdout
     assert shop.balances() == {"ann": 500}
@@ -85,7 +89,7 @@ def test_a_mistake_changes_nothing_and_is_not_told_to_run_again(shop, arguments,
 
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_the_runbook_s_recipe_for_a_wrong_amount(seller, order):
-    section = RUNBOOK.read_text().partition("## wrong-amount")[2]
+    section = RUNBOOK.read_text().partition("### With an operation of your own")[2]
     code, script = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[:2]
     exec(code, recipe := {})
 
@@ -137,3 +141,39 @@ def test_regrant_points_to_preview_before_it_asks(shop):
     report = shop.json(*BACKFILL, "--regrant", "--since", "7d", "--yes")
     assert (report["held"], report["left_alone"]) == (500, {"no_ledger": [lost.id]})
     assert shop.balances() == {"ann": 800}
+
+
+def test_a_regrant_leaves_an_erased_owner_erased(shop):
+    pack = shop.pay.checkout(owner="ann")
+    shop.hear_of(pack, shop.pay.refund(pack))
+    assert shop.cli("erase", "ann", "--yes").exit_code == 0
+
+    report = shop.json(*BACKFILL, "--regrant", pack.id, "--yes")
+    assert report["left_alone"] == {"erased": [pack.id]}
+
+
+def test_the_cut_over_guide_on_a_year_of_history(shop, tmp_path, monkeypatch):
+    bill = Invoicing(shop.stripe, start=this_second() - timedelta(days=375))
+    plan = bill.plan("price_basic")
+    invoices = [plan.first, *(plan.renew() for _ in range(11))]
+    invoices.append(plan.change("price_pro", after=0.5))
+    bill.refund(invoices[-1], 300)
+    taken, owed = (
+        bill.refund(each, 200, at=this_second() - timedelta(days=1)) for each in invoices[:2]
+    )
+    (keys := tmp_path / "keys.csv").write_text("\n".join(each.id for each in (*invoices, taken)))
+    assert shop.cli("keys", "import", "--operation", "credits", keys, "--yes").exit_code == 0
+    shop.hear_of(taken, owed)
+    assert shop.cli("verify").exit_code == 1
+
+    monkeypatch.setattr(SystemClock, "sleep", lambda *_: shop.stepper.drain())
+    report = shop.json(*BACKFILL, "--adopt", "--yes")
+
+    assert outcomes(report["totals"]) == {"run": 13}
+    assert report["replayed"] == report["dead_events"] > 0
+    assert shop.balances() == {"cus_1": -100}
+    verified = shop.cli("verify")
+    assert verified.exit_code == 0, verified.output
+    previewed, books = [], shop.stepper.runtime.books(credits_app().manifest())
+    preview(credits_app(), books.pages, previewed.append, span=Span(), against=books)
+    assert [each.state for each in previewed] == ["ok"] * 13

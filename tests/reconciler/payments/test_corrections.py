@@ -83,6 +83,16 @@ def test_a_dispute_that_was_opened_before_the_cut_over_and_lost_since_is_taken(s
     assert (shop.balances(), dead(shop)) == ({"ann": -200}, [])
 
 
+def test_a_refund_from_before_the_cut_over_that_has_failed_since_is_given_back(shop):
+    pack = shop.pay.checkout(owner="ann")
+    shop.pay.change(shop.pay.refund(pack, 100), "failed")
+    refund = shop.pay.refund(pack, 400)
+    shop.hear_of(shop.pay.change(refund, "failed", at=days_ago(2)))
+
+    adopt(shop, pack.id)
+    assert (shop.balances(), dead(shop)) == ({"ann": 200}, [])
+
+
 def test_naming_is_enough_only_for_an_old_payment_or_a_closed_one(shop):
     lost, closed = shop.pay.checkout(at=days_ago(3)), shop.pay.checkout()
     import_keys(shop, closed.id, closed=True)

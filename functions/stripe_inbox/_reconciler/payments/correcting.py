@@ -44,8 +44,6 @@ from stripe_inbox._reconciler.payments.totals import Totals
 from stripe_inbox.errors import ConfigurationError, NotAllowedError, StripeInboxError
 
 _PATIENCE = timedelta(seconds=60)  # for the next adoption that a dead event waits for
-# Each of these says that a reversal changed. A `refund.updated` may be about its reference alone.
-_TURNS = ("charge.dispute.closed", "refund.failed", *facts.CREDIT_NOTE_VOIDED.types)
 
 
 @dataclass
@@ -210,7 +208,7 @@ class Correcting:
         return found
 
     def _admit(self, payment: StripePayment, row_id: str, dead: Sequence[Row]) -> Decision:
-        turned = {str(row.object_id) for row in dead if snapshot_twin(row.type) in _TURNS}
+        turned = {str(row.object_id) for row in dead if self._reports_a_turn(row)}
         order = CorrectionOrder(
             self.books.inbox.new_token(),
             int(payment.read_at.timestamp()),
@@ -225,6 +223,12 @@ class Correcting:
         except TooLargeError:
             return Decision.TOO_LARGE
         return Decision.RUN
+
+    def _reports_a_turn(self, row: Row) -> bool:
+        """Whether this event says that a dispute has closed, or that a reversal was undone."""
+        if facts.kind_of(str(row.object_id)) == facts.DISPUTE_LOST.object:
+            return not row.fetched_by and snapshot_twin(row.type) == "charge.dispute.closed"
+        return not row.fetched_by and self._family[-1].record_in(row.operations) is not None
 
     def _note(
         self, payment: StripePayment, row_id: str, outcome: Decision, dead: Sequence[Row]
