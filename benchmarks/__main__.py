@@ -20,6 +20,7 @@ from benchmarks import (
     growth,
     load,
     payments,
+    previewing,
     pricing,
     recorded,
     retrying,
@@ -44,6 +45,9 @@ _TARGETS = {
     "slowest_ack_seconds": 5,
     "verify_peak_mb": 150,
     "verify_time_ratio": 1.2,
+    "preview_peak_mb": 150,
+    "preview_time_ratio": 1.2,
+    "preview_reads_per_100_renewals": 5,
 }
 _OBJECTS = "STRIPE_INBOX_OBJECTS"
 
@@ -65,6 +69,9 @@ def parts(options: Namespace) -> dict[str, Callable[[Stacks, Events], Figures]]:
         "recovery": partial(background.recovery, count=scaled(500)),
         "verify": lambda stacks, _: payments.verifying(
             stacks.emulator.url, scaled(payments.PAYMENTS)
+        ),
+        "preview": lambda *_: previewing.previewing(
+            scaled(payments.PAYMENTS // 10), scaled(payments.PAYMENTS)
         ),
         "reads": lambda *_: {"stripe_reads": stripe_reads.counts()},
     }

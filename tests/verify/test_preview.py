@@ -238,3 +238,37 @@ def test_an_app_with_two_grants_must_say_which(fake, pay):
     with pytest.raises(ConfigurationError, match="--operation credits or seats"):
         previewed(fake, app)
     assert previewed(fake, app, operation="seats")[purchase.id].held == 3
+
+
+def test_customers_and_charges_are_listed_when_they_are_needed(fake, pay):
+    grants = []
+    for number in range(120):
+        metadata = {"user_id": f"user_{number}"}
+        fake.add({"id": f"cus_{number}", "object": "customer", "metadata": metadata})
+        charge = pay.checkout(bought(), customer=f"cus_{number}").charge
+        grants.append(Grant(charge["id"], 500, f"user_{number}"))
+
+    found = previewed(fake, app_with(owner=by_reference), against=grants).values()
+
+    assert Counter(each.state for each in found) == {"ok": 120}
+    assert len(fake.requests) <= 16, Counter(each.path for each in fake.requests)
+
+
+def test_a_key_that_may_not_read_customers_is_refused_once(fake, pay):
+    for number in range(3):
+        pay.checkout(bought(), customer=f"cus_{number}")
+    fake.fail(403, times=100, path="/v1/customers")
+
+    found = previewed(fake, app_with(owner=by_reference), clock=SleepCounter()).values()
+
+    assert [(each.state, "Customers" in each.reason) for each in found] == [("failed", True)] * 3
+    assert sum("customers" in each.path for each in fake.requests) == 1
+
+
+def test_a_span_does_not_list_older_payments(fake, pay):
+    for _ in range(101):
+        pay.invoice(bought())
+    recent = pay.invoice(bought(), at=START + timedelta(days=200))
+
+    assert list(previewed(fake, span=Span(START + timedelta(days=199)))) == [recent.id]
+    assert max(Counter(each.path for each in fake.requests).values()) == 1

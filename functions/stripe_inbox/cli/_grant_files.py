@@ -28,7 +28,7 @@ def grants_in(table: TableFile) -> Iterator[Grant]:
         if (amount := _WHOLE_NUMBER.fullmatch(cell := cells[credits_at])) is None:
             raise TableError(
                 f"Row {number} has {shown(cell)} for its credits, which is not a whole number. "
-                "Write them as in 1500 or -200."
+                "Write them as in 1500 or -200, with no exponent: that may have lost digits."
             )
         either = _THOUSANDS_OR_DECIMALS.fullmatch(cell)
         if either and (either[1], table.delimiter) != (",", Delimiter.COMMA):
