@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from threading import Thread
 
 import boto3
 import psycopg
@@ -33,6 +34,7 @@ ITEM = {"customer": "cus_2"}
         ("SELECT 'insert into t', \"into\", t.delete FROM t", None),
         ("SELECT $$; DELETE FROM t$$", None),
         ("SELECT updated_at FROM t FOR UPDATE", None),
+        ("SELECT n AS set FROM t FOR UPDATE", None),
         ("BEGIN; SET LOCAL role = app; SHOW timezone; SAVEPOINT a; COMMIT", None),
         ("DECLARE c CURSOR FOR SELECT 1; FETCH 1 FROM c; CLOSE c", None),
         ("COPY (SELECT * FROM t) TO STDOUT", None),
@@ -220,7 +222,18 @@ def writes_after_the_block(legacy, op):
     legacy.write()
 
 
+def in_a_pool(work):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(work)  # nobody looks at its error
+
+
+async def in_the_loops_pool(legacy, op):
+    await asyncio.get_running_loop().run_in_executor(None, legacy.write)
+
+
 REFUSED = {
+    "pool": handling(lambda legacy, op: in_a_pool(legacy.write)),
+    "run_in_executor": handling(in_the_loops_pool),
     "handler": handling(Legacy.write),
     "swallowed": handling(swallows),
     "turned into a Skip": handling(skips),
@@ -262,8 +275,14 @@ def on_purpose(legacy, op):
 
 
 def while_another_thread_writes(legacy, op):
-    with ThreadPoolExecutor() as pool:
-        pool.submit(legacy.write).result()
+    thread = Thread(target=legacy.write)
+    thread.start()
+    thread.join()
+
+
+def on_purpose_in_a_pool(legacy, op):
+    with op.outside():
+        in_a_pool(legacy.write)
 
 
 def in_a_sender(app, legacy):
@@ -283,8 +302,12 @@ def in_a_hook(app, legacy):
 
 @pytest.mark.parametrize(
     "register",
-    [handling(on_purpose), handling(while_another_thread_writes), in_a_sender, in_a_hook],
-    ids=["op.outside()", "another thread", "sender", "hook"],
+    [
+        *map(handling, [on_purpose, on_purpose_in_a_pool, while_another_thread_writes]),
+        in_a_sender,
+        in_a_hook,
+    ],
+    ids=["op.outside()", "op.outside() and a pool", "another thread", "sender", "hook"],
 )
 def test_other_code_may(stripe_harness, register):
     row, items = Legacy(stripe_harness, register).deliver()

@@ -29,6 +29,7 @@ def test_each_alarm_names_its_runbook_section_and_watches_its_metric(starter):
     assert watched == {
         "dead-rows": "DeadRows",
         "old-open-rows": "OldestOpenAge",
+        "held-operation": "AttemptsHeld",
         "dead-letter-queue": "ApproximateNumberOfMessagesVisible",
         "ingest-errors": "5xx",
         "signature-failures": "SignaturesRejected",
@@ -44,7 +45,7 @@ def test_each_alarm_names_its_runbook_section_and_watches_its_metric(starter):
     }
     inbox = [{"Name": "Inbox", "Value": starter.settings("Sweeper")["name"]}]
     ours = [each for each in starter.alarms().values() if each["Namespace"] == NAMESPACE]
-    assert [each["Dimensions"] for each in ours] == [inbox] * 11
+    assert [each["Dimensions"] for each in ours] == [inbox] * 12
 
 
 def test_silence_is_an_alarm_and_clears_no_other(starter):

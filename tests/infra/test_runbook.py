@@ -26,7 +26,7 @@ def test_status_names_real_alarms_and_uses_their_limits(starter):
     found, sweep = starter.alarms(), AWS_TIMING.sweep_every.total_seconds()
     source = Path(problems.__file__).read_text()
     named = {Alarm[name] for name in re.findall(r"Problem\(\s*Alarm\.(\w+)", source)}
-    assert len(named) == 11
+    assert len(named) == 12
     assert named <= {*found, Alarm.UNSTORED_EVENTS}
     assert found["old-open-rows"]["Threshold"] == problems.SWEEPS_UNTIL_OLD * sweep
     assert found["pause-left-on"]["Threshold"] == problems.SWEEPS_UNTIL_LEFT_ON * sweep

@@ -3,6 +3,7 @@
 import json
 from uuid import uuid4
 
+import psycopg
 import pytest
 
 from stripe_inbox import SCHEMA, App, billing, testing
@@ -145,6 +146,68 @@ def test_a_key_that_is_not_known_to_have_changed_is_not_held(shop, before, after
     shop.deliver(invoice_paid())
     shop.deploy(after)
     assert (shop.deliver(invoice_paid("in_2")).state, total(shop)) == ("processed", 1000)
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ("2026-W52", "2026-W53"),
+        ("2026Q4", "2027Q1"),
+        ("2026-12-31T23", "2027-01-01T00"),
+        ("Dec 2026", "Jan 2027"),
+    ],
+)
+def test_a_key_that_holds_the_date_is_not_held_when_that_moves_on(shop, dates):
+    for number, date in enumerate(dates):
+        shop.deploy(keyed(lambda event, date=date: (event.object_id, date)))
+        assert shop.deliver(invoice_paid(f"in_{number}")).state == "processed"
+
+
+def test_a_key_that_reads_a_database_is_not_held_when_the_data_changes(shop, database):
+    def by_plan(event):
+        with psycopg.connect(database.dsn) as connection:
+            return event.object_id, *connection.execute("TABLE plans").fetchone()
+
+    database.run("CREATE TABLE plans AS SELECT 'basic' AS name")
+    shop.deploy(keyed(by_plan))
+    shop.deliver(invoice_paid())
+    database.run("UPDATE plans SET name = 'pro'")
+    shop.deploy(keyed(by_plan))
+    assert (shop.deliver(invoice_paid("in_2")).state, total(shop)) == ("processed", 1000)
+
+
+def test_the_first_held_attempt_is_counted_for_the_alarm(on_postgres, database):
+    shop, stepper = on_postgres, on_postgres.stepper
+    shop.key_errors.append(ValueError())
+    stepper.deliver(paid("evt_2", "in_2"))
+    assert stepper.metric("AttemptsHeld") == []
+    database.run("DELETE FROM stripe_inbox_keys")
+    stepper.deliver(paid("evt_twin"))
+    assert stepper.metric("AttemptsHeld") == [1]
+
+
+def test_a_payment_that_0_2_closed_stays_closed_for_a_twin(shop):
+    shop.deploy(credits_app())
+    shop.hear_of(shop.pay.checkout(owner="bob"))
+    closed = shop.pay.checkout(owner="ann", invoice=True)
+    shop.runtime.control.write(f"closed#{closed.id}", at=0, ids=[closed.id], by="ann")
+    rewrite_memory_as_0_2_does(shop.runtime)
+    shop.advance(60)
+    shop.deploy(credits_app())
+    shop.hear_of(closed, shop.pay.checkout(owner="cy"))
+    assert shop.balances() == {"bob": 500, "cy": 500}
+
+
+def test_a_payment_from_after_the_upgrade_is_not_looked_up_among_the_closed(in_process):
+    stepper = Shop(in_process).stepper
+    stepper.deliver(paid())
+    rewrite_memory_as_0_2_does(stepper.runtime)
+    stepper.deploy(stepper.app)
+    created = int(stepper.clock.now().timestamp()) + 1
+    stepper.calls.clear()
+    stepper.deliver(paid("evt_2", "in_2") | {"created": created})
+    assert stepper.row("evt_2").state == "processed"
+    assert "closed#" not in str(stepper.calls)
 
 
 def test_a_key_that_reads_stripe_is_not_tried_on_the_earlier_event(shop):

@@ -24,6 +24,7 @@ class Metric(StrEnum):
     EVENTS_PROCESSED = "EventsProcessed"
     EVENTS_IGNORED = "EventsIgnored"
     ATTEMPTS_FAILED = "AttemptsFailed"
+    ATTEMPTS_HELD = "AttemptsHeld"  # these count in `ATTEMPTS_FAILED` too
     TIME_TO_COMPLETE = "TimeToComplete"
     OPERATIONS_COMMITTED = "OperationsCommitted"
     OPERATIONS_DUPLICATE = "OperationsDuplicate"
@@ -70,6 +71,7 @@ class Alarm(StrEnum):
 
     DEAD_ROWS = "dead-rows"
     OLD_OPEN_ROWS = "old-open-rows"
+    HELD_OPERATION = "held-operation"
     DEAD_LETTER_QUEUE = "dead-letter-queue"
     INGEST_ERRORS = "ingest-errors"
     SIGNATURE_FAILURES = "signature-failures"

@@ -1,4 +1,4 @@
-"""Which writes the guard in `_app/outside` lets pass while the user's code runs."""
+"""Which writes the guard in `_app/outside` lets pass, and which requests it has seen."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +10,7 @@ KEY_CONNECTIONS: WeakSet[Any] = WeakSet()
 """The database drivers' connections on which a key store has a transaction open."""
 
 _IS_ALLOWED = ContextVar("outside writes are allowed", default=False)
+_REQUESTS: ContextVar[list[str] | None] = ContextVar("requests", default=None)
 
 
 @contextmanager
@@ -24,3 +25,19 @@ def allowing_outside_writes() -> Iterator[None]:
 
 def are_outside_writes_allowed() -> bool:
     return _IS_ALLOWED.get()
+
+
+@contextmanager
+def noting_requests() -> Iterator[list[str]]:
+    """Yield a list that gains the client's name for each request of the user's code."""
+    requests: list[str] = []
+    token = _REQUESTS.set(requests)
+    try:
+        yield requests
+    finally:
+        _REQUESTS.reset(token)
+
+
+def note_request(client: str) -> None:
+    if (requests := _REQUESTS.get()) is not None:
+        requests.append(client)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from stripe_inbox._core.clock import to_millis
 from stripe_inbox._core.event_types import overlap
 from stripe_inbox._core.manifest import TRACKER, Manifest, grants_name
 from stripe_inbox._inbox.control import Control
@@ -39,6 +40,7 @@ def add_precedents(known: Operations, reader: InboxReader) -> None:
                     own.precedent = found
     for each in lacking.values():
         each.keeps_precedent = True
+        each.upgraded_at = to_millis(reader.dynamo.clock.now())
 
 
 def add_what_is_stored(

@@ -276,7 +276,7 @@ class DynamoClaim(DynamoState):
             *(staged.action() for staged in writes),
             *({"Put": self._inbox.insertion(message, self._token)} for message in commit.outbox),
         ]
-        require_one_transaction(actions)
+        require_one_transaction(actions, states=len(self.staged))
         try:
             self._dynamo.transact(actions)
         except Refused as refused:

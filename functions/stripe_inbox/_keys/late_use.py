@@ -1,10 +1,10 @@
 """`op` and its connection last for one run. Using them later is an error that cannot be hidden."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from stripe_inbox.errors import StagingError
 
@@ -31,6 +31,20 @@ def is_in_user_code() -> bool:
     while call and call not in _RUNNING:
         call = call.caller
     return call is not None
+
+
+def as_part_of_this_call(work: Callable[..., Any]) -> Callable[..., Any]:
+    """`work`, made to count as part of the current call in whichever thread runs it."""
+    call = _CURRENT.get()
+
+    def run(*arguments: Any, **options: Any) -> Any:
+        token = _CURRENT.set(call)
+        try:
+            return work(*arguments, **options)
+        finally:
+            _CURRENT.reset(token)
+
+    return run
 
 
 def fail_this_call(error: Exception) -> None:

@@ -55,6 +55,10 @@ class Memory:
         """The operation as this process last read it, without a request."""
         return self._known.get(key_name, Remembered())
 
+    def upgraded_at(self) -> int:
+        """When this release took over from 0.2.0, in Unix milliseconds, or 0. Makes no request."""
+        return max((each.upgraded_at for each in self._known.values()), default=0)
+
     def refresh(self, app: Manifest) -> None:
         """Read the memory anew, and teach it the app that is running."""
         self._revise(lambda known: _learn(known, app), app)

@@ -67,6 +67,7 @@ class Remembered:
     released_at: int = 0  # in Unix milliseconds; earlier work may be under keys that it cannot see
     # False where 0.2.0 wrote the record, until the rows have been searched for a precedent.
     keeps_precedent: bool = False
+    upgraded_at: int = 0  # in Unix milliseconds; when a record by 0.2.0 was last found
 
     @property
     def places(self) -> set[str]:

@@ -250,15 +250,24 @@ class Staging:
         return self._items.setdefault(address, StagedItem(table, physical_name, key))
 
 
-def require_one_transaction(actions: list[Request]) -> None:
+_TOO_MANY_STATES = (
+    "Most are the records of other payments that this one changes, which must commit together. "
+    "Make the change by hand, and give the event up with `stripe-inbox close`. A Postgres store "
+    "has no such limit."
+)
+
+
+def require_one_transaction(actions: list[Request], states: int) -> None:
+    """`states` of the actions are on what `billing` remembers, which no handler can split."""
+    remedy = _TOO_MANY_STATES if 2 * states >= len(actions) else "Split it."
     if len(actions) > MAX_ACTIONS:
         raise StagingError(
             f"This operation needs {len(actions)} actions (items read or written, messages, the "
-            f"key and the event), and a DynamoDB transaction holds {MAX_ACTIONS}. Split it."
+            f"key and the event), and a DynamoDB transaction holds {MAX_ACTIONS}. {remedy}"
         )
     if size_of(actions) > MAX_TRANSACTION_BYTES:
         raise StagingError(
-            "This operation's writes are over the 4 MB of a DynamoDB transaction. Split it."
+            f"This operation's writes are over the 4 MB of a DynamoDB transaction. {remedy}"
         )
 
 

@@ -21,6 +21,12 @@ def held_rows(reader: InboxReader, app: Manifest, name: str) -> list[Row]:
     return sorted(held, key=lambda row: row.received_at)
 
 
+def is_held(memory: Memory, app: Manifest, name: str, rows: list[Row]) -> bool:
+    """`rows` are its held rows, which show the holds that only a consumer can see."""
+    conflicts = memory.conflicts(app)
+    return bool(rows) or any(each.name in conflicts for each in app.named(name))
+
+
 def release(memory: Memory, repairer: Repairer, app: Manifest, name: str, rows: list[Row]) -> int:
     """End the hold, and queue these rows. Returns how many were queued."""
     memory.release(name, app)

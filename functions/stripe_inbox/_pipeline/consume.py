@@ -27,7 +27,7 @@ from stripe_inbox._pipeline.filing import Filer
 from stripe_inbox._pipeline.operations import Operations
 from stripe_inbox._pipeline.stripe_budget import Pacer, StripeBudget
 from stripe_inbox._pipeline.thin import Body
-from stripe_inbox.errors import DeadlineExceededError, LeaseLostError
+from stripe_inbox.errors import DeadlineExceededError, LeaseLostError, OperationHeldError
 
 _OUTCOME_METRICS = {
     Outcome.COMMITTED: Metric.OPERATIONS_COMMITTED,
@@ -165,6 +165,8 @@ def _metrics(attempt: Attempt, verdict: Verdict) -> dict[Metric, float]:
         metrics[Metric.TIME_TO_COMPLETE] = (verdict.at - row.opened_at) // timedelta(milliseconds=1)
     if any(record.error for record in attempt.fresh.values()):
         metrics[Metric.ATTEMPTS_FAILED] = 1
+    if any(isinstance(error, OperationHeldError) for error in attempt.exceptions.values()):
+        metrics[Metric.ATTEMPTS_HELD] = 1
     if attempt.messages_staged:
         metrics[Metric.MESSAGES_STAGED] = attempt.messages_staged
     return metrics

@@ -5,6 +5,7 @@ code or its database: a changed `key=`, and keys that are gone. Whatever costs a
 done once for each operation in a process. Where the guard cannot tell, it holds nothing.
 """
 
+import calendar
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,7 @@ from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._core.clock import Clock, from_millis
 from stripe_inbox._core.manifest import TRACKER, OperationOutline
+from stripe_inbox._core.outside import noting_requests
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.reader import InboxReader
 from stripe_inbox._keys import Claim, KeyStore, conflicts
@@ -28,7 +30,9 @@ from stripe_inbox._pipeline.thin import Body
 from stripe_inbox.errors import OperationHeldError, StripeUnavailableError
 
 _RENEW_AFTER = timedelta(days=1)  # long before the precedent's row expires
-_NUMBER = re.compile(r"(?<!\w)\d+")
+# What a date or a time is written with: numbers, an hour, week or quarter after one, and months.
+_MONTHS = "|".join([*calendar.month_name[1:], *calendar.month_abbr[1:]])
+_DATE_PART = re.compile(rf"(?<!\w)(\d+([-#]?[TWQ]\d+)?|({_MONTHS})\b)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -101,9 +105,9 @@ class Guard:
     def _gives_another_key(self, attempt: Attempt, spec: OperationSpec, event_id: str) -> bool:
         """Run today's `key=` on an event that was handled, and compare it with the key it had.
 
-        A key that reads Stripe, the clock or a random number may differ with no change of code. So
-        the function may not reach Stripe, must agree with itself, and must differ in more than its
-        numbers.
+        A key that reads Stripe, a database, the clock or a random number may differ with no change
+        of code. So the function must make no request, must agree with itself, and must differ in
+        more than what could be a date.
         """
         operation, row = spec.outline, self.reader.get(event_id)
         if row is None or row.body is None or not operation.takes(row.type):
@@ -134,11 +138,12 @@ class Guard:
             return False
 
         try:
-            now = key()
-            differs = _NUMBER.sub("0", now) != _NUMBER.sub("0", before) and now == key()
+            with noting_requests() as reads:
+                now = key()
+            differs = _DATE_PART.sub("0", now) != _DATE_PART.sub("0", before) and now == key()
         except Exception:  # today's code need not work on that event
             return False
-        return differs and not requests and not is_passed_over()
+        return differs and not requests and not reads and not is_passed_over()
 
 
 def _relies_on(operation: OperationOutline) -> list[str]:

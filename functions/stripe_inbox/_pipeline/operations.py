@@ -94,7 +94,7 @@ class Operations:
 
         def handle() -> None:
             nonlocal done, record, verdict
-            skip_if_closed(self.control, app, spec.outline, attempt.row, key)
+            skip_if_closed(self.control, app, spec.outline, attempt, key, self.memory.upgraded_at())
             self.guard.require_keys(spec.outline, store, claim)
             done = self._call_handler(attempt, spec, key, claim, staging)
             self.memory.note_commit(spec.name, app, store)

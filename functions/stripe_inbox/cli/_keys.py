@@ -17,6 +17,7 @@ from stripe_inbox._keys import Imported, KeyStore
 from stripe_inbox._keys.deployed import open_deployed
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.postgres.schema import SCHEMA
+from stripe_inbox._oncall.release import held_rows, is_held
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._imported_ids import IdResolver, NumberedKey
 from stripe_inbox.cli._key_files import keys_in
@@ -128,6 +129,12 @@ def import_keys(
             )
         if not target.runtime.control.pauses().active:
             note(f"Warning: {target.label} is not paused, so an event may use a key first.")
+        waiting = held_rows(target.runtime.reader, target.manifest, operation)
+        if is_held(target.runtime.memory, target.manifest, operation, waiting):
+            note(
+                f"Warning: {operation} is held, and this import ends the hold. Any of its earlier "
+                "work that the file leaves out can then be done again."
+            )
         writing = Writing()
         if not dry_run:
             options.confirm(

@@ -33,8 +33,7 @@ def release(
         )
     name = named[0].public_name
     rows = releasing.held_rows(runtime.reader, app, name)
-    conflicts = runtime.memory.conflicts(app)
-    is_held = bool(rows) or any(each.name in conflicts for each in app.named(name))
+    is_held = releasing.is_held(runtime.memory, app, name, rows)
     events, queued = counted(len(rows), "event"), 0
     if is_held and not dry_run:
         options.confirm(

@@ -81,7 +81,7 @@ def problems_of(
         look = f"aws sqs receive-message --message-attribute-names All --queue-url {url}"
         yield Problem(Alarm.UNSTORED_EVENTS, message, [_tail_log(target, "Bridge"), look])
     for conflict in held_operations(target.runtime.memory, target.manifest, health).values():
-        yield Problem(Alarm.OLD_OPEN_ROWS, conflict, [])
+        yield Problem(Alarm.HELD_OPERATION, conflict, [])
 
     for alarm, backlog in ((Alarm.OLD_OPEN_ROWS, health.open), (Alarm.DEAD_ROWS, health.dead)):
         for row_id, why in backlog.unreadable.items():

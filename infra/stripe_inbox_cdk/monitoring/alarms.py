@@ -25,6 +25,8 @@ from stripe_inbox_cdk.monitoring.signals import PERIOD, Signals
 _SWEEP = AWS_TIMING.sweep_every
 # Three periods of an hour's twelve: a stray request is not enough, and Stripe's retries are sparse.
 _SUSTAINED = (3, 12)
+# One period of 70 minutes' fourteen, so that it does not clear between retries an hour apart.
+_ONCE_IN_A_BACKOFF = (1, 14)
 # A gauge that goes quiet has not recovered. The silence has an alarm of its own.
 _KEEP_STATE = TreatMissingData.IGNORE
 # For a first deploy to end, and for someone to subscribe.
@@ -52,6 +54,12 @@ class Alarms(Construct):
             signals.gauge(Metric.OLDEST_OPEN_AGE),
             threshold=(SWEEPS_UNTIL_OLD * _SWEEP).total_seconds(),
             missing=_KEEP_STATE,
+        )
+        self._add(
+            Alarm.HELD_OPERATION,
+            "An operation is held because it could repeat its work, so its events are waiting.",
+            signals.metric(Metric.ATTEMPTS_HELD),
+            periods=_ONCE_IN_A_BACKOFF,
         )
         self._add(
             Alarm.DEAD_LETTER_QUEUE,

@@ -151,6 +151,7 @@ def _not_new_work(signals: Signals) -> list[IWidget]:
         _graph(
             "Failures and retries",
             signals.metric(Metric.ATTEMPTS_FAILED, label="Attempts failed"),
+            signals.metric(Metric.ATTEMPTS_HELD, label="Attempts held"),
             signals.metric(Metric.ROWS_REDISPATCHED, label="Queued again by the sweeper"),
         ),
     ]

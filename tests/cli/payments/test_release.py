@@ -32,3 +32,15 @@ def test_it_ends_the_hold_that_status_names_and_runs_what_waited(seller):
 def test_an_unknown_operation_is_refused_with_the_names_that_exist(shop):
     result = shop.cli("release", "--operation", "credit", "--yes")
     assert (result.exit_code, "It has: credits" in result.stderr) == (1, True)
+
+
+def test_an_import_says_that_it_would_end_a_hold(seller, tmp_path):
+    shop, file = seller(granting()), tmp_path / "keys.csv"
+    file.write_text("cs_test_a1\n")
+    command = ("keys", "import", str(file), "--operation", "grant", "--no-header", "--dry-run")
+    shop.hear_of(shop.pay.checkout())
+    assert "is held" not in shop.cli(*command).stderr
+
+    shop.deploy(granting(key=lambda event: f"pack-{event.object_id}"))
+    shop.hear_of(shop.pay.checkout())
+    assert "grant is held, and this import ends the hold" in shop.cli(*command).stderr

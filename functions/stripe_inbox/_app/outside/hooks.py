@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 from stripe_inbox._app.outside.imports import when_imported
 from stripe_inbox._app.outside.statements import write_in_dynamodb_call, write_in_sql
-from stripe_inbox._core.outside import KEY_CONNECTIONS, are_outside_writes_allowed
-from stripe_inbox._keys.late_use import fail_this_call, is_in_user_code
+from stripe_inbox._core.outside import KEY_CONNECTIONS, are_outside_writes_allowed, note_request
+from stripe_inbox._keys.late_use import as_part_of_this_call, fail_this_call, is_in_user_code
 from stripe_inbox.errors import OutsideWriteError
 
 RUNS_INSIDE_LIBRARIES = True  # so its frames say nothing of whose call a library is logging
@@ -27,6 +27,7 @@ def install() -> None:
     when_imported(
         {
             "botocore.client": _hook_botocore,
+            "concurrent.futures.thread": _hook_thread_pools,
             "django.db.backends.signals": _hook_django,
             "psycopg": _hook_psycopg,
             "sqlalchemy": _hook_sqlalchemy,
@@ -39,6 +40,7 @@ def _is_guarded() -> bool:
 
 
 def _check_sql(library: str, connection: object, statement: str) -> None:
+    note_request(library)
     if connection not in KEY_CONNECTIONS and (write := write_in_sql(statement)):
         _refuse(library, write)
 
@@ -51,6 +53,18 @@ def _refuse(library: str, write: str) -> NoReturn:
     )
     fail_this_call(error)  # in case the user's code swallows it
     raise error
+
+
+def _hook_thread_pools(module: Any) -> None:
+    """A pool's thread has no context of its caller's, so pass on whose work it is given."""
+    submit = module.ThreadPoolExecutor.submit
+
+    @wraps(submit)
+    def submit_guarded(pool: Any, work: Any, /, *arguments: Any, **options: Any) -> Any:
+        work = as_part_of_this_call(work) if _is_guarded() else work
+        return submit(pool, work, *arguments, **options)
+
+    module.ThreadPoolExecutor.submit = submit_guarded
 
 
 def _hook_sqlalchemy(sqlalchemy: Any) -> None:
@@ -112,9 +126,11 @@ def _hook_botocore(module: Any) -> None:
     @wraps(emit)
     def emit_and_check(client: Any, api_params: Any, operation_model: Any, context: Any) -> Any:
         parameters = emit(client, api_params, operation_model, context)
-        is_checked = _is_guarded() and operation_model.service_model.service_name == "dynamodb"
-        if is_checked and (write := write_in_dynamodb_call(operation_model.name, parameters)):
-            _refuse("boto3", write)
+        if _is_guarded():
+            note_request("boto3")
+            is_checked = operation_model.service_model.service_name == "dynamodb"
+            if is_checked and (write := write_in_dynamodb_call(operation_model.name, parameters)):
+                _refuse("boto3", write)
         return parameters
 
     module.BaseClient._emit_api_params = emit_and_check

@@ -34,7 +34,9 @@ def _write_in(words: list[str]) -> str | None:
     if first == "copy" and "to" not in words:
         return first
     # A query can hold a write, as in `WITH moved AS (DELETE FROM ...) SELECT ...`.
-    if "update" in words and "set" in words:  # `FOR UPDATE` alone only locks
+    if (
+        "update" in words and "set" in words[words.index("update") :]
+    ):  # `FOR UPDATE` alone only locks
         return "update"
     for word, following in pairwise(words):
         if (word, following) == ("delete", "from"):
