@@ -97,6 +97,7 @@ class LambdaRecording:
         self._bury()
         self._move_to_grants()
         self._credit_an_unknown_invoice()
+        self._roll_back()
 
     def _lambda(self, name, build):
         """A runtime of its own, so that no cache that another has filled can hide a call."""
@@ -250,3 +251,10 @@ class LambdaRecording:
         stepper.post(paid)
         stepper.consume(paid["id"])
         assert stepper.outcomes(paid["id"]) == {"credits": "committed"}
+
+    def _roll_back(self):
+        stepper = self.stepper
+        stepper.consumer = self._lambda("Consumer", lambda runtime: consumer.build(runtime, app))
+        stepper.post(event("evt_held", id="in_held"))
+        stepper.consume("evt_held")
+        assert stepper.row("evt_held").error.error_class == "OperationHeldError"

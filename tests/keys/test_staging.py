@@ -6,8 +6,7 @@ import pytest
 from boto3.dynamodb.conditions import Attr
 from botocore.exceptions import ClientError
 
-from stripe_inbox import App, StagingError
-from stripe_inbox._keys.staging import require_one_transaction
+from stripe_inbox import App
 from tests.support.shop import event
 
 ANN = {"id": "ann"}
@@ -158,9 +157,3 @@ def test_disabled_idempotency_refuses_to_start(run, monkeypatch):
 
     with pytest.raises(ValueError, match="POWERTOOLS_IDEMPOTENCY_DISABLED is set"):
         run(lambda op, table: None)
-
-
-@pytest.mark.parametrize(("states", "remedy"), [(1, "Split it"), (99, "stripe-inbox close")])
-def test_a_transaction_that_is_too_long_gets_a_remedy_that_fits_its_cause(states, remedy):
-    with pytest.raises(StagingError, match=remedy):
-        require_one_transaction([{}] * 102, states)

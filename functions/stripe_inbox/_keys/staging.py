@@ -10,7 +10,7 @@ from boto3.dynamodb.conditions import ConditionBase, ConditionExpressionBuilder
 
 from stripe_inbox._clients.dynamodb import Dynamo, Item, Request, from_wire, present, to_wire
 from stripe_inbox._core.tables import Table
-from stripe_inbox.errors import StagingError
+from stripe_inbox.errors import Reject, StagingError
 
 MAX_ACTIONS = 100
 MAX_TRANSACTION_BYTES = 4 * 1024 * 1024
@@ -259,14 +259,15 @@ _TOO_MANY_STATES = (
 
 def require_one_transaction(actions: list[Request], states: int) -> None:
     """`states` of the actions are on what `billing` remembers, which no handler can split."""
-    remedy = _TOO_MANY_STATES if 2 * states >= len(actions) else "Split it."
+    is_billing = 2 * states >= len(actions)
+    error, remedy = (Reject, _TOO_MANY_STATES) if is_billing else (StagingError, "Split it.")
     if len(actions) > MAX_ACTIONS:
-        raise StagingError(
+        raise error(
             f"This operation needs {len(actions)} actions (items read or written, messages, the "
             f"key and the event), and a DynamoDB transaction holds {MAX_ACTIONS}. {remedy}"
         )
     if size_of(actions) > MAX_TRANSACTION_BYTES:
-        raise StagingError(
+        raise error(
             f"This operation's writes are over the 4 MB of a DynamoDB transaction. {remedy}"
         )
 
