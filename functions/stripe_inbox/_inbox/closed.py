@@ -65,7 +65,8 @@ class ClosedPayments:
         return {each: closure for each, closure in found.items() if closure}
 
     def is_any_closed(self, ids: Iterable[str], operations: Collection[str]) -> bool:
-        return any(each.covers(operations) for each in self.closures(ids).values())
+        """One read for each id, since the consumer may not read this table in batches."""
+        return any(each.covers(operations) for each in filter(None, map(self.closure, ids)))
 
     def reasons(self, ids: Iterable[str]) -> dict[str, str | None]:
         return {each: closure.reason for each, closure in self.closures(ids).items()}

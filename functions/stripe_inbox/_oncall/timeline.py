@@ -11,6 +11,7 @@ from stripe_inbox._inbox.row import HistoryEntry, Kind, OperationRecord, Outcome
 from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._keys import KeyStore
 from stripe_inbox._keys.encoding import OperationKey
+from stripe_inbox._payments.statement import split_result
 from stripe_inbox.errors import HandlerMissingError, OperationHeldError, WorkerLostError
 
 _LOOK_UP_TIME = timedelta(seconds=10)
@@ -70,7 +71,10 @@ class TimelineReader:
         operation = self.app.operations.get(record.name)
         key = OperationKey(operation.key_name if operation else record.name, record.key)
         commit = self.keys.look_up(key, self.search.reader.dynamo.clock.now() + _LOOK_UP_TIME)
-        return replace(record, result=commit.result) if commit else record
+        result = commit.result if commit else None
+        if result and operation and operation.group:
+            result, _ = split_result(result)
+        return replace(record, result=result)
 
 
 def credits_moved(rows: Iterable[Row]) -> dict[str, int]:

@@ -177,3 +177,11 @@ def test_the_cut_over_guide_on_a_year_of_history(shop, tmp_path, monkeypatch):
     previewed, books = [], shop.stepper.runtime.books(credits_app().manifest())
     preview(credits_app(), books.pages, previewed.append, span=Span(), against=books)
     assert [each.state for each in previewed] == ["ok"] * 13
+
+
+def test_explain_shows_a_twin_the_winner_s_result_without_its_statements(shop):
+    shop.hear_of(pack := shop.pay.checkout(invoice=True))
+
+    shown = shop.cli("explain", pack.id, "--json").stdout
+    assert "duplicate" in shown
+    assert "statements" not in shown
