@@ -25,6 +25,7 @@ from stripe_inbox._core.settings import (
 )
 from stripe_inbox._core.tables import BY_OBJECT, BY_STATE, BY_TIME, BY_TYPE, INBOX
 from stripe_inbox._inbox.row import State
+from stripe_inbox._keys.subscription_tables import STATES
 from stripe_inbox._reconciler.progress import RECONCILE_EVERY, RECONCILE_TIMEOUT
 from stripe_inbox_cdk import findings, variables
 from stripe_inbox_cdk.access import Access
@@ -210,8 +211,10 @@ class Functions(Construct):
         function, may = self._add("Reconciler", Duration.seconds(RECONCILE_TIMEOUT.total_seconds()))
         function.configure_async_invoke(retry_attempts=0, max_event_age=every)
         self._allow_fetching(may)
-        may.query(self._tables.inbox, BY_STATE, BY_TIME)
-        may.table(self._tables.control, "GetItem", "PutItem")
+        may.query(self._tables.inbox, BY_STATE, BY_TIME, BY_TYPE)
+        if states := self._tables.of_app.get(STATES.name):  # to find a stale subscription
+            may.table(states, "BatchGetItem")
+        may.table(self._tables.control, "PutItem")
         may.read_parameters(parameter_path(self._settings.name, DEPLOYMENT_PARAMETER))
         return events.Rule(
             self,
@@ -231,7 +234,7 @@ class Functions(Construct):
         may.table(self._tables.inbox, "DescribeTable", "BatchGetItem", "PutItem", "UpdateItem")
         may.query(self._tables.inbox, BY_OBJECT)
         may.table(self._tables.keys, "BatchGetItem")
-        may.table(self._tables.control, "BatchGetItem")
+        may.table(self._tables.control, "GetItem", "BatchGetItem")
         may.read_secret(self._secrets.api_key)
         may.read_parameters(parameter_path(self._settings.name, MANIFEST_PARAMETER))
 

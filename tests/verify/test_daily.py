@@ -73,10 +73,12 @@ def test_it_resumes_where_it_ran_out_of_time(business, small_pages):
     shop = business(granting())
     paid = {shop.pay.invoice().id for _ in range(5)}
 
-    assert [check(shop, requests=1).last is None for _ in range(3)] == [True, True, False]
+    assert [check(shop, requests=n).last is None for n in (5, 1, 9)] == [True, True, False]
 
     found = check(shop)
-    assert (found.findings.keys(), found.last.paid, len(shop.reads())) == (paid, 5, 3)
+    assert (found.findings.keys(), found.last.paid) == (paid, 5)
+    assert shop.reads().count("/v1/invoices") == 3
+    assert found.not_checked.keys() == {"payment_intent", "unlisted_payment"}
 
 
 def test_a_resumed_pass_still_knows_a_session_s_invoice(business):
@@ -121,11 +123,11 @@ def test_findings_for_which_there_is_no_room_are_counted_and_found_again(busines
     assert check(shop).findings.keys() == paid - first.findings.keys()
 
 
-def test_an_upgrade_alone_raises_no_alarm(business):
+def test_with_no_operation_to_judge_by_it_is_off(business):
     shop = business(granting(fulfils=False))
     shop.pay.invoice()
 
-    assert "fulfils=True" in check(shop).off
+    assert "no operation" in check(shop).off
     assert (shop.reads(), gauge(shop, "PaymentsUnaccounted")) == ([], 0)
 
 
@@ -137,15 +139,68 @@ def test_with_no_key_it_is_off_and_says_so(business):
     assert "PaymentsPaid" not in shop.logs[-1]
 
 
-def test_where_the_key_lacks_a_permission_it_is_off_until_that_is_given(shop):
-    purchase = shop.pay.invoice()
-    shop.stripe.fail(403, times=2, path="/v1/invoices")
+def test_it_is_on_without_fulfils(business):
+    shop = business(granting(fulfils=None))
+    lost = shop.pay.invoice()
 
-    assert "permission for Invoices" in check(shop).off
-    shop.advance(3 * DAY)
-    assert not check(shop).is_stalled(shop.clock.now())
+    assert check(shop).findings.keys() == {lost.id}
+
+
+@pytest.mark.parametrize(
+    ("path", "unread"),
+    [
+        ("/v1/invoices", {"invoice", "payment_intent"}),
+        ("/v1/invoice_payments", {"payment_intent"}),
+        ("/v1/payment_intents", {"payment_intent"}),
+        ("/v1/refunds", {"refund"}),
+    ],
+)
+def test_where_the_key_lacks_a_permission_it_checks_the_rest(shop, path, unread):
+    shop.hear_of(shop.pay.invoice(), shop.pay.subscribe(), shop.pay.checkout(invoice=True))
+    lost = shop.pay.checkout()
+    shop.stripe.fail(403, times=99, path=path)
+
+    found = check(shop)
+
+    assert (found.off, found.findings.keys()) == (None, {lost.id})
+    assert found.not_checked.keys() == unread
+
+
+def test_with_a_key_that_may_read_nothing_it_is_off_until_that_is_mended(shop):
+    purchase = shop.pay.invoice()
+    with shop.stripe.outage(403):
+        assert "permission" in check(shop).off
+        shop.advance(3 * DAY)
+        assert not check(shop).is_stalled(shop.clock.now())
+
     found = check(shop)
     assert (found.off, found.findings.keys()) == (None, {purchase.id})
+
+
+def test_it_keeps_each_day_s_totals_and_each_finding_s_remedy(shop):
+    shop.hear_of(shop.pay.invoice(at=days_ago(1.5)))
+    lost, day = shop.pay.invoice(at=days_ago(1.4)), days_ago(1.5).date()
+    for _ in range(4):  # the passes overlap, and the last no longer reaches that day
+        found = check(shop)
+        shop.advance(DAY)
+
+    assert found.days.on(day) == [("invoice", s, "usd", 1, 1000) for s in ("done", "missing")]
+    assert found.findings[lost.id]["commands"] == [["backfill", "--operation", "credits", lost.id]]
+    assert "No event reached" in found.findings[lost.id]["reason"]
+    shop.backfill("credits", lost.id)
+    assert check(shop).days.on(day) == [("invoice", "done", "usd", 2, 2000)]
+
+
+def test_it_says_when_it_last_finished_and_since_when_it_fails(shop):
+    check(shop)
+    shop.advance(DAY)
+    with shop.stripe.outage():
+        began = check(shop).view()["failing_since"]
+        shop.advance(DAY)
+        said = check(shop).view()
+
+    assert (said["finished_at"][:10], said["failing_since"]) == ("2026-01-01", began)
+    assert (began[:10], check(shop).failing_since) == ("2026-01-02", None)
 
 
 def test_a_check_that_cannot_finish_raises_an_alarm_of_its_own(shop):
@@ -174,11 +229,13 @@ def test_for_keys_in_postgres_it_needs_only_the_rows(business, postgres):
 def test_a_new_operation_is_checked_at_once(business):
     shop = business(granting())
     lost = shop.pay.checkout()
-    assert check(shop).findings == {}
+    assert check(shop).findings[lost.id]["state"] == "unexplained"
 
     shop.deploy(operation(granting(), "ship", billing.checkout_paid(), fulfils=True))
 
-    assert check(shop).findings.keys() == {lost.id}
+    found = check(shop)
+    assert found.findings[lost.id]["state"] == "missing"
+    assert found.last.operations["checkout_paid"] == ["ship"]
 
 
 def test_it_does_not_reach_to_where_a_skip_may_have_expired(business):

@@ -38,6 +38,11 @@ def test_a_payment_with_no_event_is_missing_and_one_that_took_effect_is_done(sho
             "state": "missing",
             "reason": "No event reached credits, and it has no key.",
             "operations": [{"name": "credits", "state": "missing", "event": None, "result": None}],
+            "paid": 1000,
+            "returned": None,
+            "worth": None,
+            "held": None,
+            "steps": [],
             "commands": [f"stripe-inbox backfill --operation credits {unheard.id}"],
         },
         report["payments"][1] | {"id": heard.id, "state": "done", "owner": "ann", "commands": []},
@@ -190,7 +195,8 @@ def test_an_older_dispute_may_have_been_lost_today(business):
 
 def test_only_money_that_moved_is_a_payment(shop):
     purchase = shop.pay.checkout()
-    shop.pay.checkout(payment_status="unpaid")
+    debit = shop.pay.checkout(payment_status="unpaid")
+    shop.stripe.add(debit.intent | {"status": "processing"})
     shop.pay.checkout(mode="setup", payment_status="no_payment_required", amount_total=None)
     shop.pay.refund(purchase, status="pending")
     shop.pay.dispute(purchase, status="won")
@@ -199,11 +205,13 @@ def test_only_money_that_moved_is_a_payment(shop):
     assert shop.states().keys() == {purchase.id, refund.id, lost.id}
 
 
-def test_an_amount_of_zero_never_needs_a_person(shop):
+@pytest.mark.parametrize(("app", "is_ok"), [(granting, True), (credits_app, False)])
+def test_a_total_of_zero_needs_a_person_only_for_a_grants(business, app, is_ok):
+    shop = business(app())
     trial = shop.pay.subscribe(bought(amount=0))
 
     assert shop.states() == {trial.id: "missing"}
-    assert shop.verify()["ok"]
+    assert shop.verify()["ok"] is is_ok
 
 
 def test_totals_never_add_across_currencies(shop):
@@ -266,11 +274,11 @@ def test_keys_in_postgres_are_read(business, postgres):
 def test_a_rate_limit_slows_it_and_loses_nothing(business, small_pages):
     shop = business(granting())
     paid, began = {shop.pay.invoice().id for _ in range(5)}, shop.clock.now()
-    shop.stripe.fail(429, times=3, after=1)
+    shop.stripe.fail(429, times=3, after=1, path="/v1/invoices")
 
     assert shop.states().keys() == paid
     assert shop.clock.now() - began > timedelta(seconds=1)
-    assert shop.reads() == ["/v1/invoices"] * 6
+    assert shop.reads().count("/v1/invoices") == 6
 
 
 def test_a_list_that_the_key_may_not_read_is_named_and_the_run_is_not_ok(shop):
@@ -293,15 +301,17 @@ def test_an_outage_is_never_ok(shop):
     assert (report["ok"], len(report["errors"])) == (False, 1)
 
 
-def test_payments_that_took_effect_cost_two_reads_of_our_tables_a_page(business):
-    shop = business(granting())
-    shop.hear_of(*(shop.pay.invoice() for _ in range(4)))
-    calls = []
+def test_more_payments_that_took_effect_cost_no_more_reads(shop):
+    calls, counts = [], []
     events = shop.runtime.dynamo.client.meta.events
     events.register("before-call", lambda model, **_: calls.append(model.name))
+    for more in (1, 5):
+        shop.hear_of(*(shop.pay.invoice() for _ in range(more)))
+        calls.clear(), shop.stripe.requests.clear()
+        assert shop.verify()["ok"]
+        counts.append((len(calls), len(shop.reads())))
 
-    assert shop.verify()["ok"]
-    assert calls == ["BatchGetItem", "BatchGetItem"]
+    assert counts[0] == counts[1]
 
 
 @pytest.mark.parametrize(

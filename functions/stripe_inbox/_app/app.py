@@ -17,7 +17,8 @@ from stripe_inbox._app.trigger import Condition, KeyFunction, Trigger, object_id
 from stripe_inbox._clients.stripe import known_event_types, known_thin_types
 from stripe_inbox._core.clock import DEFAULT_RETRY_FOR
 from stripe_inbox._core.event_types import is_known, is_thin, thin_twin
-from stripe_inbox._core.manifest import Manifest, OperationOutline, grants_family
+from stripe_inbox._core.facts import PURCHASES
+from stripe_inbox._core.manifest import Ignored, Manifest, OperationOutline, grants_family
 from stripe_inbox._core.tables import Table
 from stripe_inbox._keys import ReadSecret, Store
 from stripe_inbox._keys.dynamodb import DynamoDB
@@ -30,6 +31,7 @@ Sender = TypeVar("Sender", bound=Callable[[Message], Any])
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,99}")
 _CREDIT_NOTE_TYPES = ("credit_note.created", "credit_note.updated", "credit_note.voided")
+_LONGEST_REASON = 200  # it goes into the manifest, which holds 8 KB
 _PATTERN = re.compile(r"[^\s,?]+")
 
 
@@ -69,6 +71,7 @@ class App:
         self.senders: dict[str, SenderSpec] = {}
         self.hooks: list[Hook] = []
         self.retired: set[str] = set()
+        self._ignored: list[Ignored] = []
         self._assume_credit_notes: list[str] = []  # each `grants` without `credit_notes=`
         self._read_secret: ReadSecret | None = None
 
@@ -94,12 +97,13 @@ class App:
         retry_for: timedelta = DEFAULT_RETRY_FOR,
         store: Store | None = None,
         formerly: str | None = None,
-        fulfils: bool = False,
+        fulfils: bool | None = None,
     ) -> Callable[[Handler], Handler]:
         """Register a handler that commits once for each key.
 
         The shape of `key` is permanent. To rename the operation, give its first name as `formerly`.
-        `fulfils` says that this is what the customer paid for, so that `verify` judges by it.
+        `fulfils=True` says that this is what the customer paid for, so that `verify` judges by it.
+        `fulfils=False` keeps it out of `verify`, as suits a receipt or a bonus.
         """
         self._require_unused(name, formerly)
         _require_duration(name, retry_for)
@@ -129,6 +133,8 @@ class App:
                 formerly=None if formerly == name else formerly,
                 keyed_on_id=key is object_id,
                 fulfils=bool(fulfils),
+                is_unjudged=fulfils is not None and not fulfils,
+                narrowed_to=on.narrowed_to if isinstance(on, Trigger) else (),
                 in_postgres=isinstance(keys_in, SqlStore),
                 database_secret=keys_in.secret if isinstance(keys_in, SqlStore) else None,
             )
@@ -140,6 +146,25 @@ class App:
             return handler
 
         return register
+
+    def ignore(self, trigger: Trigger, reason: str) -> None:
+        """Say that purchases of this kind are not this app's business.
+
+        `verify` then calls them `skipped`, with the reason. It covers only what no operation
+        takes, so ignoring `payment_succeeded()` never hides an invoice that a card paid.
+        """
+        facts = trigger.facts if isinstance(trigger, Trigger) else ()
+        if len(facts) != 1 or facts[0] not in PURCHASES:
+            raise ConfigurationError(
+                "app.ignore takes billing.invoice_paid(), billing.checkout_paid() or "
+                "billing.payment_succeeded(). Nothing else is checked without an operation for it."
+            )
+        if not isinstance(reason, str) or not 0 < len(reason.strip()) <= _LONGEST_REASON:
+            raise ConfigurationError(
+                f"app.ignore needs a reason of up to {_LONGEST_REASON} characters, such as "
+                '"Donations bring no credits."'
+            )
+        self._ignored.append(Ignored(facts[0].name, trigger.narrowed_to, reason.strip()))
 
     def retire(self, name: str) -> None:
         """Say that an operation is gone on purpose, so that a new one may take its events."""
@@ -237,6 +262,7 @@ class App:
             senders=tuple(self.senders),
             retired=tuple(sorted(self.retired)),
             has_owners=self.owner is not None,
+            ignored=tuple(self._ignored),
         )
 
     def _operation_names(self) -> set[str]:

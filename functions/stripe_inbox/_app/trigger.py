@@ -25,3 +25,4 @@ class Trigger:
     when: Condition
     key: KeyFunction
     facts: tuple[Fact, ...] = ()  # which say how to find its objects without their events
+    narrowed_to: tuple[str, ...] = ()  # the only session mode or billing reasons that it takes

@@ -121,21 +121,24 @@ class Dynamo:
         self, table: str, ids: Iterable[str], attributes: Sequence[str] = ()
     ) -> dict[str, Item]:
         """Those of the items that exist, by id: whole, or only these attributes."""
-        unique, found = list(dict.fromkeys(ids)), dict[str, Item]()
+        keys = [{"id": each} for each in dict.fromkeys(ids)]
+        return {item["id"]: item for item in self.get_each(table, keys, attributes)}
+
+    def get_each(
+        self, table: str, keys: Sequence[Item], attributes: Sequence[str] = ()
+    ) -> Iterator[Item]:
+        """The items that exist under these distinct keys, in any order."""
         projection = ", ".join(f"#{name}" for name in attributes)
         options = expressions({}, ProjectionExpression=projection) if attributes else {}
-        for start in range(0, len(unique), _BATCH):
-            keys = [{"id": {"S": each}} for each in unique[start : start + _BATCH]]
-            wanted: Any = {table: {"Keys": keys, "ConsistentRead": True, **options}}
+        for start in range(0, len(keys), _BATCH):
+            batch = [to_wire(key) for key in keys[start : start + _BATCH]]
+            wanted: Any = {table: {"Keys": batch, "ConsistentRead": True, **options}}
             for tries in count():
                 reply = self.client.batch_get_item(RequestItems=wanted)
-                found |= {
-                    item["id"]: item for item in map(from_wire, reply["Responses"].get(table, []))
-                }
+                yield from map(from_wire, reply["Responses"].get(table, []))
                 if not (wanted := reply.get("UnprocessedKeys")):
                     break
                 self.pause(tries)
-        return found
 
     def scan(self, table: str, request: Request) -> Iterator[Item]:
         pages = self.client.get_paginator("scan").paginate(

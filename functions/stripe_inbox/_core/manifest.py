@@ -6,7 +6,7 @@ import the app. The consumer asks the same records, so all of them agree on whos
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from stripe_inbox._core.event_types import (
     CORRECTION_TYPES,
@@ -59,6 +59,8 @@ class OperationOutline:
     replaces: tuple[str, ...] = ()  # the `formerly=` of that `grants`
     keyed_on_id: bool = False  # by its trigger. The shape of any other key cannot be known
     fulfils: bool = False  # it delivers what the customer paid for
+    is_unjudged: bool = False  # `fulfils=False`: no payment is judged by it
+    narrowed_to: tuple[str, ...] = ()  # the `mode=` or `reasons=` of its trigger, if it has them
     in_postgres: bool = False  # its keys are; otherwise they are in DynamoDB
     # The `app.secret` name of that database. None if the app holds the DSN, which is not recorded.
     database_secret: str | None = None
@@ -122,6 +124,14 @@ class OperationOutline:
         return records.get(self.name) or records.get(self.key_name)
 
 
+class Ignored(NamedTuple):
+    """A kind of purchase that is not the app's business, as `app.ignore` declares it."""
+
+    fact: str
+    narrowed_to: tuple[str, ...]
+    reason: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     """The outline of an app."""
@@ -130,6 +140,7 @@ class Manifest:
     senders: tuple[str, ...] = ()
     retired: tuple[str, ...] = ()
     has_owners: bool = False
+    ignored: tuple[Ignored, ...] = ()
 
     @classmethod
     def of(cls, *operations: OperationOutline, **rest: Any) -> Self:
@@ -178,7 +189,12 @@ class Manifest:
         record for each operation would be, and the parameter holds only 8 KB.
         """
         operations = self.operations.values()
-        return {
+        for_verify = {
+            "unjudged": [each.name for each in operations if each.is_unjudged],
+            "narrowed_to": {o.name: list(o.narrowed_to) for o in operations if o.narrowed_to},
+            "ignored": [[each.fact, list(each.narrowed_to), each.reason] for each in self.ignored],
+        }
+        return {name: entry for name, entry in for_verify.items() if entry} | {
             "operations": {each.name: list(each.types) for each in operations},
             "senders": list(self.senders),
             "postgres": self.postgres,
@@ -199,6 +215,10 @@ class Manifest:
             senders=tuple(stored.get("senders", ())),
             retired=tuple(stored.get("retired", ())),
             has_owners=stored.get("has_owners", False),
+            ignored=tuple(
+                Ignored(fact, tuple(narrowed_to), reason)
+                for fact, narrowed_to, reason in stored.get("ignored", ())
+            ),
         )
 
 
@@ -210,6 +230,8 @@ def _stored_operation(name: str, stored: Mapping[str, Any]) -> OperationOutline:
         formerly=stored.get("formerly", {}).get(name),
         keyed_on_id=name in stored.get("keyed_on_id", ()),
         fulfils=name in stored.get("fulfils", ()),
+        is_unjudged=name in stored.get("unjudged", ()),
+        narrowed_to=tuple(stored.get("narrowed_to", {}).get(name, ())),
         in_postgres=name in stored.get("postgres", {}),
         database_secret=stored.get("postgres", {}).get(name),
     )

@@ -163,6 +163,9 @@ class KeyStore(Protocol):
     def search_subscriptions(self, text: str) -> dict[str, dict[str, str]]:
         """The same for the states of `Subscriptions`, by customer and then by name."""
 
+    def subscription_states(self, customers: Mapping[str, str]) -> dict[str, str]:
+        """The tracker's state of each subscription that has one, given the customer of each."""
+
     def subscribed_products(self, customer: str) -> list[str]:
         """The products for which this customer has a subscription row."""
 

@@ -1,6 +1,6 @@
 """Operation keys in DynamoDB: claimed with a lease, committed in one transaction."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -44,6 +44,7 @@ from stripe_inbox._keys.subscription_tables import (
     DynamoSubscriptions,
     products_of,
     search_states,
+    states_of,
 )
 from stripe_inbox.errors import (
     ConditionFailedError,
@@ -162,6 +163,9 @@ class DynamoKeys:
 
     def search_subscriptions(self, text: str) -> dict[str, dict[str, str]]:
         return search_states(self._dynamo, self._inbox.settings.tables[STATES.name], text)
+
+    def subscription_states(self, customers: Mapping[str, str]) -> dict[str, str]:
+        return states_of(self._dynamo, self._inbox.settings.tables[STATES.name], customers)
 
     def subscribed_products(self, customer: str) -> list[str]:
         return products_of(self._dynamo, self._inbox.settings.tables[ROWS.name], customer)

@@ -77,6 +77,12 @@ def search_states(dynamo: Dynamo, table: str, text: str) -> dict[str, dict[str, 
     return found
 
 
+def states_of(dynamo: Dynamo, table: str, customers: Mapping[str, str]) -> dict[str, str]:
+    """As `KeyStore.subscription_states`."""
+    keys = [{"customer": customer, "id": each} for each, customer in customers.items()]
+    return {item["id"]: _state_in(item) for item in dynamo.get_each(table, keys)}
+
+
 def products_of(dynamo: Dynamo, table: str, customer: str) -> list[str]:
     request = expressions({"customer": customer}, KeyConditionExpression="#customer = :customer")
     paginator = dynamo.client.get_paginator("query")

@@ -20,12 +20,17 @@ from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._keys import Imported, KeyStore
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._reconciler.payments import Books
+from stripe_inbox._reconciler.payments.duties import duties_of
 from stripe_inbox._reconciler.payments.judge import Judge
 from stripe_inbox._reconciler.payments.listing import payment_of, read
 from stripe_inbox._reconciler.payments.payment import PaymentState, StripePayment
-from stripe_inbox._reconciler.payments.scope import MONEY, to_judge
-from stripe_inbox._reconciler.payments.verdict import duties_of
-from stripe_inbox.errors import NoApiKeyError, NotAllowedError, StripeRequestError
+from stripe_inbox._reconciler.payments.scope import MONEY, to_judge, to_verify
+from stripe_inbox.errors import (
+    NoApiKeyError,
+    NotAllowedError,
+    ObjectDeletedError,
+    StripeRequestError,
+)
 
 _Key = tuple[str, str]  # an operation's name, and the id of one of its keys
 
@@ -202,6 +207,16 @@ def _payment_in(books: Books, row: Row) -> StripePayment | None:
     return None
 
 
+def _unpaid(books: Books, object_id: str, facts: Iterable[Fact]) -> StripePayment | None:
+    """A purchase that Stripe does not have, if an operation has committed for it all the same."""
+    own = (fact for fact in facts if fact in PURCHASES and fact.object == kind_of(object_id))
+    payments = [StripePayment(fact, object_id, is_unpaid=True) for fact in own]
+    findings = Judge(books, to_verify(books.app)).judge(payments)
+    return next(
+        (f.payment for f in findings if f.state is PaymentState.UNPAID or f.is_closed), None
+    )
+
+
 def _find(books: Books, object_id: str) -> StripePayment:
     """As Stripe has it, with its other objects. Failing that, as an event of ours had it."""
     kind, scope = kind_of(object_id), to_judge(books.app)
@@ -209,9 +224,16 @@ def _find(books: Books, object_id: str) -> StripePayment:
     if facts and facts[0] in PURCHASES:
         facts = [fact for fact in PURCHASES if fact in scope or fact in facts]
     with suppress(NoApiKeyError, StripeRequestError):
-        parts = read(books.pages, object_id, facts)
+        try:
+            parts = read(books.pages, object_id, facts)
+        except ObjectDeletedError:
+            if unpaid := _unpaid(books, object_id, facts):
+                return unpaid
+            raise
         if parts:
             return next((part for part in parts if part.fact in scope), parts[0])
+        if unpaid := _unpaid(books, object_id, facts):
+            return unpaid
         raise NotAllowedError(f"No money has moved for {object_id}, so there is nothing to close.")
     search = InboxSearch(books.reader)
     for row in filter(None, map(search.find, search.ids_about(object_id))):

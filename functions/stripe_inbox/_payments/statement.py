@@ -45,7 +45,7 @@ def statements_of(ledgers: Mapping[str, Ledger]) -> dict[str, Any]:
     for payment, ledger in sorted(copies.items(), key=lambda pair: len(_text(pair[1]))):
         entry: dict[str, Any] = {"revision": ledger.revision}
         if len(text := _text(ledger)) > room:
-            entry["sums"], text = _sums(payment, ledger), _text(_abridged(ledger))
+            entry["sums"], text = sums_of(payment, ledger), _text(_abridged(ledger))
         if len(text) <= room:
             entry["ledger"], room = json.loads(text), room - len(text)
         stored[payment] = entry
@@ -66,7 +66,7 @@ def read_statements(text: str | None, at: datetime) -> list[Statement]:
     statements = []
     for payment, entry in json.loads(text or "{}").items():
         ledger = load_ledger(entry["ledger"]) if "ledger" in entry else None
-        worth, held, returned = entry.get("sums") or _sums(payment, ledger or Ledger())
+        worth, held, returned = entry.get("sums") or sums_of(payment, ledger or Ledger())
         statements.append(
             Statement(
                 payment, at, entry["revision"], worth, held, returned, ledger, "sums" in entry
@@ -84,7 +84,8 @@ def latest(statements: Iterable[Statement]) -> dict[str, Statement]:
     return {each.payment: each for each in in_order}
 
 
-def _sums(payment: str, ledger: Ledger) -> tuple[int | None, int, int]:
+def sums_of(payment: str, ledger: Ledger) -> tuple[int | None, int, int]:
+    """The payment's worth, what its owner should hold, and the money that went back."""
     shares = shares_of(payment, ledger)
     worth = shares_of(payment, Ledger(ledger.purchase)).held if ledger.purchase else None
     return worth, shares.held, round(shares.returned)

@@ -44,5 +44,7 @@ def _is_judged(app: Manifest, operation: OperationOutline, row: Row) -> bool:
     """Closing a payment gives up what was paid for, and not its receipt or its later states."""
     if operation.facts and not any(FACTS[name].moves_money for name in operation.facts):
         return False
+    if operation.is_unjudged:
+        return False
     others_fulfil = any(each.fulfils and each.takes(row.type) for each in app.operations.values())
     return operation.fulfils or (operation.keyed_on_id and not others_fulfil)

@@ -1,8 +1,6 @@
-"""`verify` by the schedule: the last few days, once a day, for `fulfils=True` operations alone."""
+"""`verify` by the schedule: the last few days, once a day."""
 
 import json
-from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any, Self
@@ -10,15 +8,17 @@ from typing import Any, Self
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import OutOfTimeError
 from stripe_inbox._core.clock import from_millis, timestamp, to_millis
-from stripe_inbox._core.facts import FACTS, PURCHASES, Json
+from stripe_inbox._core.facts import SUBSCRIPTION, Fact, Json
 from stripe_inbox._core.monitoring import Metric
+from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.control import Control
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.judge import Judge
-from stripe_inbox._reconciler.payments.listing import Listing, Place, Span, read
-from stripe_inbox._reconciler.payments.payment import Finding, PaymentState, StripePayment
-from stripe_inbox._reconciler.payments.scope import Scope, fulfilling, takes_bare_intents_only
-from stripe_inbox._verify.verify import purchases_only, worth_reporting
+from stripe_inbox._reconciler.payments.listing import Place, Span
+from stripe_inbox._reconciler.payments.payment import Finding, PaymentState
+from stripe_inbox._reconciler.payments.scope import UNDOINGS, Scope, to_verify
+from stripe_inbox._verify.kept import BRIEF, DayTotals, as_kept, kept_payment
+from stripe_inbox._verify.survey import Survey
 from stripe_inbox.errors import ObjectDeletedError, StripeRequestError, StripeUnavailableError
 
 _EVERY = timedelta(hours=23, minutes=30)  # so that the hourly schedule never just misses it
@@ -29,6 +29,11 @@ _FINDINGS_KEPT = 500  # in one item of 400 KB
 _ITEM = "payments"
 # Each has an attribute of its own, since version 0.2.0 fails on a text with fields that it lacks.
 _STORED_APART = ("not_checked", "followed_since")
+# These share one compressed attribute, with the causes and remedies of the findings.
+_COMPRESSED = ("finished_at", "failing_since", "notes", "days", "days_so_far")
+_LATE_UNDOING = timedelta(
+    days=120
+)  # how long after it began a refund can fail, or a dispute be won
 
 
 @dataclass
@@ -59,6 +64,11 @@ class DailyCheck:
     not_checked: dict[str, str] = field(default_factory=dict)  # kind of object -> why
     # By fact: when an operation that was already there began to take it, as after an upgrade.
     followed_since: dict[str, int] = field(default_factory=dict)
+    finished_at: int | None = None  # when the last pass ended
+    failing_since: int | None = None  # the first of the runs that have all failed since
+    notes: list[str] = field(default_factory=list)
+    days: DayTotals = field(default_factory=DayTotals)  # of the passes that have ended
+    days_so_far: DayTotals = field(default_factory=DayTotals)  # of the current pass
 
     @classmethod
     def read(cls, control: Control) -> Self | None:
@@ -66,13 +76,30 @@ class DailyCheck:
             return None
         stored = json.loads(item["text"])
         stored |= {name: json.loads(item[name]) for name in _STORED_APART if name in item}
+        if "details" in item:
+            details = json.loads(payload.decompress(bytes(item["details"])))
+            for payment_id, rest in details.pop("findings").items():
+                stored["findings"][payment_id] |= rest
+            stored |= details | {
+                name: DayTotals(**details[name]) for name in ("days", "days_so_far")
+            }
         passes = {name: Pass(**stored[name]) for name in ("current", "last") if stored[name]}
         return cls(**stored | passes)
 
     def save(self, control: Control) -> None:
         stored = asdict(self)
         apart = {name: json.dumps(stored.pop(name)) for name in _STORED_APART}
-        control.write(_ITEM, text=json.dumps(stored, separators=(",", ":")), **apart)
+        details = {name: stored.pop(name) for name in _COMPRESSED}
+        details["findings"] = {
+            payment_id: {name: each.pop(name) for name in list(each) if name not in BRIEF}
+            for payment_id, each in stored["findings"].items()
+        }
+        control.write(
+            _ITEM,
+            text=json.dumps(stored, separators=(",", ":")),
+            details=payload.compress(json.dumps(details).encode()),
+            **apart,
+        )
 
     @property
     def open_findings(self) -> list[Json]:
@@ -85,27 +112,20 @@ class DailyCheck:
     def is_stalled(self, now: datetime) -> bool:
         return self.due_since is not None and now - from_millis(self.due_since) > _STALLED_AFTER
 
-    def keep(self, finding: Finding) -> None:
-        payment = finding.payment
-        self.findings[payment.id] = {
-            "fact": payment.fact.name,
-            "id": payment.id,
-            "aliases": payment.aliases,
-            "amount": payment.amount,
-            "currency": payment.currency,
-            "at": to_millis(payment.at),
-            "state": finding.state.value,
-        }
-
     def rejudge(self, books: Books) -> list[Finding]:
-        """A finding stays until it is mended or closed, or until no operation fulfils its kind."""
-        scope = fulfilling(books.app)
-        stored = (_payment(each) for each in self.findings.values())
-        findings = Judge(books, scope).judge([each for each in stored if each.fact in scope])
+        """A finding stays until it is mended or closed, or until its kind is no longer checked."""
+        scope, before = to_verify(books.app), self.findings
+        judge = Judge(books, scope, excuses_newcomers=True)
+        payments = [each for each in map(kept_payment, before.values()) if each.fact in scope]
+        findings = judge.judge([each for each in payments if each.fact is not SUBSCRIPTION])
+        if subscriptions := [each for each in payments if each.fact is SUBSCRIPTION]:
+            findings += judge.judge_subscriptions(subscriptions)
         self.findings = {}
         for finding in findings:
-            if not finding.state.is_settled:
-                self.keep(finding)
+            for totals in (self.days, self.days_so_far):
+                totals.move(finding.payment, before[finding.payment.id]["state"], finding.state)
+            if finding.needs_a_person or finding.state is PaymentState.PENDING:
+                self.findings[finding.payment.id] = as_kept(books, finding)
         return [finding for finding in findings if finding.needs_a_person]
 
     def view(self) -> Json:
@@ -113,6 +133,8 @@ class DailyCheck:
         return {
             "off": self.off,
             "error": self.error,
+            "finished_at": self.finished_at and timestamp(from_millis(self.finished_at)),
+            "failing_since": self.failing_since and timestamp(from_millis(self.failing_since)),
             "since": last and timestamp(from_millis(last.since)),
             "until": last and timestamp(from_millis(last.until)),
             "paid": last and last.paid,
@@ -124,19 +146,14 @@ class DailyCheck:
         }
 
 
-def _payment(stored: Json) -> StripePayment:
-    fields = {name: stored[name] for name in ("id", "aliases", "amount", "currency")}
-    return StripePayment(FACTS[stored["fact"]], at=from_millis(stored["at"]), **fields)
-
-
 def check_payments(books: Books, telemetry: Telemetry) -> DailyCheck:
     """Every run looks again at what was found. A pass begins once a day, and carries on."""
-    check, scope = DailyCheck.read(books.control) or DailyCheck(), fulfilling(books.app)
+    check, scope = DailyCheck.read(books.control) or DailyCheck(), to_verify(books.app)
     check.off = check.error = None
     try:
         check.rejudge(books)
         if not scope:
-            check.off = "No operation for a payment has fulfils=True."
+            check.off = "The app has no operation for a payment."
         elif not books.pages.stripe.has_key:
             check.off = "No Stripe API key is stored."
         else:
@@ -151,6 +168,9 @@ def check_payments(books: Books, telemetry: Telemetry) -> DailyCheck:
     finally:
         if check.off:
             check.due_since = None
+        check.failing_since = (
+            (check.failing_since or to_millis(books.now())) if check.error else None
+        )
         check.save(books.control)
         _report(check, books.now(), telemetry)
     return check
@@ -174,10 +194,12 @@ def _carry_on(books: Books, check: DailyCheck, scope: Scope) -> None:
                 _newly_taken(previous, operations), to_millis(now)
             )
         current = check.current = Pass(to_millis(now), since, until, operations)
-        check.not_checked = {}
+        check.not_checked, check.days_so_far = {}, DayTotals()
     check.due_since = check.due_since or to_millis(now)
     _read(books, check, current, scope)
     check.last, check.current, check.due_since = current, None, None
+    check.days.update(check.days_so_far, from_millis(current.since), from_millis(current.until))
+    check.finished_at, check.days_so_far = to_millis(books.now()), DayTotals()
 
 
 def _newly_taken(previous: Pass, operations: dict[str, list[str]]) -> list[str]:
@@ -194,7 +216,8 @@ def _start(books: Books, last: Pass | None, given_up: Pass | None) -> datetime:
         start = min(start, from_millis(last.since if last.not_kept else last.until))
     if given_up:
         start = min(start, from_millis(given_up.since))
-    return max(start, _oldest(books))
+    midnight = start.replace(hour=0, minute=0, second=0, microsecond=0)  # for whole days' totals
+    return max(midnight, _oldest(books))
 
 
 def _oldest(books: Books) -> datetime:
@@ -204,51 +227,50 @@ def _oldest(books: Books) -> datetime:
 
 def _read(books: Books, check: DailyCheck, current: Pass, scope: Scope) -> None:
     since, oldest = from_millis(current.since), _oldest(books)
-    earlier = {
-        fact: max(oldest, since - fact.lag, from_millis(check.followed_since.get(fact.name, 0)))
-        for fact in scope
-    }
-    span = Span(since, from_millis(current.until), earlier=earlier)
-    place = Place(*current.place) if current.place else None
-    listing = Listing(
-        books.pages,
-        scope,
-        span,
-        place=place,
-        bare_intents_only=takes_bare_intents_only(scope),
-        not_read=check.not_checked,
-    )
-    judge = Judge(books, scope)
+
+    def start(fact: Fact) -> datetime:
+        lag = _LATE_UNDOING if fact in UNDOINGS else fact.lag
+        return max(oldest, since - lag, from_millis(check.followed_since.get(fact.name, 0)))
+
+    span = Span(since, from_millis(current.until), earlier={fact: start(fact) for fact in scope})
+    place, refusals = Place(*current.place) if current.place else None, list[StripeRequestError]()
+    survey = Survey(books, scope, span, refusals.append, check.not_checked, place)
+    check.notes = survey.notes
     try:
-        for payments in listing:
-            findings = judge.judge(purchases_only(payments))
-            if place and len({*scope} & {*PURCHASES}) > 1:
-                findings = [_with_aliases(books, judge, each) for each in findings]
-            _count(check, current, worth_reporting(findings, span))
+        for findings in survey:
+            for finding in findings:
+                _count(books, check, current, finding)
     finally:
-        current.place = list(listing.place) if listing.place else None
+        current.place = list(survey.listing.place) if survey.listing.place else None
+    if refusals and all(fact.object in check.not_checked for fact in scope if scope[fact]):
+        # The key may read nothing that is owed, so the check is off, and its span has to wait.
+        check.current = Pass(current.began, current.since, current.until, current.operations)
+        check.not_checked, check.days_so_far = {}, DayTotals()
+        raise refusals[0]
 
 
-def _with_aliases(books: Books, judge: Judge, finding: Finding) -> Finding:
-    """A pass that is taken up again has forgotten which objects are one payment."""
-    if finding.needs_a_person and finding.payment.fact in PURCHASES:
-        in_hand = replace(books.pages, has_time=lambda: True)  # a page is finished, once begun
-        with suppress(ObjectDeletedError):
-            return next(iter(judge.judge(read(in_hand, finding.payment.id, judge.scope))), finding)
-    return finding
+def _count(books: Books, check: DailyCheck, current: Pass, finding: Finding) -> None:
+    payment = finding.payment
+    if payment.fact.moves_money and not payment.is_free:
+        current.paid += not payment.is_unpaid
+        current.done += finding.state is PaymentState.DONE
+        current.skipped += finding.state is PaymentState.SKIPPED
+    if payment.fact.moves_money and payment.at >= from_millis(current.since):
+        check.days_so_far.add(payment, finding.state)
 
-
-def _count(check: DailyCheck, current: Pass, findings: Iterable[Finding]) -> None:
-    for finding in findings:
-        if finding.payment.amount:
-            current.paid += 1
-            current.done += finding.state is PaymentState.DONE
-            current.skipped += finding.state is PaymentState.SKIPPED
-        if finding.needs_a_person:
-            if len(check.findings) < _FINDINGS_KEPT or finding.payment.id in check.findings:
-                check.keep(finding)
-            else:
-                current.not_kept += 1
+    is_kept = payment.id in check.findings
+    if finding.needs_a_person and (is_kept or len(check.findings) < _FINDINGS_KEPT):
+        # Nothing says when an object last changed, so its event may be on its way. The next run,
+        # in an hour, judges it again.
+        if not (is_kept or payment.fact.moves_money):
+            finding = replace(finding, state=PaymentState.PENDING)
+        check.findings[payment.id] = as_kept(books, finding)
+    elif finding.needs_a_person:
+        current.not_kept += 1
+    elif finding.state is PaymentState.PENDING and len(check.findings) < _FINDINGS_KEPT // 2:
+        check.findings[payment.id] = as_kept(books, finding)  # to count it once it has ended
+    elif finding.state.is_settled:
+        check.findings.pop(payment.id, None)  # as when an unpaid session has been paid since
 
 
 def _report(check: DailyCheck, now: datetime, telemetry: Telemetry) -> None:

@@ -1,26 +1,21 @@
 """Did every payment get its effect?"""
 
-import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from stripe_inbox._core.clock import timestamp
-from stripe_inbox._core.facts import DISPUTE_LOST, DISPUTE_PREVENTED, Json
+from stripe_inbox._core.facts import DISPUTE_LOST, DISPUTE_PREVENTED, PURCHASES, Json
 from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._reconciler.payments import Books
-from stripe_inbox._reconciler.payments.judge import Judge
-from stripe_inbox._reconciler.payments.listing import REACH, Listing, Span
-from stripe_inbox._reconciler.payments.payment import Finding, PaymentState, StripePayment
-from stripe_inbox._reconciler.payments.scope import (
-    MONEY,
-    Scope,
-    takes_bare_intents_only,
-    to_judge,
-    to_run,
-)
+from stripe_inbox._reconciler.payments.listing import REACH, Span
+from stripe_inbox._reconciler.payments.payment import Finding
+from stripe_inbox._reconciler.payments.scope import MONEY, UNDOINGS, Scope, to_verify
 from stripe_inbox._reconciler.payments.totals import Totals
 from stripe_inbox._reconciler.same_account import require_same_account
+from stripe_inbox._verify.remedies import Spell, remedies, spelled, steps
+from stripe_inbox._verify.survey import Survey
 from stripe_inbox.errors import ConfigurationError, StripeRequestError, StripeUnavailableError
 
 _USUAL_SPAN = timedelta(days=30)
@@ -35,6 +30,15 @@ class Report:
     errors: list[str] = field(default_factory=list)  # what could not be read at Stripe
     notes: list[str] = field(default_factory=list)
     not_checked: dict[str, str] = field(default_factory=dict)  # kind of object -> why
+    # By currency: the sum of each of the purchases' `figures`.
+    sums: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+    def add(self, finding: Finding, app: Manifest) -> None:
+        self.totals.add(finding.payment, finding.state)
+        self.need_a_person += finding.needs_a_person
+        for name, figure in figures(finding, app).items():
+            if figure is not None:
+                self.sums[finding.payment.currency or ""][name] += figure
 
     @property
     def ok(self) -> bool:
@@ -44,10 +48,11 @@ class Report:
         """All but the payments themselves."""
         judged_by: dict[str, list[str]] = {}
         for fact, operations in self.scope.items():
-            if fact.object not in self.not_checked:
+            if operations and fact.object not in self.not_checked:
                 judges = [*judged_by.get(fact.object, ()), *(o.public_name for o in operations)]
                 judged_by[fact.object] = list(dict.fromkeys(judges))
         kinds = dict.fromkeys(fact.object for fact in MONEY)
+        read = {fact.object for fact in self.scope} - self.not_checked.keys()
         used = {name for names in judged_by.values() for name in names}
         names = dict.fromkeys(each.public_name for each in app.operations.values())
         return {
@@ -56,13 +61,14 @@ class Report:
             "until": timestamp(self.span.until),
             "judged_by": judged_by,
             "left_out": {
-                "objects": [kind for kind in kinds if kind not in judged_by],
+                "objects": [kind for kind in kinds if kind not in read],
                 "operations": [name for name in names if name not in used],
             },
             "not_checked": self.not_checked,
             "errors": self.errors,
             "notes": self.notes,
             "totals": self.totals.view(),
+            "sums": [{"currency": name, **sums} for name, sums in sorted(self.sums.items())],
         }
 
 
@@ -77,35 +83,35 @@ def verify(
 ) -> Report:
     """Each finding goes to `take`, and only the totals are kept."""
     span = Span(since or max(books.cut_over, books.now() - _USUAL_SPAN), until, reach)
-    if since is None:  # nothing says when a dispute was lost, so an older one may have been today
+    if since is None:  # nothing dates a dispute's end or a refund's failure, so it may be today
         oldest = max(books.cut_over, books.retained_since())
-        earlier = dict.fromkeys((DISPUTE_LOST, DISPUTE_PREVENTED), min(oldest, span.since))
+        earlier = dict.fromkeys(
+            (DISPUTE_LOST, DISPUTE_PREVENTED, *UNDOINGS), min(oldest, span.since)
+        )
         span = Span(span.since, until, reach, earlier)
     if until and until <= span.since:
         raise ConfigurationError(
             f"--until is not after the start, {span.since:%F %T}Z. Give an earlier --since."
         )
-    report = Report(span, to_judge(books.app, operation))
+    report = Report(span, to_verify(books.app, operation))
     if not report.scope:
         whose = f"{operation!r} is not" if operation else "No operation of this app is"
         raise ConfigurationError(
             f"{whose} known to be for a payment, so there is nothing to verify by. Use "
             "billing.grants, a trigger such as billing.invoice_paid(), or fulfils=True."
         )
-    judge = Judge(books, report.scope)
-    listing = Listing(
-        books.pages,
+    survey = Survey(
+        books,
         report.scope,
         span,
         lambda why: report.errors.append(str(why)),
-        bare_intents_only=takes_bare_intents_only(report.scope),
-        not_read=report.not_checked,
+        report.not_checked,
+        excuses_newcomers=operation is None,
     )
     try:
-        for payments in listing:
-            for finding in worth_reporting(judge.judge(purchases_only(payments)), span):
-                report.totals.add(finding.payment, finding.state)
-                report.need_a_person += finding.needs_a_person
+        for findings in survey:
+            for finding in findings:
+                report.add(finding, books.app)
                 take(finding)
         if not (report.totals.count() or report.errors):  # as in a sandbox that nobody uses
             require_same_account(books.pages, books.reader)
@@ -121,45 +127,32 @@ def verify(
             for name, at in books.released_at.items()
             if name in judged_by
         )
-    for name, why in judge.unread_keys.items():
+    for name, why in survey.judge.unread_keys.items():
         report.notes.append(f"The keys of {name} could not be read, so only rows count. {why}")
+    report.notes.extend(survey.notes)
     return report
 
 
-def purchases_only(payments: Iterable[StripePayment]) -> list[StripePayment]:
-    """A session that only saves a payment method is complete, and is no payment."""
-    return [payment for payment in payments if payment.found.get("mode") != "setup"]
+def figure_names(app: Manifest) -> list[str]:
+    """Credits of different kinds are never added, so each `grants` of several has its own."""
+    prefixes = [f"{name}:" if len(app.grants) > 1 else "" for name in app.grants]
+    return ["paid", "returned", *(each + end for each in prefixes for end in ("worth", "held"))]
 
 
-def worth_reporting(findings: Iterable[Finding], span: Span) -> list[Finding]:
-    """What was read only in case it had come late counts only if it needs a person."""
-    return [each for each in findings if each.payment.at >= span.since or each.needs_a_person]
+def figures(finding: Finding, app: Manifest) -> dict[str, int | None]:
+    """A purchase's money and credits. All but `paid` are its ledger's, and None if it has none."""
+    if finding.payment.fact not in PURCHASES or finding.payment.is_unpaid:
+        return dict.fromkeys(figure_names(app))
+    returned = max((each.returned for each in finding.sums.values()), default=None)
+    values = [finding.payment.amount, returned]
+    for sums in map(finding.sums.get, app.grants):
+        values += [sums.worth, sums.held] if sums else [None, None]
+    return dict(zip(figure_names(app), values, strict=True))
 
 
-def view_of(
-    books: Books,
-    finding: Finding,
-    spell: Callable[..., str] = lambda *words: shlex.join(("stripe-inbox", *words)),
-) -> Json:
-    return finding.view() | {"commands": [spell(*words) for words in remedies(books, finding)]}
-
-
-def remedies(books: Books, finding: Finding) -> list[Sequence[str]]:
-    """The arguments of each command that would mend it."""
-    if not finding.needs_a_person:
-        return []
-    runnable = {each.name for operations in to_run(books.app).values() for each in operations}
-    flags = ["--before-cut-over"] if finding.payment.at < books.cut_over else []
-    commands: list[Sequence[str]] = []
-    for effect in (each for each in finding.effects if each.state is finding.state):
-        was_released = books.is_before_release(effect.operation, finding.payment.at)
-        if effect.operation in books.held or (
-            was_released and effect.state is not PaymentState.FAILED
-        ):
-            continue  # it may have done this work under other keys
-        if effect.state is not PaymentState.FAILED and effect.operation in runnable:
-            name = books.app.operations[effect.operation].public_name
-            commands.append(("backfill", "--operation", name, effect.object_id, *flags))
-        else:
-            commands.append(("replay", effect.event_id) if effect.event_id else ("reconcile",))
-    return list(dict.fromkeys(commands))
+def view_of(books: Books, finding: Finding, spell: Spell = spelled) -> Json:
+    return finding.view() | {
+        **figures(finding, books.app),
+        "steps": steps(books, finding, spell),
+        "commands": [spell(*words) for words in remedies(books, finding)],
+    }

@@ -38,7 +38,7 @@ def checkout_paid(mode: str | None = None) -> Trigger:
             event.object
         )
 
-    return _once_per_object(facts.CHECKOUT_PAID, is_paid)
+    return _once_per_object(facts.CHECKOUT_PAID, is_paid, [mode] if mode else ())
 
 
 def checkout_failed() -> Trigger:
@@ -58,7 +58,7 @@ def invoice_paid(reasons: str | Iterable[str] | None = None) -> Trigger:
             return bool(status == "paid")
         return event.type == "invoice.paid" or invoice.get("paid") is True  # before 2018-11-08
 
-    return _once_per_object(facts.INVOICE_PAID, is_paid)
+    return _once_per_object(facts.INVOICE_PAID, is_paid, wanted or ())
 
 
 def invoice_failed() -> Trigger:
@@ -102,8 +102,11 @@ def credit_note_issued() -> Trigger:
     return _once_per_object(fact, lambda event: event._was_fetched or fact.holds(event.object))
 
 
-def _once_per_object(fact: facts.Fact, when: Condition | None = None) -> Trigger:
-    return Trigger(fact.types, when or (lambda event: fact.holds(event.object)), object_id, (fact,))
+def _once_per_object(
+    fact: facts.Fact, when: Condition | None = None, narrowed_to: Iterable[str] = ()
+) -> Trigger:
+    condition = when or (lambda event: fact.holds(event.object))
+    return Trigger(fact.types, condition, object_id, (fact,), tuple(sorted(narrowed_to)))
 
 
 def _billing_reasons(reasons: str | Iterable[str]) -> Collection[str]:

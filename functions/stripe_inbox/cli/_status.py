@@ -28,7 +28,7 @@ from stripe_inbox._oncall.status import (
 )
 from stripe_inbox._reconciler.progress import Run, RunState, is_silent
 from stripe_inbox._verify.daily import DailyCheck
-from stripe_inbox._verify.verify import remedies
+from stripe_inbox._verify.remedies import remedies
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import (
     Commands,
@@ -107,7 +107,7 @@ def _of_payments(
     findings = check.rejudge(target.books)  # so that what was just mended is gone
     if check.need_a_person:
         ids = ", ".join(f"{each.payment.id} ({each.state})" for each in findings[:_EXAMPLES])
-        message = f"Stripe has {counted(check.need_a_person, 'payment')} with no effect here"
+        message = f"Stripe and this inbox disagree on {counted(check.need_a_person, 'payment')}"
         oldest = min((each.payment.at for each in findings), default=target.books.cut_over)
         mends = (w for each in findings[:_EXAMPLES] for w in remedies(target.books, each))
         commands = [command("verify", "--since", f"{oldest:%FT%T}Z"), *starmap(command, mends)]

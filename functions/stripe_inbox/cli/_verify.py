@@ -18,7 +18,7 @@ from stripe_inbox._core.money import in_major_units, money
 from stripe_inbox._reconciler.payments.listing import REACH
 from stripe_inbox._reconciler.payments.payment import Finding, StripePayment
 from stripe_inbox._reconciler.payments.totals import Totals
-from stripe_inbox._verify.verify import Report, view_of
+from stripe_inbox._verify.verify import Report, figure_names, view_of
 from stripe_inbox._verify.verify import verify as run
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import (
@@ -35,9 +35,10 @@ from stripe_inbox.cli._payment_lists import print_with_payments, read_list, writ
 from stripe_inbox.cli._target import Target, find_target
 
 _MOST_PRINTED = 200
+_MONEY = ("paid", "returned")  # the other figures are credits
 _COLUMNS = (
     *("id", "object", "customer", "owner", "amount", "currency", "at", "state", "reason"),
-    *("operations", "decimal_amount", "commands"),
+    *("operations", "decimal_amount", "commands", "steps"),
 )
 
 
@@ -85,7 +86,8 @@ def verify(
             reach = timedelta(days=reach_back)
             report = run(books, take, since=start, until=end, reach=reach, operation=operation)
         if csv_file:
-            write_csv(csv_file, _COLUMNS, map(_cells, read_list(listed)))
+            columns = [*_COLUMNS, *figure_names(books.app)]
+            write_csv(csv_file, columns, map(_cells, read_list(listed)))
         if as_json:
             print_with_payments(report.view(books.app), read_list(listed))
         else:
@@ -139,10 +141,13 @@ def print_totals(totals: Totals, heading: str) -> None:
 
 
 def _cells(payment: Json) -> Json:
+    known = (name for name in _MONEY if payment[name] is not None)
     return payment | {
+        **{name: in_major_units(payment[name], payment["currency"]) for name in known},
         "operations": "; ".join(map(_operation, payment["operations"])),
         "decimal_amount": in_major_units(payment["amount"], payment["currency"]),
         "commands": "; ".join(payment["commands"]),
+        "steps": " ".join(payment["steps"]),
     }
 
 
@@ -170,6 +175,7 @@ def _print(target: Target, report: Report, payments: Iterator[Json], command: Co
         say()
         say(f"And {more:,} more, which --csv and --json list.")
     print_totals(report.totals, "State")
+    _print_sums(report, figure_names(target.manifest))
     say()
     total = counted(report.totals.count(), "payment")
     if report.errors:
@@ -183,13 +189,31 @@ def _print(target: Target, report: Report, payments: Iterator[Json], command: Co
         say(f"Of {total}, none needs a person.", "green")
 
 
+def _print_sums(report: Report, names: list[str]) -> None:
+    """The totals of the CSV's columns, over every purchase."""
+
+    def cell(currency: str, name: str) -> str:
+        if name not in report.sums[currency]:
+            return "-"
+        figure = report.sums[currency][name]
+        return money(figure, currency) if name in _MONEY else f"{figure:,}"
+
+    if report.sums:
+        headings = [name.capitalize() for name in names]
+        say()
+        rows = [[cell(currency, name) for name in names] for currency in sorted(report.sums)]
+        print_table(headings, rows, right=headings)
+
+
 def _print_payment(each: Json) -> None:
     say()
     whose = each["owner"] or each["customer"] or ""
     amount, at = money(each["amount"], each["currency"]), each["at"][:19].replace("T", " ")
     heading = f"{each['state']}  {each['id']}  {amount}  {at}Z  {whose}".rstrip()
-    say(heading, "bold red" if each["commands"] else "bold")
+    say(heading, "bold red" if each["commands"] or each["steps"] else "bold")
     if each["reason"]:
         paragraph(each["reason"], "  ")
+    for step in each["steps"]:
+        say(f"  {step}")  # not wrapped, since it may end in a command
     for line in each["commands"]:
         say(f"    {line}")

@@ -7,6 +7,7 @@ from typing import Any
 from stripe_inbox._clients import PATIENT, cloudformation
 from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._core.settings import MANIFEST_PARAMETER, parameter_path
+from stripe_inbox._keys.first_deployed import note_deploy
 from stripe_inbox._runtime import Handler, Runtime, entry_point
 
 _REPLACED = "replaced_app"  # the one before the last deploy that was let through
@@ -23,6 +24,7 @@ def refusal(runtime: Runtime, app: Manifest, address: str) -> str | None:
     deployed = Manifest.from_dict(values) if values else None
     # The release that brought the memory also brought `retired`.
     runtime.memory.catch_up(app, deployed, is_kept=not values or "retired" in values)
+    note_deploy(runtime.control, app, deployed)
 
     # A rollback must never be stuck, and it may begin before or after the new app is recorded.
     replaced = (runtime.control.read(_REPLACED) or {}).get("text")

@@ -2,7 +2,7 @@
 
 import logging
 
-from stripe_inbox import App, Event, Message, Operation, billing
+from stripe_inbox import App, Event, Message, Operation, Skip, billing
 
 CREDITS_PER_INVOICE = 500
 
@@ -21,9 +21,11 @@ def brought_money(event: Event) -> bool:
     return invoice.get("amount_paid") != 0 or bool(paid_elsewhere)
 
 
-@app.operation("grant-credits", on=billing.invoice_paid(), when=brought_money, fulfils=True)
+@app.operation("grant-credits", on=billing.invoice_paid(), fulfils=True)
 def grant_credits(event: Event, op: Operation) -> dict[str, int]:
     """Commits once for each invoice, however many events report it."""
+    if not brought_money(event):
+        raise Skip("No money was paid.")  # unlike a false `when=`, this tells `verify` why
     op.update(
         credits,
         Key={"customer": event.customer},

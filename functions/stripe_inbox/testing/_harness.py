@@ -29,6 +29,7 @@ from stripe_inbox._inbox.items import row_in_stream
 from stripe_inbox._inbox.row import Row
 from stripe_inbox._keys import KeyStore
 from stripe_inbox._keys.emptying import empty_for_a_test
+from stripe_inbox._keys.first_deployed import note_deploy
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.correcting import job_for
 from stripe_inbox._reconciler.payments.fulfil import fulfil
@@ -166,6 +167,7 @@ class Harness:
             raise ConfigurationError(f"deploy takes your App itself, not {app!r}. Import it.")
         settings = self.runtime.settings
         with self._running():
+            note_deploy(self.runtime.control, app.manifest(), self.app.manifest())
             provisioned = provision(
                 self.runtime.session,
                 app,

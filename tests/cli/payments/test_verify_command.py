@@ -109,3 +109,30 @@ def test_it_reads_keys_in_postgres_and_says_when_it_cannot(seller, postgres, dat
             result = shop.cli(*command.split())
             assert "could not be read" in result.stderr
             assert "hunter2" not in result.output
+
+
+def test_the_csv_has_each_purchase_s_money_and_credits(shop, tmp_path):
+    purchase = shop.pay.checkout(owner="ann")
+    shop.hear_of(purchase, refund := shop.pay.refund(purchase, 250))
+
+    result = shop.cli("verify", "--all", "--csv", tmp_path / "out.csv")
+
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
+        names = ("paid", "returned", "worth", "held")
+        figures = {row["id"]: [row[name] for name in names] for row in csv.DictReader(file)}
+    assert figures == {purchase.id: ["10.00", "2.50", "500", "375"], refund.id: [""] * 4}
+    assert "10.00 USD 2.50 USD 500 375" in " ".join(result.stdout.split())
+
+
+@pytest.mark.parametrize("fault", ["unpaid", "untaken"])
+def test_a_finding_that_no_command_mends_prints_its_steps_and_can_be_closed(shop, fault):
+    shop.hear_of(found := shop.pay.invoice() if fault == "unpaid" else shop.pay.payment_intent())
+    if fault == "unpaid":
+        shop.stripe.delete(found.invoice)
+
+    result = shop.cli("verify")
+
+    assert result.exit_code == 1
+    assert ("by hand" if fault == "unpaid" else "app.ignore(") in result.stdout
+    assert shop.cli("close", found.id, "--reason", "Put right.", "--yes").exit_code == 0
+    assert shop.cli("verify").exit_code == 0

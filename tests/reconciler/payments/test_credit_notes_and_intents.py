@@ -159,7 +159,7 @@ def test_a_key_that_may_not_read_credit_notes_checks_the_rest_and_says_so(shop):
 
     assert (report["ok"], report["left_out"]["objects"]) == (
         True,
-        ["payment_intent", "credit_note"],
+        ["credit_note"],
     )
     assert (daily.off, daily.findings.keys()) == (None, {unheard.id})
     for said in (report["not_checked"], daily.not_checked):

@@ -150,8 +150,10 @@ def test_an_old_link_does_not_grant_again_what_a_retired_operation_did(business,
 
     result = shop.fulfil(old.id)
 
-    assert (result.state, shop.balances()) == ("unexplained", {"cus_1": 500})
-    assert result.reason.startswith("grant handled it, and is gone.")
+    assert (result.state, shop.balances()) == ("skipped", {"cus_1": 500})
+    assert result.reason == "It is from before credit was deployed."
+    [asked] = shop.verify(operation="credit")["payments"]
+    assert asked["reason"].startswith("grant handled it, and is gone.")
     assert shop.fulfil(shop.pay.checkout().id).done
 
 

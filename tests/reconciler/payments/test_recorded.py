@@ -47,7 +47,13 @@ def test_each_payment_is_listed_once_and_backfill_runs_each_object_once(account)
         shop.backfill(name)
 
     assert ran == dict.fromkeys(moved, 1)
-    assert shop.states(since=LONG_AGO) == dict.fromkeys(moved.keys() - behind, "done")
+    # The payment intents of some invoices were not recorded, so nothing could run for those.
+    paid_by = {
+        id: id_of(each.get("payment_intent")) for id, each in moved.items() if id[:3] == "in_"
+    }
+    paid_by |= {id_of(e["invoice"]): id_of(e["payment"]["payment_intent"]) for e in links}
+    owed = {id: "missing" for id in moved if paid_by.get(id) and paid_by[id] not in moved}
+    assert shop.states(since=LONG_AGO) == dict.fromkeys(moved.keys() - behind, "done") | owed
 
 
 def test_a_grants_ends_with_what_each_customer_paid_and_did_not_get_back(account):
@@ -61,4 +67,8 @@ def test_a_grants_ends_with_what_each_customer_paid_and_did_not_get_back(account
     shop.backfill("credits")
 
     assert shop.balances() == +paid
-    assert shop.verify(since=LONG_AGO)["payments"] == []
+    links = having(objects, "invoice_payment", "paid").values()
+    bare = having(objects, "payment_intent", "succeeded").keys() - {
+        id_of(each["payment"]["payment_intent"]) for each in links
+    }
+    assert {each["id"] for each in shop.verify(since=LONG_AGO)["payments"]} == bare

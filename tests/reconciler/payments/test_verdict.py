@@ -6,16 +6,17 @@ from datetime import timedelta
 import pytest
 
 from stripe_inbox._core.clock import EPOCH
-from stripe_inbox._core.facts import CHECKOUT_PAID, INVOICE_PAID
+from stripe_inbox._core.facts import CHECKOUT_PAID, FACTS, INVOICE_PAID, PAYMENT_SUCCEEDED
 from stripe_inbox._core.failure import Failure
-from stripe_inbox._core.manifest import Manifest, OperationOutline
+from stripe_inbox._core.manifest import Ignored, Manifest, OperationOutline
 from stripe_inbox._inbox.row import CLOSED, HistoryEntry, OperationRecord, Outcome, Row, State
 from stripe_inbox._keys import Commit
+from stripe_inbox._payments.ledger import CreditNote, Ledger, Reversal
+from stripe_inbox._reconciler.payments.duties import duties_of
 from stripe_inbox._reconciler.payments.payment import StripePayment
-from stripe_inbox._reconciler.payments.scope import to_judge
+from stripe_inbox._reconciler.payments.scope import to_verify
 from stripe_inbox._reconciler.payments.verdict import (
     Evidence,
-    duties_of,
     may_have_skipped_early,
     verdict,
 )
@@ -51,9 +52,9 @@ def closed_row(*records):
     return row("ignored", *records, history=(HistoryEntry(PAID_AT, CLOSED, "By hand."),))
 
 
-def judged(*operations, payment=INVOICE, has_owners=False, **read):
-    app = Manifest.of(*operations, has_owners=has_owners)
-    return verdict(payment, duties_of(payment, to_judge(app)), Evidence(**read), app)
+def judged(*operations, payment=INVOICE, has_owners=False, ignored=(), **read):
+    app = Manifest.of(*operations, has_owners=has_owners, ignored=ignored)
+    return verdict(payment, duties_of(payment, to_verify(app)), Evidence(**read), app)
 
 
 DEAD = row("dead", did("grant", "failed", error=Failure("Reject", None, PAID_AT)))
@@ -104,6 +105,14 @@ ONE_OPERATION = {
     "closed, but done": ({"commits": {"grant": COMMIT}, "closed": {"in_1": None}}, "done", None),
     "another payment is closed": ({"closed": {"in_2": None}}, "missing", "it has no key"),
     "a receipt's key": ({"commits": {"receipt": COMMIT}}, "missing", "No event reached grant"),
+    "a commit whose key is gone": (
+        {"rows": [row("processed", did("grant", "committed"))], "keys_gone": ["grant"]},
+        "wrong",
+        "its key is gone",
+    ),
+    "paid before it was deployed": ({"first_deployed": {"grant": LATER}}, "skipped", "before"),
+    "paid as it was deployed": ({"first_deployed": {"grant": PAID_AT}}, "missing", "no key"),
+    "older than it, and dead": ({"first_deployed": {"grant": LATER}, "rows": [DEAD]}, "failed", ""),
     "keys that were not read": ({"unread_keys": ["grant"]}, "missing", "could not be read"),
     "before the cut-over": ({"cut_over": LATER}, "missing", "before the cut-over"),
     "past the retention": ({"retained_since": LATER}, "missing", "a Skip may have expired"),
@@ -116,7 +125,7 @@ def test_one_operation(read, state, reason):
 
     assert finding.state == state
     assert finding.reason is None if reason is None else reason in finding.reason
-    assert finding.needs_a_person is (state in ("failed", "unexplained", "missing"))
+    assert finding.needs_a_person is (state in ("failed", "unexplained", "missing", "wrong"))
 
 
 def rows_that_leave(name, state, **about):
@@ -137,10 +146,10 @@ def rows_that_leave(name, state, **about):
         ("pending", "failed", "failed"),
         ("done", "pending", "pending"),
         ("done", "skipped", "done"),
-        ("done", "missing", "done"),
-        ("done", "unexplained", "done"),
+        ("done", "missing", "missing"),
+        ("done", "unexplained", "unexplained"),
         ("skipped", "missing", "missing"),
-        ("skipped", "unexplained", "skipped"),
+        ("skipped", "unexplained", "unexplained"),
     ],
 )
 def test_two_operations_for_two_objects_of_one_payment(one, other, together):
@@ -196,3 +205,64 @@ def test_the_owner_is_the_one_on_a_row_or_in_an_app_without_owners_the_customer(
     assert judged(GRANT, rows=rows, has_owners=True).owner == "ann"
     assert judged(GRANT, has_owners=True).owner is None
     assert judged(GRANT, rows=rows).owner == "cus_1"
+
+
+RENEW = on(INVOICE_PAID, "renew", narrowed_to=("subscription_cycle",))
+ONE_OFF = on(CHECKOUT_PAID, "one-off", narrowed_to=("payment",))
+FIRST = replace(INVOICE, found={"billing_reason": "subscription_create", "subscription": "sub_1"})
+BY_CARD = replace(FIRST, aliases={"payment_intent": "pi_1"})
+BARE = StripePayment(PAYMENT_SUCCEEDED, "pi_1", amount=9, at=PAID_AT)
+
+
+@pytest.mark.parametrize(
+    ("operations", "payment", "ignored", "owed", "state"),
+    [
+        ([RENEW, SHIP], FIRST, None, ["ship"], "missing"),
+        ([GRANT, ONE_OFF], FIRST, None, ["grant"], "missing"),
+        ([RENEW, ONE_OFF], FIRST, None, ["renew", "one-off"], "missing"),
+        ([RENEW], FIRST, ("invoice_paid", ("subscription_create",)), ["renew"], "skipped"),
+        ([RENEW], FIRST, ("invoice_paid", ("manual",)), ["renew"], "missing"),
+        ([GRANT], FIRST, ("invoice_paid", ()), ["grant"], "missing"),
+        ([GRANT], BARE, None, [], "unexplained"),
+        ([GRANT], BARE, ("payment_succeeded", ()), [], "skipped"),
+        ([SHIP], BY_CARD, ("payment_succeeded", ()), [], "unexplained"),
+        ([SHIP, replace(RECEIPT, is_unjudged=True)], BY_CARD, None, [], "unexplained"),
+    ],
+)
+def test_who_is_owed_a_payment(operations, payment, ignored, owed, state):
+    ignoring = (Ignored(*ignored, "Not ours."),) if ignored else ()
+
+    finding = judged(*operations, payment=payment, ignored=ignoring)
+
+    assert ([each.operation for each in finding.effects], finding.state) == (owed, state)
+
+
+def reversal(*, is_undone, as_of=0):
+    return Ledger(reversals={"x_1": Reversal(False, as_of, is_undone, 9, "usd")})
+
+
+@pytest.mark.parametrize(
+    ("at_stripe", "ledger", "rows", "state"),
+    [
+        ("refund_succeeded", reversal(is_undone=False), [], "done"),
+        ("refund_succeeded", Ledger(), [], "wrong"),
+        ("refund_failed", reversal(is_undone=False), [], "wrong"),
+        ("refund_failed", reversal(is_undone=False), [row("received")], "pending"),
+        ("refund_failed", reversal(is_undone=True), [], "done"),
+        ("dispute_won", reversal(is_undone=False), [], "wrong"),
+        ("dispute_won", reversal(is_undone=False, as_of=1), [], "done"),  # lost since it was read
+        ("dispute_lost", reversal(is_undone=True), [], "wrong"),
+        (
+            "credit_note_voided",
+            Ledger(credit_notes={"x_1": CreditNote(False, 9, "usd")}),
+            [],
+            "wrong",
+        ),
+    ],
+)
+def test_a_ledger_must_have_the_latest_state_of_what_went_back(at_stripe, ledger, rows, state):
+    facts = ("refund_succeeded", "dispute_lost", "credit_note_issued")
+    part = OperationOutline(name="c:reversal", facts=facts, group="c", fulfils=True)
+    read = {"commits": {part.name: COMMIT}, "ledgers": {"c": ledger}, "rows": rows}
+
+    assert judged(part, payment=StripePayment(FACTS[at_stripe], "x_1"), **read).state == state

@@ -6,7 +6,7 @@ pipeline to copy them.
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
@@ -172,6 +172,10 @@ class PostgresKeys:
             customer, _, name = state_id.removeprefix(STATE_PREFIX).partition("#")
             found.setdefault(customer, {})[name] = state
         return found
+
+    def subscription_states(self, customers: Mapping[str, str]) -> dict[str, str]:
+        ids = {f"{STATE_PREFIX}{customer}#{each}": each for each, customer in customers.items()}
+        return {ids[name]: state for name, state in self.states([*ids], KEY_FORMAT).items()}
 
     def subscribed_products(self, customer: str) -> list[str]:
         with self._for_a_command() as transaction, _needing(SUBSCRIPTIONS_TABLE, transaction):

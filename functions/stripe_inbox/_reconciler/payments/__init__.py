@@ -16,6 +16,7 @@ from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.reader import InboxReader
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._keys import KeyStore
+from stripe_inbox._keys.first_deployed import first_deployed
 from stripe_inbox._keys.memory import Memory
 from stripe_inbox._pipeline.dispatch import Dispatcher
 
@@ -51,6 +52,15 @@ class Books:
             for name, each in self.app.operations.items()
             if each.key_name in known and known[each.key_name].released_at
         }
+
+    @cached_property
+    def first_deployed(self) -> dict[str, datetime]:
+        """When each operation was added, if it was not there from the start."""
+        return first_deployed(self.control, self.app)
+
+    def may_have_other_keys(self, operation: str, at: datetime) -> bool:
+        """Whether its work of that time may be under keys that it no longer sees."""
+        return operation in self.held or self.is_before_release(operation, at)
 
     def is_before_release(self, operation: str, at: datetime) -> bool:
         return operation in self.released_at and at <= self.released_at[operation]

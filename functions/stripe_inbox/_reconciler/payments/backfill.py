@@ -213,13 +213,19 @@ class Backfill:
             else:
                 yield payment, "", Decision.BEFORE_CUT_OVER
         findings = self.judge.judge(wanted)
-        ids = [
-            fetched.row_id_of(books, each, scope[each.fact], is_named=bool(self.ids))
-            for each in wanted
-        ]
+        ids = [self._row_id(each) for each in findings]
         rows = {row.id: row for row in books.reader.summaries(ids)}
         for finding, row_id in zip(findings, ids, strict=True):
             yield finding.payment, row_id, self._decision(finding, rows.get(row_id))
+
+    def _row_id(self, finding: Finding) -> str:
+        """A row that has committed never runs again, so work that a restore lost gets a new one."""
+        payment = finding.payment
+        own = fetched.row_id_of(
+            self.books, payment, self.scope[payment.fact], is_named=bool(self.ids)
+        )
+        lost = (each.event_id for each in finding.effects if each.is_key_gone)
+        return fetched.row_id_after(own, event_id) if (event_id := next(lost, None)) else own
 
     def _decision(self, finding: Finding, own: Row | None) -> Decision:
         fact = finding.payment.fact

@@ -49,6 +49,11 @@ def correction_id(grants: str, correction: str, payment: str, number: int) -> st
     return f"{FETCHED}_{_digest(grants, correction, payment, number)}"
 
 
+def row_id_after(row_id: str, lost: str) -> str:
+    """The id for the same work, now that the commit of the event `lost` is gone."""
+    return f"{FETCHED}_{_digest(row_id, lost)}"
+
+
 def would_run(row: Row | None) -> bool:
     """Asking again reopens our own row if it is over, and committed nothing."""
     if row is None:

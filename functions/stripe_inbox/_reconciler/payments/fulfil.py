@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from http import HTTPStatus
 
 from stripe_inbox._clients.stripe_reads import StripeReads
+from stripe_inbox._core.clock import EPOCH
 from stripe_inbox._core.envelope import Envelope, id_of
 from stripe_inbox._core.facts import PURCHASES, SUBSCRIPTION, Json, kind_of, subscription_of
 from stripe_inbox._core.manifest import OperationOutline
@@ -14,6 +15,7 @@ from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.row import FetchedBy, Row, State
 from stripe_inbox._payments.objects import INVOICE
 from stripe_inbox._reconciler.payments import Books, fetched
+from stripe_inbox._reconciler.payments.duties import duties_of, why_ignored
 from stripe_inbox._reconciler.payments.judge import Judge
 from stripe_inbox._reconciler.payments.listing import objects_of, parts_of, payment_of
 from stripe_inbox._reconciler.payments.payment import Effect, Finding, PaymentState, StripePayment
@@ -52,7 +54,12 @@ def fulfil(books: Books, object_id: str, timeout: timedelta) -> Json:
         return _answer(PaymentState.MISSING, str(error))
     except StripeUnavailableError as error:
         return _answer(PaymentState.PENDING, str(error))
-    parts, judge = [part for part in parts if part.fact in judged], Judge(books, judged)
+    lead, judge = parts[0], Judge(books, judged, excuses_newcomers=True)
+    if ignored := why_ignored(lead, duties_of(lead, judged), books.app):
+        if not subscription:
+            return _answer(PaymentState.SKIPPED, ignored)
+        parts = []
+    parts = [part for part in parts if part.fact in judged]
     own_rows = [_admit(books, *each) for each in _owed(judge, parts, runnable)]
     tracked = _admit(books, subscription, runnable[SUBSCRIPTION]) if subscription else None
     return _wait(books, judge, parts[0] if parts else None, own_rows, tracked, deadline)
@@ -66,6 +73,8 @@ def _owed(
     if not parts or parts[0].at < max(books.cut_over, books.retained_since()):
         return
     [finding] = judge.judge(parts[:1])
+    if finding.state is PaymentState.WRONG:
+        return  # its key may be gone while its data stayed, which only a person knows
     if finding.is_closed or any(effect.is_anothers for effect in finding.effects):
         return
     taken = set[str]()
@@ -75,7 +84,10 @@ def _owed(
             alone = Judge(books, {part.fact: judge.scope[part.fact]})
             if alone.judge([part])[0].state is PaymentState.DONE:
                 continue
-            if owed := [o for o in runnable[part.fact] if not _has_skipped(books, o, part)]:
+            deployed = (
+                o for o in runnable[part.fact] if part.at >= books.first_deployed.get(o.name, EPOCH)
+            )
+            if owed := [each for each in deployed if not _has_skipped(books, each, part)]:
                 yield part, owed
 
 

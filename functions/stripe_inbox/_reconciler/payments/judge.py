@@ -1,38 +1,50 @@
 """Reading what the inbox knows about payments, a page of them at a time, for their `verdict`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar
 
 from stripe_inbox._core.envelope import Envelope
-from stripe_inbox._core.facts import Json
+from stripe_inbox._core.facts import PURCHASES, SUBSCRIPTION, Json
+from stripe_inbox._core.manifest import TRACKER
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.closed import ClosedPayments, Closure
-from stripe_inbox._inbox.row import Row
+from stripe_inbox._inbox.row import Outcome, Row
 from stripe_inbox._inbox.search import InboxSearch
-from stripe_inbox._keys import Commit
+from stripe_inbox._keys import Commit, KeyStore
 from stripe_inbox._keys.encoding import OperationKey
+from stripe_inbox._payments.ledger import Ledger
 from stripe_inbox._reconciler.payments import Books
+from stripe_inbox._reconciler.payments.duties import Duty, duties_of
+from stripe_inbox._reconciler.payments.ledgers import copied_ledger, stored_ledgers
 from stripe_inbox._reconciler.payments.payment import Finding, PaymentState, StripePayment
-from stripe_inbox._reconciler.payments.scope import Scope
+from stripe_inbox._reconciler.payments.scope import UNDOINGS, Scope
+from stripe_inbox._reconciler.payments.subscriptions import difference, subscription_verdict
 from stripe_inbox._reconciler.payments.verdict import (
-    Duty,
+    COMMITTED,
     Evidence,
-    duties_of,
     may_have_skipped_early,
     verdict,
 )
 from stripe_inbox.errors import StripeInboxError
 
+_Read = TypeVar("_Read")
+
 
 @dataclass
 class Judge:
-    """Payments that all took effect cost two reads a page: their keys, and the winning rows."""
+    """Payments that all took effect cost two reads a page: their keys, and the winning rows.
+
+    A `grants` adds a third, for the ledgers.
+    """
 
     books: Books
     scope: Scope
     unread_keys: dict[str, str] = field(default_factory=dict)  # operation -> why
+    excuses_newcomers: bool = False  # an operation is not owed what came before it was deployed
 
     def judge(
         self, payments: Sequence[StripePayment], own_rows: Sequence[str] = ()
@@ -51,42 +63,84 @@ class Judge:
                 findings[place] = verdict(payment, owed, replace(evidence, closed=closed), app)
         return findings
 
+    def can_read(self, operation: str) -> bool:
+        """Whether the operation's store is in reach, as far as is known so far."""
+        return bool(self._ask(operation, lambda keys: True))
+
+    def judge_subscriptions(self, subscriptions: Sequence[StripePayment]) -> list[Finding]:
+        """Nothing if the tracker's store cannot be read."""
+        customers = {each.id: each.customer for each in subscriptions if each.customer}
+        states = self._ask(TRACKER, lambda keys: keys.subscription_states(customers))
+        if states is None:
+            return []
+        findings, search = [], InboxSearch(self.books.reader)
+        for each in subscriptions:
+            stored = states.get(each.id)
+            # One that the tracker never saw may be an earlier system's, or its rows have expired.
+            is_owed = each.at >= max(
+                self.books.cut_over,
+                self.books.retained_since(),
+                self.books.first_deployed.get(TRACKER, self.books.cut_over),
+            )
+            if each.customer and (stored or is_owed):
+                ids = list(search.ids_about(each.id)) if difference(each, stored) else []
+                rows = self.books.reader.summaries(ids)
+                findings.append(subscription_verdict(each, stored, rows))
+        return findings
+
     def _read(
         self,
         payments: Sequence[StripePayment],
         duties: Sequence[list[Duty]],
         own_rows: Sequence[str],
     ) -> list[Evidence]:
-        commits = self._commits(payments, duties)
-        # A key names the event that won it, so only an object with no key costs a query.
-        row_ids = [[c.event_id for c in found.values() if c.event_id] for found in commits]
-        unkeyed = [
-            p for p, found in enumerate(commits) if own_rows or _has_unkeyed(duties[p], found)
+        commits, row_ids = self._commits(payments, duties)
+        ledgers = self._ledgers(commits)
+        # A key names the event that won it, so most payments that have their keys cost no query.
+        to_search = [
+            place
+            for place, payment in enumerate(payments)
+            if own_rows or self._needs_rows(payment, duties[place], commits[place])
         ]
-        for place, ids in zip(
-            unkeyed, self._ids_about([payments[p] for p in unkeyed]), strict=True
-        ):
+        searched = self._ids_about([payments[place] for place in to_search])
+        for place, ids in zip(to_search, searched, strict=True):
             row_ids[place] = [*own_rows, *ids, *row_ids[place]]
         wanted = [row_id for ids in row_ids for row_id in ids]
-        rows = {row.id: row for row in self.books.reader.summaries(wanted)}
-        event_objects, winners = self._event_objects(rows.values()), self._winners(rows)
+        by_id = {row.id: row for row in self.books.reader.summaries(wanted)}
+        rows = [[by_id[each] for each in dict.fromkeys(ids) if each in by_id] for ids in row_ids]
+
+        for place, payment in enumerate(payments):
+            for part, _ in duties[place] if payment.fact not in PURCHASES else ():
+                is_unread = part.group and part.group not in ledgers[place]
+                if is_unread and (copy := copied_ledger(self.books.app, part, rows[place])):
+                    ledgers[place][part.public_name] = copy
+        keys_gone = self._keys_gone(duties, commits, rows)
+        shared = Evidence(
+            unread_keys=self.unread_keys.keys(),
+            winners=self._winners(by_id),
+            event_objects=self._event_objects(payments, rows),
+            first_deployed=self.books.first_deployed if self.excuses_newcomers else {},
+            cut_over=self.books.cut_over,
+            retained_since=self.books.retained_since(),
+        )
         return [
-            Evidence(
-                commits=found,
-                unread_keys=self.unread_keys.keys(),
-                rows=[rows[each] for each in ids if each in rows],
-                winners=winners,
-                event_objects=event_objects,
-                cut_over=self.books.cut_over,
-                retained_since=self.books.retained_since(),
-            )
-            for found, ids in zip(commits, row_ids, strict=True)
+            replace(shared, commits=found, rows=own, ledgers=kept, keys_gone=gone)
+            for found, own, kept, gone in zip(commits, rows, ledgers, keys_gone, strict=True)
         ]
+
+    def _needs_rows(
+        self, payment: StripePayment, duties: Sequence[Duty], commits: Mapping[str, Commit]
+    ) -> bool:
+        used = {name for name, commit in commits.items() if not commit.is_closed}
+        if payment.fact in UNDOINGS:  # with no key, nothing was taken that must be given back
+            return bool(used) or any(each.operation.in_postgres for each in duties)
+        # A dispute can turn again, and an open event then explains a ledger that is behind.
+        return bool(payment.fact.object == "dispute" or {d.operation.name for d in duties} - used)
 
     def _commits(
         self, payments: Sequence[StripePayment], duties: Sequence[list[Duty]]
-    ) -> list[dict[str, Commit]]:
-        """For each payment, by operation."""
+    ) -> tuple[list[dict[str, Commit]], list[list[str]]]:
+        """For each payment: its commit by operation, and every event that won a key of it."""
         wanted = defaultdict[str, list[tuple[int, str]]](list)
         for place, (payment, owed) in enumerate(zip(payments, duties, strict=True)):
             for operation, object_id in owed:
@@ -94,27 +148,70 @@ class Judge:
                 keys = (OperationKey.of(name, i) for name in operation.key_names for i in ids)
                 wanted[operation.name] += [(place, key.id) for key in keys]
         commits: list[dict[str, Commit]] = [{} for _ in payments]
+        event_ids: list[list[str]] = [[] for _ in payments]
         for name, places in wanted.items():
-            found = self._read_keys(name, [key_id for _, key_id in places])
-            for place, key_id in places:
-                earlier = commits[place].get(name)
-                if key_id in found and (earlier is None or earlier.is_closed):
-                    commits[place][name] = found[key_id]
-        return commits
+            found = self._read_keys(name, [key_id for _, key_id in places]) or {}
+            for place, commit in ((p, found[key_id]) for p, key_id in places if key_id in found):
+                event_ids[place] += filter(None, [commit.event_id])
+                if name not in commits[place] or commits[place][name].is_closed:
+                    commits[place][name] = commit
+        return commits, event_ids
 
-    def _read_keys(self, operation: str, key_ids: list[str]) -> dict[str, Commit]:
+    def _ledgers(self, commits: Sequence[Mapping[str, Commit]]) -> list[dict[str, Ledger]]:
+        """For each payment, by `grants`."""
+        ledgers: list[dict[str, Ledger]] = [{} for _ in commits]
+        for name, part in self.books.app.operations.items():
+            own = {place: found[name] for place, found in enumerate(commits) if name in found}
+            if part.group and own:
+                read = self._ask(name, partial(stored_ledgers, part=part, commits=own))
+                for place, ledger in (read or {}).items():
+                    ledgers[place][part.group] = ledger
+        return ledgers
+
+    def _keys_gone(
+        self,
+        duties: Sequence[list[Duty]],
+        commits: Sequence[Mapping[str, Commit]],
+        rows: Sequence[Sequence[Row]],
+    ) -> list[set[str]]:
+        """For each payment, the operations whose store has none of the keys that its rows name.
+
+        The store is asked after the rows were read, so a commit in between is not taken for lost.
+        """
+        named = defaultdict[str, dict[int, list[str]]](dict)
+        for place, owed in enumerate(duties):
+            for operation in (o for o, _ in owed if o.name not in commits[place]):
+                for record in (operation.record_in(row.operations) for row in rows[place]):
+                    if not (record and record.key and record.outcome in COMMITTED):
+                        continue
+                    if not self.books.may_have_other_keys(operation.name, record.at):
+                        key_id = OperationKey(operation.key_name, record.key).id
+                        named[operation.name].setdefault(place, []).append(key_id)
+        gone: list[set[str]] = [set() for _ in duties]
+        for name, by_place in named.items():
+            found = self._read_keys(name, [each for ids in by_place.values() for each in ids])
+            for place, key_ids in by_place.items():
+                if found is not None and found.keys().isdisjoint(key_ids):
+                    gone[place].add(name)
+        return gone
+
+    def _read_keys(self, operation: str, key_ids: list[str]) -> dict[str, Commit] | None:
+        return self._ask(operation, lambda keys: keys.commits(key_ids))
+
+    def _ask(self, operation: str, read: Callable[[KeyStore], _Read]) -> _Read | None:
+        """None if the operation's store cannot be read. The rows can still show most things."""
         try:
             if operation not in self.unread_keys and (keys := self.books.keys_of(operation)):
-                return keys.commits(key_ids)
-        except StripeInboxError as error:  # the rows can still show all but an imported key
+                return read(keys)
+        except StripeInboxError as error:
             self.unread_keys[operation] = str(error)
-        return {}
+        return None
 
     def _ids_about(self, payments: Sequence[StripePayment]) -> Iterable[list[str]]:
         search = InboxSearch(self.books.reader)
 
         def row_ids(payment: StripePayment) -> list[str]:
-            kinds = {payment.fact.object, *(fact.object for fact in self.scope)}
+            kinds = {payment.fact.object, *(fact.object for fact in self.scope if self.scope[fact])}
             objects = (each for kind, each in payment.ids.items() if kind in kinds)
             return [row_id for each in objects for row_id in search.ids_about(each)]
 
@@ -123,8 +220,17 @@ class Judge:
         with ThreadPoolExecutor(self.books.threads) as pool:
             return list(pool.map(row_ids, payments))
 
-    def _event_objects(self, rows: Iterable[Row]) -> dict[str, Json]:
-        wanted = [row.id for row in rows if may_have_skipped_early(row, self.books.app)]
+    def _event_objects(
+        self, payments: Sequence[StripePayment], rows: Sequence[Sequence[Row]]
+    ) -> dict[str, Json]:
+        app, wanted = self.books.app, list[str]()
+        with_own_keys = [
+            each.name for each in app.operations.values() if not each.acts_once_per_fact
+        ]
+        for payment, own in zip(payments, rows, strict=True):
+            wanted += [row.id for row in own if may_have_skipped_early(row, app)]
+            if payment.fact not in (*PURCHASES, SUBSCRIPTION):  # each may have committed twice
+                wanted += [row.id for row in own if _has_committed(row, with_own_keys)]
         bodies = self.books.reader.bodies(wanted).items()
         return {row_id: Envelope.parse(payload.decompress(body)).object for row_id, body in bodies}
 
@@ -134,10 +240,9 @@ class Judge:
         return rows | {row.id: row for row in unread}
 
 
-def _has_unkeyed(duties: Sequence[Duty], commits: Mapping[str, Commit]) -> bool:
-    used = {name for name, commit in commits.items() if not commit.is_closed}
-    keyed = {duty.object_id for duty in duties if duty.operation.name in used}
-    return any(duty.object_id not in keyed for duty in duties)
+def _has_committed(row: Row, operations: Sequence[str]) -> bool:
+    records = (row.operations.get(name) for name in operations)
+    return any(each and each.outcome is Outcome.COMMITTED for each in records)
 
 
 def _closed_whole(
@@ -151,5 +256,5 @@ def _closed_whole(
         each: closure.reason
         for each, closure in own.items()
         if all(closure.covers(operation.names) for operation in owed)
-        and any(closure.covers(duty.operation.names) for duty in duties)
+        and (not duties or any(closure.covers(duty.operation.names) for duty in duties))
     }

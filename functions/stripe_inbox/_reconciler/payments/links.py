@@ -15,6 +15,10 @@ class ListingLinks:
     def add(self, relation: str, id: str, other: str) -> None:
         self._database.execute("REPLACE INTO links VALUES (?, ?, ?)", (relation, id, other))
 
+    def has(self, relation: str, id: str) -> bool:
+        where = "FROM links WHERE relation = ? AND id = ?"
+        return bool(self._database.execute(f"SELECT 1 {where}", (relation, id)).fetchone())
+
     def take(self, relation: str, id: str) -> str | None:
         where = "FROM links WHERE relation = ? AND id = ?"
         if found := self._database.execute(f"SELECT other {where}", (relation, id)).fetchone():

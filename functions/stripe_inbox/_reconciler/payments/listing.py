@@ -68,6 +68,10 @@ class Listing:
     bare_intents_only: bool = False
     # By kind of object: why its list was passed over. The caller must tell the user.
     not_read: dict[str, str] = field(default_factory=dict)
+    # The kinds that are passed over if the key may not read them, without telling `refused`.
+    optional: Collection[str] = (CREDIT_NOTE_ISSUED.object,)
+    # Told the id of each object of which a fact holds, even if it is outside the span.
+    saw: Callable[[str], None] = lambda object_id: None
 
     def __iter__(self) -> Iterator[list[StripePayment]]:
         with closing(ListingLinks()) as self._links:
@@ -80,17 +84,29 @@ class Listing:
         for path in paths[paths.index(self.place.path) if self.place else 0 :]:
             if self.place is None or self.place.path != path:
                 self.place = Place(path)
+            facts = [fact for fact in in_order if fact.path == path]
+            unread = self.not_read.keys() & {SESSION, INVOICE, INTENT}
+            if facts[0] is PAYMENT_SUCCEEDED and self.bare_intents_only and unread:
+                self.not_read[INTENT] = self.not_read[min(unread)]  # each would look bare
+                continue
             try:
-                yield from self._list([fact for fact in in_order if fact.path == path], self.place)
+                yield from self._list(facts, self.place)
             except StripeRequestError as refusal:
-                # A key that was made for version 0.2.0 may not read these, and must go on working.
-                is_optional = path == CREDIT_NOTE_ISSUED.path and len(paths) > 1
-                if refusal.is_about_the_key and is_optional:
-                    self.not_read[CREDIT_NOTE_ISSUED.object] = str(refusal)
-                elif refusal.is_about_the_key and self.refused:
-                    self.refused(refusal)
-                else:
-                    raise
+                self._pass_over(facts[0].object, refusal, is_the_only_list=len(paths) == 1)
+            if facts[0] is INVOICE_PAID:
+                yield from self._sessions_left()
+
+    def _pass_over(
+        self, kind: str, refusal: StripeRequestError, *, is_the_only_list: bool = False
+    ) -> None:
+        """A key that was made for an earlier version may lack a permission, and must still work."""
+        if not refusal.is_about_the_key:
+            raise refusal
+        if kind not in self.optional or is_the_only_list:
+            if self.refused is None:
+                raise refusal
+            self.refused(refusal)
+        self.not_read[kind] = str(refusal)
 
     def _list(self, facts: list[Fact], place: Place) -> Iterator[list[StripePayment]]:
         first = facts[0]
@@ -99,18 +115,21 @@ class Listing:
             lead = first.lag  # an older session may be behind an invoice or an intent of this span
         created = self._created(min(map(self.span.start, facts)), lead)
         if first is INVOICE_PAID and PAYMENT_SUCCEEDED in self.facts and place.after is None:
-            self._link_intents(created)
+            try:
+                self._link_intents(created)
+            except StripeRequestError as refusal:
+                self._pass_over(INTENT, refusal)
         while True:
             read_at = self.pages.clock.now()  # the state that comes back is no older than this
             page = self.pages.page(place.path, after=place.after, **created, **first.filters)
-            held = ((next((f for f in facts if f.holds(o)), None), o) for o in page.objects)
+            held = [(next((f for f in facts if f.holds(o)), None), o) for o in page.objects]
+            for found in (o for fact, o in held if fact):
+                self.saw(found["id"])
             payments = (self._merged(payment_of(fact, o, read_at)) for fact, o in held if fact)
             yield [payment for payment in payments if payment and self.span.has(payment)]
             if not page.has_more:
                 break
             self.place = place = Place(place.path, page.objects[-1]["id"])
-        if first is INVOICE_PAID:
-            yield from self._sessions_left()
 
     def _created(self, start: datetime, lead: timedelta) -> Json:
         first = int(start.timestamp() - lead.total_seconds())
@@ -147,8 +166,9 @@ class Listing:
 
     def _sessions_left(self) -> Iterator[list[StripePayment]]:
         """Those whose invoice was not listed, as when it was made a moment after the span."""
+        readable = [fact for fact in self.facts if fact.object not in self.not_read]
         for session in self._links.left(_AWAITED):
-            parts = read(self.pages, session, self.facts)
+            parts = read(self.pages, session, readable)
             yield [payment for payment in parts[:1] if self.span.has(payment)]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Self
+from typing import NamedTuple, Self
 
 from stripe_inbox._core.clock import EPOCH, from_millis, timestamp
 from stripe_inbox._core.envelope import id_of
@@ -26,6 +26,7 @@ class StripePayment:
     at: datetime = EPOCH
     found: Json = field(default_factory=dict, repr=False)
     read_at: datetime = EPOCH
+    is_unpaid: bool = False  # only an event says so: Stripe lacks the object, or has it unpaid
 
     @classmethod
     def of(cls, fact: Fact, found: Json, read_at: datetime, **aliases: str | None) -> Self:
@@ -45,6 +46,11 @@ class StripePayment:
     def ids(self) -> dict[str, str]:
         return {self.fact.object: self.id, **self.aliases}
 
+    @property
+    def is_free(self) -> bool:
+        """An invoice that was paid from the balance, or a downgrade, has a total but no amount."""
+        return not (self.amount or self.found.get("total"))
+
 
 class PaymentState(StrEnum):
     DONE = "done"
@@ -53,6 +59,8 @@ class PaymentState(StrEnum):
     FAILED = "failed"
     UNEXPLAINED = "unexplained"
     MISSING = "missing"
+    WRONG = "wrong"
+    UNPAID = "unpaid"
 
     @property
     def is_settled(self) -> bool:
@@ -71,6 +79,9 @@ class Effect:
     result: str | None = field(default=None, repr=False)  # JSON
     is_closed: bool = False
     is_anothers: bool = False  # an operation that the app no longer has committed for it
+    steps: str | None = None  # what a person must do, where no command can safely mend it
+    is_key_gone: bool = False  # a row says that it committed, and the store has no such key
+    matters_when_free: bool = False  # even a payment of zero is owed this
 
     def view(self) -> Json:
         return {
@@ -81,6 +92,14 @@ class Effect:
         }
 
 
+class Sums(NamedTuple):
+    """What the ledger of one `grants` says of a purchase."""
+
+    returned: int  # money
+    worth: int  # credits, before anything went back
+    held: int  # credits
+
+
 @dataclass(frozen=True)
 class Finding:
     payment: StripePayment
@@ -89,11 +108,15 @@ class Finding:
     effects: Sequence[Effect] = ()
     owner: str | None = field(default=None, repr=False)
     is_closed: bool = False
+    sums: Mapping[str, Sums] = field(default_factory=dict)  # by `grants`
 
     @property
     def needs_a_person(self) -> bool:
-        is_wrong = not self.state.is_settled and self.state is not PaymentState.PENDING
-        return is_wrong and self.payment.amount != 0
+        if self.state.is_settled or self.state is PaymentState.PENDING:
+            return False
+        if self.state in (PaymentState.WRONG, PaymentState.UNPAID) or not self.payment.is_free:
+            return True
+        return any(each.matters_when_free and not each.state.is_settled for each in self.effects)
 
     def view(self) -> Json:
         payment = self.payment

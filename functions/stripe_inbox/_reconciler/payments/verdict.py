@@ -5,39 +5,40 @@ the things that it must catch. `judge` does the reading.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import NamedTuple
 
 from stripe_inbox._core.clock import EPOCH
 from stripe_inbox._core.event_types import snapshot_twin
-from stripe_inbox._core.facts import Fact, Json, kind_of
+from stripe_inbox._core.facts import PURCHASES, Fact, Json, kind_of
 from stripe_inbox._core.manifest import Manifest, OperationOutline
 from stripe_inbox._inbox.closed import CLOSED_BY_A_PERSON
 from stripe_inbox._inbox.row import CLOSED, OperationRecord, Outcome, Row, State
 from stripe_inbox._keys import Commit
-from stripe_inbox._payments.statement import split_result
-from stripe_inbox._reconciler.payments.payment import Effect, Finding, PaymentState, StripePayment
-from stripe_inbox._reconciler.payments.scope import MONEY, Scope
+from stripe_inbox._payments.ledger import Ledger
+from stripe_inbox._payments.statement import split_result, sums_of
+from stripe_inbox._reconciler.payments.duties import Duty, why_ignored
+from stripe_inbox._reconciler.payments.payment import (
+    Effect,
+    Finding,
+    PaymentState,
+    StripePayment,
+    Sums,
+)
+from stripe_inbox._reconciler.payments.scope import MONEY, UNDOINGS, to_judge
 from stripe_inbox.billing._book import NOT_OUR_SALE
 
 DONE, SKIPPED, PENDING = PaymentState.DONE, PaymentState.SKIPPED, PaymentState.PENDING
 FAILED, UNEXPLAINED, MISSING = PaymentState.FAILED, PaymentState.UNEXPLAINED, PaymentState.MISSING
+WRONG, UNPAID = PaymentState.WRONG, PaymentState.UNPAID
 
 # If several events reached one operation, the best outcome counts: one commit settles it.
 _AMONG_ROWS = (DONE, PENDING, FAILED, SKIPPED, UNEXPLAINED)
-# If a payment has several operations, the first of these states is its own. Unfinished work goes
-# before finished, and one operation's `Skip` is no reason for another that never saw its event.
-_AMONG_OPERATIONS = (FAILED, PENDING, DONE, MISSING, SKIPPED, UNEXPLAINED)
+# If a payment has several operations, the first of these states is its own: each of them must be
+# done or skipped.
+_AMONG_OPERATIONS = (UNPAID, WRONG, FAILED, PENDING, MISSING, UNEXPLAINED, DONE, SKIPPED)
 
-_COMMITTED = (Outcome.COMMITTED, Outcome.DUPLICATE)
-
-
-class Duty(NamedTuple):
-    """An operation that a payment is judged by."""
-
-    operation: OperationOutline
-    object_id: str  # the first of the payment's objects that the operation is for
+COMMITTED = (Outcome.COMMITTED, Outcome.DUPLICATE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,22 +50,16 @@ class Evidence:
     rows: Sequence[Row] = ()  # about any of its objects
     # By row id: the rows that won the keys of which these rows hold duplicates.
     winners: Mapping[str, Row] = field(default_factory=dict)
-    # By row id: the object as the event had it, for each row that `may_have_skipped_early`.
+    # By row id: the object as the event had it, where the verdict may depend on that.
     event_objects: Mapping[str, Json] = field(default_factory=dict)
     # By object id: the reason that a person gave for closing the payment.
     closed: Mapping[str, str | None] = field(default_factory=dict)
+    # By `grants`: the ledger of this purchase, or of the purchase that this money went back from.
+    ledgers: Mapping[str, Ledger] = field(default_factory=dict)
+    keys_gone: Collection[str] = ()  # the operations whose store lacks a key that a row names
+    first_deployed: Mapping[str, datetime] = field(default_factory=dict)  # by operation
     cut_over: datetime = EPOCH
     retained_since: datetime = EPOCH  # older rows may have expired
-
-
-def duties_of(payment: StripePayment, scope: Scope) -> list[Duty]:
-    """The operations for any of the payment's objects. If some of them fulfil, only those."""
-    facts = (fact for fact in scope if fact is payment.fact or fact.object in payment.aliases)
-    duties: dict[str, Duty] = {}
-    for fact in sorted(facts, key=lambda fact: fact is not payment.fact):
-        for operation in scope[fact]:
-            duties.setdefault(operation.name, Duty(operation, payment.ids[fact.object]))
-    return [duty for duty in duties.values() if duty.operation.fulfils] or list(duties.values())
 
 
 def may_have_skipped_early(row: Row, app: Manifest) -> bool:
@@ -88,15 +83,125 @@ def verdict(
     payment: StripePayment, duties: Sequence[Duty], evidence: Evidence, app: Manifest
 ) -> Finding:
     """The payment's state and the reason for it, with what each of its operations did."""
-    effects = [_effect(payment, duty, evidence, app) for duty in duties]
+    effects = [_checked(payment, duty, evidence, app) for duty in duties]
+    effects = _excusing_newcomers(payment, effects, evidence, app)
     owners = (row.owner for row in evidence.rows)
     owner = next(filter(None, owners), None) if app.has_owners else payment.customer
+    finding = Finding(payment, UNEXPLAINED, None, effects, owner, sums=_sums(payment, evidence))
 
-    worst = min(effects, key=lambda effect: _AMONG_OPERATIONS.index(effect.state))
+    if effects:
+        worst = min(effects, key=lambda effect: _AMONG_OPERATIONS.index(effect.state))
+        finding = replace(finding, state=worst.state, reason=worst.reason)
+        finding = replace(finding, is_closed=worst.is_closed)
+    else:
+        finding = replace(finding, reason=f"No operation takes this {payment.fact.object}.")
+    if finding.state in (MISSING, UNEXPLAINED) and (reason := why_ignored(payment, duties, app)):
+        return replace(finding, state=SKIPPED, reason=reason)
     closed = [evidence.closed[each] for each in payment.ids.values() if each in evidence.closed]
-    if closed and worst.state is not DONE:
-        return Finding(payment, SKIPPED, _closed_for(closed[0]), effects, owner, is_closed=True)
-    return Finding(payment, worst.state, worst.reason, effects, owner, worst.is_closed)
+    if closed and finding.state is not DONE:
+        return replace(finding, state=SKIPPED, reason=_closed_for(closed[0]), is_closed=True)
+    return finding
+
+
+def _sums(payment: StripePayment, evidence: Evidence) -> dict[str, Sums]:
+    sums = {}
+    for name, ledger in evidence.ledgers.items():
+        if payment.fact in PURCHASES and ledger.purchase:
+            worth, held, returned = sums_of(payment.id, ledger)
+            sums[name] = Sums(returned, worth or 0, held)
+    return sums
+
+
+def _excusing_newcomers(
+    payment: StripePayment, effects: list[Effect], evidence: Evidence, app: Manifest
+) -> list[Effect]:
+    """An operation is not owed what was paid before it was first deployed."""
+
+    def came_later(name: str) -> bool:
+        return payment.at < evidence.first_deployed.get(name, EPOCH)
+
+    excused = [e for e in effects if e.state in (MISSING, UNEXPLAINED) and came_later(e.operation)]
+    if payment.fact in PURCHASES and excused == effects and not any(e.is_anothers for e in effects):
+        # If the app took other purchases by then, this was a finding, which no deploy mends.
+        on_purchases = (each for fact in PURCHASES for each in to_judge(app).get(fact, ()))
+        if not all(came_later(each.name) for each in on_purchases):
+            return effects
+    return [
+        replace(each, state=SKIPPED, reason=f"It is from before {each.operation} was deployed.")
+        if each in excused
+        else each
+        for each in effects
+    ]
+
+
+def _checked(payment: StripePayment, duty: Duty, evidence: Evidence, app: Manifest) -> Effect:
+    """What one operation did, held against what Stripe has now."""
+    operation, name = duty.operation, duty.operation.name
+    effect = _effect(payment, duty, evidence, app)
+    effect = replace(effect, matters_when_free=operation.group is not None)
+    if effect.state is not DONE:
+        is_owed = not payment.is_unpaid and payment.fact not in UNDOINGS  # else nothing was taken
+        return effect if is_owed else replace(effect, state=SKIPPED)
+    if payment.is_unpaid:
+        reason = f"{name} committed for it, and Stripe has no such payment."
+        steps = f"Take back by hand what {operation.public_name} gave, and then close {payment.id}."
+        return replace(effect, state=UNPAID, reason=reason, steps=steps)
+    if name in evidence.keys_gone:
+        reason = f"{name} committed for it, and its key is gone, as after a restore."
+        return replace(effect, state=WRONG, reason=reason, is_key_gone=True)
+    if len(events := _events_that_committed(payment, operation, evidence)) > 1:
+        reason = f"{name} committed {len(events)} times for it: {', '.join(events[:3])}."
+        steps = (
+            f"Take back by hand what {name} gave too much, and then close {payment.id}. To stop "
+            'it recurring, key the operation on the payment: see "Renaming" in the manual.'
+        )
+        return replace(effect, state=WRONG, reason=reason, steps=steps)
+    ledger = evidence.ledgers.get(operation.group or "")
+    if ledger and payment.fact not in PURCHASES and _is_behind(ledger, payment):
+        status = payment.found.get("status")
+        reason = f"It is {status} at Stripe, and the ledger of {operation.group} does not say so."
+        parts = [each.name for each in app.named(operation.public_name)]
+        return out_of_date(replace(effect, reason=reason), evidence.rows, parts)
+    return effect
+
+
+def out_of_date(effect: Effect, rows: Sequence[Row], operations: Collection[str]) -> Effect:
+    """What is stored is behind Stripe. That is `wrong`, unless an event accounts for it."""
+    for row in rows:
+        if row.state.is_open:
+            return replace(effect, state=PENDING, event_id=row.id)
+    for row in rows[:1]:  # only the newest can be the one that reports the present state
+        records = [record for name, record in row.operations.items() if name in operations]
+        if row.state is State.DEAD and not all(each.outcome.is_done for each in records):
+            return replace(effect, state=FAILED, event_id=row.id, reason="Its event is dead.")
+        if row.is_closed:
+            return replace(effect, state=SKIPPED, reason=CLOSED_BY_A_PERSON, is_closed=True)
+    return replace(effect, state=WRONG)
+
+
+def _is_behind(ledger: Ledger, returned: StripePayment) -> bool:
+    """Whether the ledger lacks the latest state of this refund, dispute or credit note."""
+    known = ledger.reversals.get(returned.id)
+    if known and known.as_of > returned.read_at.timestamp():
+        return False  # it has changed again since Stripe was read
+    return (returned.id in ledger.standing) == (returned.fact in UNDOINGS)
+
+
+def _events_that_committed(
+    payment: StripePayment, operation: OperationOutline, evidence: Evidence
+) -> list[str]:
+    """One event for each different key that the operation committed for this money."""
+    if operation.acts_once_per_fact:
+        return []
+    by_key = {}
+    for row in evidence.rows:
+        record = operation.record_in(row.operations)
+        if record and record.outcome is Outcome.COMMITTED and _reported_by(snapshot_twin(row.type)):
+            # A refund or a dispute has many events, of which only some say that money moved.
+            found = evidence.event_objects.get(row.id, {})
+            if payment.fact in PURCHASES or payment.fact.holds(found):
+                by_key[record.key or row.id] = row.id
+    return sorted(by_key.values())
 
 
 def _effect(payment: StripePayment, duty: Duty, evidence: Evidence, app: Manifest) -> Effect:
@@ -128,7 +233,7 @@ def _seen_on(row: Row, duty: Duty, evidence: Evidence, app: Manifest) -> Iterato
     about = (name, duty.object_id)
     for each in operation.names:
         done = row.operations.get(each)
-        if done and done.outcome in _COMMITTED:
+        if done and done.outcome in COMMITTED:
             doubt = _doubt(row, done, operation, evidence)
             yield Effect(*about, UNEXPLAINED if doubt else DONE, row.id, doubt, done.result)
 
@@ -181,7 +286,7 @@ def _doubt(
 
 def _done_by_one_that_is_gone(row: Row, app: Manifest) -> str | None:
     known = {name for each in app.operations.values() for name in each.names}
-    done = (name for name, record in row.operations.items() if record.outcome in _COMMITTED)
+    done = (name for name, record in row.operations.items() if record.outcome in COMMITTED)
     return next((name for name in done if name not in known), None)
 
 

@@ -12,7 +12,7 @@ from stripe_inbox._core.facts import (
     Fact,
 )
 from stripe_inbox._core.manifest import TRACKER, Manifest
-from stripe_inbox._reconciler.payments.scope import fulfilling, to_judge, to_run
+from stripe_inbox._reconciler.payments.scope import to_judge, to_run, to_verify
 from stripe_inbox._reconciler.twins import THIN_EVENTS
 
 _SESSIONS, _SUBSCRIPTIONS = "/v1/checkout/sessions", "/v1/subscriptions"
@@ -50,8 +50,8 @@ def needs(app: Manifest, endpoints: list[Endpoint]) -> Iterator[Need]:
     if TRACKER in app.operations:
         yield Need(_SUBSCRIPTIONS, "the subscription tracker")
     for scope, purpose, is_vital in (
-        (fulfilling(app), "the daily check", True),
-        (to_judge(app), "verify", False),
+        (to_judge(app), "the daily check", True),
+        (to_verify(app), "verify", False),
         (to_run(app), "backfill and fulfil", False),
     ):
         for fact in scope:  # without credit notes these still run, and say what they left out
