@@ -175,7 +175,7 @@ class LambdaRecording:
         context.get_remaining_time_in_millis = lambda: 600_000
         self._lambda("Reconciler", reconciler.build)({}, context)
         assert stepper.row("evt_missed").recovered
-        assert DailyCheck.read(stepper.runtime.control).findings.keys() == {"cs_1"}
+        assert DailyCheck.read(stepper.runtime.control).findings["cs_1"]["state"] == "missing"
 
     def _fulfil(self):
         handler = self._lambda("Fulfil", fulfil.build)

@@ -7,6 +7,7 @@ import pytest
 
 from stripe_inbox import App, ConfigurationError, billing, testing
 from stripe_inbox._core.manifest import Manifest
+from stripe_inbox.starter import handlers as starter
 from tests.reconciler.payments.test_credit_notes_and_intents import billing_of, pro_invoice
 from tests.support.credits import credits_app, days_ago, operation, plain_app
 from tests.verify.test_daily import check, granting
@@ -234,6 +235,25 @@ def test_an_operation_is_owed_only_what_was_paid_since_it_was_first_deployed(bus
 
     assert [each["state"] for each in found["operations"]] == ["missing", "missing"]
     assert findings(shop, operation="send").keys() == {earlier.id, later.id}
+
+
+def test_replacing_an_operation_does_not_excuse_what_the_old_one_missed(business):
+    shop = business(granting())
+    shop.hear_of(handled := shop.pay.invoice())
+    lost = shop.pay.invoice()
+    successor = operation(plain_app(), "credit", billing.invoice_paid(), fulfils=True)
+    successor.retire("grant")
+    shop.deploy(successor)
+
+    assert shop.states() == {handled.id: "skipped", lost.id: "missing"}
+
+
+def test_the_starter_gives_a_reason_for_an_invoice_that_brought_no_money(business):
+    shop = business(starter.app)
+    invoice = shop.stripe.add(testing.invoice(amount_paid=0, total=1000))
+    shop.deliver(testing.event("invoice.paid", invoice))
+
+    assert shop.states() == {invoice["id"]: "skipped"}
 
 
 def test_each_purchase_has_its_ledger_s_figures_and_they_add_up_by_currency(shop):

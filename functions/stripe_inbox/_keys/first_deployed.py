@@ -20,7 +20,7 @@ def note_deploy(control: Control, app: Manifest, deployed: Manifest | None) -> N
     """Call this when `app` is about to replace `deployed`. A time is never moved afterwards."""
     if deployed is None:
         return
-    now = to_millis(control.dynamo.clock.now())
+    now = to_millis(control.dynamo.clock.now().replace(microsecond=0))  # Stripe counts in seconds
 
     def changed(text: str | None) -> str:
         times: dict[str, int] = json.loads(text or "{}")

@@ -154,7 +154,7 @@ def test_an_old_link_does_not_grant_again_what_a_retired_operation_did(business,
     assert result.reason == "It is from before credit was deployed."
     [asked] = shop.verify(operation="credit")["payments"]
     assert asked["reason"].startswith("grant handled it, and is gone.")
-    assert shop.fulfil(shop.pay.checkout().id).done
+    assert shop.fulfil(shop.pay.checkout(at=shop.clock.now()).id).done
 
 
 def test_past_the_retention_nothing_shows_that_so_it_is_left_to_backfill(business):

@@ -122,9 +122,9 @@ def _excusing_newcomers(
 
     excused = [e for e in effects if e.state in (MISSING, UNEXPLAINED) and came_later(e.operation)]
     if payment.fact in PURCHASES and excused == effects and not any(e.is_anothers for e in effects):
-        # If the app took other purchases by then, this was a finding, which no deploy mends.
+        # If the app took purchases by then, this was a finding, which no deploy mends.
         on_purchases = (each for fact in PURCHASES for each in to_judge(app).get(fact, ()))
-        if not all(came_later(each.name) for each in on_purchases):
+        if app.retired or not all(came_later(each.name) for each in on_purchases):
             return effects
     return [
         replace(each, state=SKIPPED, reason=f"It is from before {each.operation} was deployed.")
