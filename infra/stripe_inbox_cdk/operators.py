@@ -42,6 +42,8 @@ class Operators:
         for database in self.databases:
             may.read_secret(database)
         may.allow("cloudwatch", ["PutMetricData"], ["*"], {"cloudwatch:namespace": NAMESPACE})
+        if self.tracks_in_dynamodb:  # for `verify`, to find a stale subscription
+            may.table(tables.of_app[STATES.name], "BatchGetItem")
         self._allow_erase(may)
         self._allow_doctor(may)
 

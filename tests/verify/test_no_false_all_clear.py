@@ -7,6 +7,7 @@ import pytest
 
 from stripe_inbox import App, ConfigurationError, billing, testing
 from stripe_inbox._core.manifest import Manifest
+from stripe_inbox._keys.dynamodb import DynamoKeys
 from stripe_inbox.starter import handlers as starter
 from tests.reconciler.payments.test_credit_notes_and_intents import billing_of, pro_invoice
 from tests.support.credits import credits_app, days_ago, operation, plain_app
@@ -254,6 +255,16 @@ def test_the_starter_gives_a_reason_for_an_invoice_that_brought_no_money(busines
     shop.deliver(testing.event("invoice.paid", invoice))
 
     assert shop.states() == {invoice["id"]: "skipped"}
+
+
+def test_an_adopted_purchase_has_figures_too(shop):
+    purchase = shop.pay.invoice()
+    DynamoKeys(shop.runtime.inbox).import_keys([f"credits#{purchase.id}"])
+    shop.backfill("credits", adopt=True)
+
+    [found] = shop.verify(all=True)["payments"]
+
+    assert (found["state"], found["held"], shop.balances()) == ("done", 500, {})
 
 
 def test_each_purchase_has_its_ledger_s_figures_and_they_add_up_by_currency(shop):

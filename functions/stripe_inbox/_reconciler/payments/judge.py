@@ -19,7 +19,11 @@ from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._payments.ledger import Ledger
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.duties import Duty, duties_of
-from stripe_inbox._reconciler.payments.ledgers import copied_ledger, stored_ledgers
+from stripe_inbox._reconciler.payments.ledgers import (
+    copied_ledger,
+    payment_of_ledger,
+    stored_ledgers,
+)
 from stripe_inbox._reconciler.payments.payment import Finding, PaymentState, StripePayment
 from stripe_inbox._reconciler.payments.scope import UNDOINGS, Scope
 from stripe_inbox._reconciler.payments.subscriptions import difference, subscription_verdict
@@ -95,7 +99,7 @@ class Judge:
         own_rows: Sequence[str],
     ) -> list[Evidence]:
         commits, row_ids = self._commits(payments, duties)
-        ledgers = self._ledgers(commits)
+        ledgers = self._ledgers(payments, commits)
         # A key names the event that won it, so most payments that have their keys cost no query.
         to_search = [
             place
@@ -157,13 +161,19 @@ class Judge:
                     commits[place][name] = commit
         return commits, event_ids
 
-    def _ledgers(self, commits: Sequence[Mapping[str, Commit]]) -> list[dict[str, Ledger]]:
+    def _ledgers(
+        self, payments: Sequence[StripePayment], commits: Sequence[Mapping[str, Commit]]
+    ) -> list[dict[str, Ledger]]:
         """For each payment, by `grants`."""
         ledgers: list[dict[str, Ledger]] = [{} for _ in commits]
         for name, part in self.books.app.operations.items():
-            own = {place: found[name] for place, found in enumerate(commits) if name in found}
+            own = {
+                place: payment_of_ledger(payments[place], found[name])
+                for place, found in enumerate(commits)
+                if name in found
+            }
             if part.group and own:
-                read = self._ask(name, partial(stored_ledgers, part=part, commits=own))
+                read = self._ask(name, partial(stored_ledgers, part=part, payments=own))
                 for place, ledger in (read or {}).items():
                     ledgers[place][part.group] = ledger
         return ledgers

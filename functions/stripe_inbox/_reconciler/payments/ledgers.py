@@ -3,20 +3,26 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
+from stripe_inbox._core.facts import PURCHASES
 from stripe_inbox._core.manifest import Manifest, OperationOutline
 from stripe_inbox._inbox.row import Row
 from stripe_inbox._keys import Commit, KeyStore
 from stripe_inbox._payments.ledger import Ledger
 from stripe_inbox._payments.ledger_format import LEDGER_FORMAT, StoredLedgers, state_name
 from stripe_inbox._payments.statement import latest, read_statements
+from stripe_inbox._reconciler.payments.payment import StripePayment
+
+
+def payment_of_ledger(payment: StripePayment, commit: Commit) -> str | None:
+    """Whose ledger the commit wrote to. A purchase with an imported key may have been adopted."""
+    return _payment_in(commit.result) or (payment.id if payment.fact in PURCHASES else None)
 
 
 def stored_ledgers(
-    keys: KeyStore, part: OperationOutline, commits: Mapping[int, Commit]
+    keys: KeyStore, part: OperationOutline, payments: Mapping[int, str | None]
 ) -> dict[int, Ledger]:
-    """The ledger that each commit of this part of a `grants` wrote to, under the commit's index."""
-    named = {place: _payment_in(commit.result) for place, commit in commits.items()}
-    names = {place: state_name(payment) for place, payment in named.items() if payment}
+    """The ledger that this part's `grants` has of each payment, under the same index."""
+    names = {place: state_name(payment) for place, payment in payments.items() if payment}
     texts = keys.states(sorted(set(names.values())), LEDGER_FORMAT) if names else {}
     return {
         place: StoredLedgers.load(texts.get(name)).ledger_of([part.public_name, *part.replaces])
