@@ -3,7 +3,7 @@
 import json
 import re
 import weakref
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import count
 from math import inf
-from threading import Event, RLock, Thread
+from threading import Event, Thread
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import parse_qsl
 
@@ -20,14 +20,14 @@ from stripe_inbox._core.clock import Clock, SystemClock
 from stripe_inbox._core.envelope import unix_seconds
 from stripe_inbox._core.event_types import PING_TYPE
 from stripe_inbox._core.extras import require_extra
-from stripe_inbox.errors import ConfigurationError
+from stripe_inbox.testing._account.reversals import FakeReversals
+from stripe_inbox.testing._account.subscriptions import FakeSubscriptions
 from stripe_inbox.testing._stripe_objects import (
     FILTERS,
     ApiError,
     Json,
     as_included,
     as_shown,
-    collection_of,
     filtered,
     page,
     v2_page,
@@ -106,7 +106,7 @@ class _Fault:
     after: int
 
 
-class FakeStripe:
+class FakeStripe(FakeSubscriptions, FakeReversals):
     """Give `url` and `api_key` to a client. With a clock, the event list covers only 30 days."""
 
     api_key = API_KEY
@@ -115,15 +115,13 @@ class FakeStripe:
         require_extra("testing", "werkzeug")
         from stripe_inbox._dev.server import Server
 
+        super().__init__(clock)
         self.requests: list[Request] = []
-        self._clock = clock
-        self._objects: dict[tuple[str | None, str], dict[str, Json]] = defaultdict(dict)
         self._stubs: dict[tuple[str, str], Json] = {}
         self._faults: list[_Fault] = []
         self._limits = (inf, inf)
         self._served: Counter[tuple[int, str | None]] = Counter()  # by second and resource
         self._numbers = count(1)
-        self._lock = RLock()
         # The server holds this object weakly, so one that nobody closes still frees its port.
         fake, stopping = weakref.proxy(self), Event()
         server = Server(0, lambda http: fake._respond(http))
@@ -148,22 +146,6 @@ class FakeStripe:
     def close(self) -> None:
         self._stop()
         self._thread.join()
-
-    def add(self, obj: Mapping[str, Any], account: str | None = None) -> Json:
-        """Make this the latest state of an object, or add an event to the event list."""
-        stored: Json = json.loads(json.dumps(dict(obj)))
-        collection, object_id = _address(stored)
-        with self._lock:
-            self._objects[account, collection][object_id] = stored
-        return deepcopy(stored)
-
-    def delete(self, obj: Mapping[str, Any], account: str | None = None) -> None:
-        """As at Stripe, a customer leaves a stub marked `deleted`, and the rest leave a 404."""
-        collection, object_id = _address(obj)
-        with self._lock:
-            self._objects[account, collection].pop(object_id, None)
-            if obj["object"] == "customer":
-                self.add({"id": object_id, "object": "customer", "deleted": True}, account)
 
     def stub(self, method: str, path: str, body: Mapping[str, Any]) -> None:
         """Answer a call that the fake does not model, such as POST /v1/refunds."""
@@ -367,13 +349,3 @@ class FakeStripe:
 
     def _now(self) -> str:
         return f"{self._clock.now() if self._clock else datetime.now(UTC):%Y-%m-%dT%H:%M:%S}.000Z"
-
-
-def _address(obj: Mapping[str, Any]) -> tuple[str, str]:
-    kind, object_id = obj.get("object"), obj.get("id")
-    if not isinstance(kind, str) or not isinstance(object_id, str):
-        raise ConfigurationError(
-            'A Stripe object needs an "id" and an "object", as in '
-            '{"id": "cus_1", "object": "customer"}.'
-        )
-    return collection_of(kind), object_id

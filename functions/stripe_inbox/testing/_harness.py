@@ -23,6 +23,7 @@ from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import sign
 from stripe_inbox._core.clock import EPOCH
 from stripe_inbox._core.envelope import Envelope
+from stripe_inbox._core.settings import Deployment
 from stripe_inbox._core.tables import Table
 from stripe_inbox._dev.resources import provision
 from stripe_inbox._inbox.items import row_in_stream
@@ -39,6 +40,7 @@ from stripe_inbox._reconciler.payments.totals import Totals
 from stripe_inbox._runtime import Runtime
 from stripe_inbox._verify.verify import verify, view_of
 from stripe_inbox.errors import ConfigurationError, StripeInboxError
+from stripe_inbox.lambdas.reconciler import reconciler_of
 from stripe_inbox.testing._clock import START, SimulatedClock
 from stripe_inbox.testing._fake_stripe import API_KEY, FakeStripe
 from stripe_inbox.testing._sandbox import moto_session, sandbox
@@ -94,6 +96,7 @@ class Harness:
         self.app = app
         self.clock = SimulatedClock(start)
         self.stripe = FakeStripe(self.clock)
+        self.stripe._connect(self.deliver, wait_until=self._work_until, livemode=livemode)
         self.logs: list[dict[str, Any]] = []
         self.exceptions: list[Exception] = []
         """Each failure so far, as it was raised. `raise` one to see its traceback."""
@@ -184,12 +187,14 @@ class Harness:
         app.bind_secrets(self._read_secret)
 
     def advance(self, seconds: float | timedelta) -> None:
-        """Let time pass, with every sweep, retry and deadline that falls within it."""
+        """Let time pass, with every sweep, retry, deadline and renewal that falls within it."""
         if isinstance(seconds, timedelta):
             seconds = seconds.total_seconds()
         if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
             raise ConfigurationError(f"advance takes seconds from 0 up, not {seconds!r}.")
-        end = self.clock.now() + timedelta(seconds=seconds)
+        self.stripe._pass_time(self.clock.now() + timedelta(seconds=seconds))
+
+    def _work_until(self, end: datetime) -> None:
         with self._running():
             while True:
                 sweep = self._next_sweep(self._wiring.run_to_quiet())
@@ -245,6 +250,17 @@ class Harness:
             job.run(totals, dry_run=dry_run)
             self._wiring.run_to_quiet()
         return totals.view()
+
+    def reconcile(self) -> dict[str, Any]:
+        """Run `stripe-inbox reconcile` and all that follows without a wait. Returns its JSON."""
+        with self._running():
+            deployment = Deployment(
+                settings=self.runtime.settings, webhook_url="", forwarder="the harness"
+            )
+            reconciler = reconciler_of(self.runtime, deployment, self.app.manifest())
+            run = reconciler.reconcile(scheduled=False)
+            self._wiring.run_to_quiet()
+        return run.view()
 
     def fulfil(self, id: str, timeout: float = 5) -> Fulfilment:
         """`Client.fulfil`. Give a page under test the harness in place of its client."""
