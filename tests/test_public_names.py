@@ -15,7 +15,7 @@ PUBLIC = {
         Payment checkout_failed checkout_paid dispute_lost dispute_opened invoice_paid is_proration
         lines payment price_of refund_failed refund_succeeded track_subscriptions
         Change by_price credit_note_issued dispute_won grants invoice_failed payment_succeeded
-        reference
+        reference Allowance Line Lot by_line
     """,
     "stripe_inbox.contrib.sqlalchemy": "SQLAlchemy Tables add_tables",
     "stripe_inbox.contrib.django": "Django",

@@ -41,6 +41,10 @@ class LedgerLine(NamedTuple):
     credited_payment: str | None = None
     """For a negative proration: the invoice whose unused time it gives back."""
     credited_lines: Sequence[str] = ()
+    is_dated: bool = False
+    """Whether its credits are an allowance, which lasts from `start` to `end`."""
+    billing_day: int | None = None
+    """For an allowance that comes month by month: the day on which its months turn."""
 
     @property
     def is_bought(self) -> bool:

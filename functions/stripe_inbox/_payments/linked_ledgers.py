@@ -4,19 +4,24 @@ A proration links two invoices, so an event of either can change what both hold.
 a `CrossEntry` with what it needs to know of the other, and so can be read by itself.
 """
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from stripe_inbox._payments.ledger import CrossEntry, Ledger, Owner
-from stripe_inbox._payments.shares import Shares, shares_of
+from stripe_inbox._payments.shares import LinePart, Shares, shares_of
 
 
 class Difference(NamedTuple):
     """By how much one owner's credits must move."""
 
     owner: Owner
-    amount: int
     payment: str  # the first payment of theirs that was opened
+    lots: Mapping[tuple[str, LinePart], int]  # by payment and part; none is zero
+
+    @property
+    def amount(self) -> int:
+        return sum(self.lots.values())
 
 
 class LinkedLedgers:
@@ -39,23 +44,30 @@ class LinkedLedgers:
         return self.opened[payment]
 
     def settle(self, less: Sequence[Difference] = ()) -> list[Difference]:
-        """Pass each change on to the ledgers that it bears on, and return each owner's sum.
+        """Pass each change on to the ledgers that it bears on, and return what moves.
 
         `less` has moved already. Where a ledger has a new owner, the old one loses all of it.
         """
-        after, moves = self._pass_on(), []
+        after = self._pass_on()
+        # 7 and "7" are one owner to most tables, and DynamoDB refuses two writes to one item.
+        moves: dict[str, tuple[Owner, str, Counter[tuple[str, LinePart]]]] = {}
+
+        def lots_of(owner: Owner, payment: str) -> Counter[tuple[str, LinePart]]:
+            return moves.setdefault(str(owner), (owner, payment, Counter()))[2]
+
         for payment, ledger in self.opened.items():
-            moves.append((self._owners[payment], -self._before[payment].held, payment))
-            moves.append((_owner_of(ledger), after[payment].held, payment))
-            self._before[payment], self._owners[payment] = after[payment], _owner_of(ledger)
-        moves += [(each.owner, -each.amount, each.payment) for each in less]
-        differences: dict[str, Difference] = {}
-        for owner, amount, payment in moves:
-            if owner is not None:
-                # 7 and "7" are one owner to most tables, and DynamoDB refuses two writes to one.
-                known = differences.get(str(owner), Difference(owner, 0, payment))
-                differences[str(owner)] = known._replace(amount=known.amount + amount)
-        return [each for each in differences.values() if each.amount]
+            if (owner := self._owners[payment]) is not None:
+                lots_of(owner, payment).subtract(_lots(payment, self._before[payment]))
+            if (owner := _owner_of(ledger)) is not None:
+                lots_of(owner, payment).update(_lots(payment, after[payment]))
+            self._before[payment], self._owners[payment] = after[payment], owner
+        for each in less:
+            lots_of(each.owner, each.payment).subtract(each.lots)
+        return [
+            Difference(owner, payment, {lot: amount for lot, amount in lots.items() if amount})
+            for owner, payment, lots in moves.values()
+            if any(lots.values())
+        ]
 
     def _pass_on(self) -> dict[str, Shares]:
         """This ends, since unused time is passed only to earlier invoices, and money to later."""
@@ -71,6 +83,10 @@ class LinkedLedgers:
                     self[other].cross_entries[payment] = to_tell.get(other, CrossEntry())
                     waiting += [] if other in waiting else [other]
         return after
+
+
+def _lots(payment: str, shares: Shares) -> dict[tuple[str, LinePart], int]:
+    return {(payment, part): credits for part, credits in shares.lots.items()}
 
 
 def _owner_of(ledger: Ledger) -> Owner | None:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import NamedTuple
 
 from stripe_inbox._payments.ledger import (
     CreditNote,
@@ -20,16 +21,26 @@ from stripe_inbox._payments.ledger import (
     UnusedTime,
     Valued,
 )
+from stripe_inbox._payments.months import Month, months_of
 
 _NONE, _ALL = Fraction(0), Fraction(1)
+
+
+class LinePart(NamedTuple):
+    """What one lot stands for: a line, or one month of it. Only an allowance has dates."""
+
+    line: str
+    product: str | None
+    start: int | None = None
+    end: int | None = None
 
 
 @dataclass(frozen=True)
 class Shares:
     """Where one payment stands."""
 
-    lines: Mapping[str, Fraction] = field(default_factory=dict)
-    """The credits that each line still holds, by its id."""
+    parts: Mapping[LinePart, Fraction] = field(default_factory=dict)
+    """The credits that each part of each line still holds."""
     returned: Fraction = _NONE
     """The money that went back, each sum counted once."""
     cross_entries: Mapping[str, CrossEntry] = field(default_factory=dict)
@@ -38,7 +49,28 @@ class Shares:
     @property
     def held(self) -> int:
         """What the owner should hold. Rounding favours the customer."""
-        return math.ceil(sum(self.lines.values()))
+        return math.ceil(sum(self.parts.values()))
+
+    @property
+    def lines(self) -> dict[str, Fraction]:
+        """The credits that each line still holds, by its id."""
+        lines: dict[str, Fraction] = defaultdict(Fraction)
+        for part, credits in self.parts.items():
+            lines[part.line] += credits
+        return dict(lines)
+
+    @property
+    def lots(self) -> dict[LinePart, int]:
+        """The parts that hold something, in whole credits that add up to `held`.
+
+        Each is rounded down, and then the first that had a fraction are rounded up instead. So a
+        part that is whole never gains or loses by the rounding of another.
+        """
+        lots = {part: math.floor(credits) for part, credits in self.parts.items()}
+        with_fraction = [part for part in lots if lots[part] != self.parts[part]]
+        for part in with_fraction[: self.held - sum(lots.values())]:
+            lots[part] += 1
+        return {part: credits for part, credits in lots.items() if credits}
 
 
 def shares_of(payment: str, ledger: Ledger) -> Shares:
@@ -56,6 +88,8 @@ class _Reckoning:
         self.lines = {line.id: line for line in purchase.lines}
         self.bought = [line for line in purchase.lines if line.is_bought]
         self.kept = dict.fromkeys(self.lines, _ALL)  # the share of each line
+        # By line: each proration that took time from it, and the share of the line that it took.
+        self.time_taken: dict[str, list[tuple[UnusedTime, Fraction]]] = defaultdict(list)
         self.price_left = Fraction(purchase.price)
         self.returned = _NONE
         self.other_money = _NONE  # went back without naming a line
@@ -90,7 +124,10 @@ class _Reckoning:
         """Take this proration from the lines that it names. False if none of them is here."""
         lines = [self.lines[each] for each in unused.credited_lines if each in self.lines]
         for line in lines:
-            self.kept[line.id] -= _share_covered(line, unused, lines) * unused.standing
+            share = _share_covered(line, unused, lines) * unused.standing
+            self.kept[line.id] -= share
+            if unused.start and unused.end:
+                self.time_taken[line.id].append((unused, share))
         return bool(lines)
 
     def _take_money_that_went_back(self) -> None:
@@ -223,16 +260,42 @@ class _Reckoning:
             money * (_ALL - to_balance),
         )
 
-    def _credits(self) -> dict[str, Fraction]:
-        if self.purchase.valued is Valued.BY_0_2_0:  # under its rules, no refund ever granted
-            return {
-                id: min(line.worth, line.worth * self.kept[id]) for id, line in self.lines.items()
-            }
+    def _credits(self) -> dict[LinePart, Fraction]:
         elsewhere = {id for each in self.ledger.cross_entries.values() for id in each.taken_over}
-        return {
-            id: _NONE if id in elsewhere else line.worth * self.kept[id]
-            for id, line in self.lines.items()
-        }
+        parts = {}
+        for id, line in self.lines.items():
+            credits = line.worth * self.kept[id]
+            if self.purchase.valued is Valued.BY_0_2_0:  # under its rules, no refund ever granted
+                parts[LinePart(id, None)] = min(line.worth, credits)
+            elif id in elsewhere:
+                parts[LinePart(id, line.product)] = _NONE
+            elif line.billing_day and line.start and line.end:
+                parts |= self._by_month(line, months_of(line.start, line.end, line.billing_day))
+            else:
+                dates = (line.start, line.end) if line.is_dated else (None, None)
+                parts[LinePart(id, line.product, *dates)] = credits
+        return parts
+
+    def _by_month(self, line: LedgerLine, months: list[Month]) -> dict[LinePart, Fraction]:
+        """Prorations take the months that they cover. Money then takes the latest that are left.
+
+        Months differ in length and not in worth, so a proration's share of the line's money is not
+        quite its share of the credits. Money that went back takes its share of what they left.
+        """
+        taken = self.time_taken[line.id]
+        a_month = line.worth / sum(month.share for month in months)
+        left = {}
+        for month in months:
+            unused = sum(_overlap(month.start, month.end, x) * x.standing for x, _ in taken)
+            left[month] = month.share * max(_NONE, _ALL - unused)
+        after_prorations = max(_NONE, _ALL - sum(share for _, share in taken))
+        to_keep = sum(left.values()) * _ratio(self.kept[line.id], after_prorations)
+        parts = {}
+        for month, share in left.items():
+            kept = min(share, to_keep)
+            parts[LinePart(line.id, line.product, month.start, month.end)] = a_month * kept
+            to_keep -= kept
+        return parts
 
     def _cross_entries(self, unused_time: Mapping[str, list[UnusedTime]]) -> dict[str, CrossEntry]:
         entries = {other: CrossEntry(tuple(each)) for other, each in unused_time.items()}
@@ -248,9 +311,14 @@ def _share_covered(line: LedgerLine, unused: UnusedTime, all_named: list[LedgerL
     """The part of the line's period that the proration covers, to the nearest cent of the line."""
     if not (line.start and line.end and unused.start and unused.end and line.start < line.end):
         return _ratio(unused.amount, sum(each.amount for each in all_named))
-    seconds = max(0, min(line.end, unused.end) - max(line.start, unused.start))
-    share = Fraction(seconds, line.end - line.start)
+    share = _overlap(line.start, line.end, unused)
     return Fraction(round(share * line.amount), line.amount) if line.amount else share
+
+
+def _overlap(start: int, end: int, unused: UnusedTime) -> Fraction:
+    """The share of this span of time that the proration covers."""
+    seconds = min(end, unused.end or 0) - max(start, unused.start or 0)
+    return Fraction(max(0, seconds), end - start)
 
 
 def _refund_of_the_hold(ledger: Ledger, purchase: Purchase) -> str | None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
-from stripe_inbox._app.event import Event, Owner
+from stripe_inbox._app.event import Event
 from stripe_inbox._app.operation import Operation, claim_of
 from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.stripe import Json
@@ -22,27 +22,10 @@ from stripe_inbox._payments.shares import shares_of
 from stripe_inbox._payments.statement import IN_RESULT, statements_of
 from stripe_inbox.billing import _stripe_money as money
 from stripe_inbox.billing._attribution import as_purchase, owner_of, payment_id
+from stripe_inbox.billing._change import Change, Reason, lot_of
 from stripe_inbox.errors import ObjectDeletedError, Reject, Skip
 
 NOT_OUR_SALE = "This is a connected account's. To grant for those, pass connected=True."
-
-Reason = Literal[
-    "purchase", "refund", "refund_failed", "dispute", "dispute_won", "credit_note", "correction"
-]
-
-
-@dataclass(frozen=True)
-class Change:
-    """By how much one owner's credits move, because of one event."""
-
-    owner: Owner = field(repr=False)
-    amount: int
-    """Negative to take back."""
-    payment: str
-    """The invoice's id, or else the Checkout session's, or else the payment intent's."""
-    reason: Reason
-    """What happened. A credit note that is voided gives its credits back as `credit_note` too."""
-    event: Event
 
 
 class OpenBooks:
@@ -172,7 +155,7 @@ class Bookkeeper:
         reason: Reason,
         less: Sequence[Difference] = (),
     ) -> Json:
-        """Store the ledgers, and call the user's function once for each owner whose sum moves."""
+        """Store the ledgers, and call the user's function once for each owner whose lots move."""
         differences = books.ledgers.settle(less)
         _require_no_erased_owner(books.ledgers, differences)
         for payment, ledger in reversed(books.ledgers.opened.items()):
@@ -185,7 +168,11 @@ class Bookkeeper:
                     )
         statements = statements_of(books.save())
         for each in differences:
-            call(self.move, Change(each.owner, each.amount, each.payment, reason, event), op)
+            lots = tuple(
+                lot_of(books.name_of(payment), payment, part, each.owner, amount)
+                for (payment, part), amount in each.lots.items()
+            )
+            call(self.move, Change(each.owner, each.amount, each.payment, reason, event, lots), op)
         return {"change": sum(each.amount for each in differences), IN_RESULT: statements}
 
     def _payments_behind(self, objects: PaymentObjects, books: OpenBooks) -> list[str]:

@@ -18,7 +18,8 @@ from stripe_inbox._keys import Store
 from stripe_inbox._payments.corrections import CorrectionOrder
 from stripe_inbox._payments.objects import PaymentObjects, session_with
 from stripe_inbox.billing._attribution import payment_id
-from stripe_inbox.billing._book import Bookkeeper, Change
+from stripe_inbox.billing._book import Bookkeeper
+from stripe_inbox.billing._change import Change
 from stripe_inbox.billing._corrections import CorrectingBookkeeper
 from stripe_inbox.billing._stripe_money import overpaid
 from stripe_inbox.billing._triggers import checkout_paid, invoice_paid, payment_succeeded
@@ -53,7 +54,7 @@ def grants(
     Args:
         app: The app to add it to.
         name: What its keys and ledgers are kept under.
-        worth: `by_price(...)`, or a function from a purchase's event to its credits.
+        worth: `by_price(...)`, `by_line(...)`, or a function from a purchase's event to credits.
         store: Where the keys and your writes commit. By default, the app's store.
         formerly: The operations that this replaces. What they granted is not granted again.
         connected: Whether to grant for connected accounts' sales too.

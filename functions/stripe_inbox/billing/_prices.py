@@ -1,10 +1,7 @@
-"""What each line of a purchase is worth."""
+"""What a line of a purchase says: its amount, its period, and how many units it bought."""
 
-import math
 from calendar import monthrange
-from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 
@@ -12,57 +9,14 @@ from stripe_inbox._app.event import Event
 from stripe_inbox._clients.stripe import Json
 from stripe_inbox._core.envelope import dig, id_of, integer
 from stripe_inbox._core.facts import subscription_of
-from stripe_inbox.billing._lookups import is_proration, lines, price_of
-from stripe_inbox.errors import ConfigurationError, ObjectDeletedError, Reject
+from stripe_inbox._payments.months import months_before
+from stripe_inbox.billing._lookups import is_proration, price_of
+from stripe_inbox.errors import ObjectDeletedError, Reject
 
 _DAYS = {"day": 1, "week": 7}
 _MONTHS = {"month": 1, "year": 12}
 _FEWEST_DAYS = _DAYS | {"month": 28, "year": 365}
 _MOST_DAYS = _DAYS | {"month": 31, "year": 366}
-
-
-@dataclass(frozen=True)
-class LineWorth:
-    """A `worth=` that values each line by itself, so that money can go back line by line."""
-
-    unit_worth: Callable[[Json], int]
-    """From a line, what one unit of its price is worth for one whole period."""
-
-    def __call__(self, event: Event) -> int:
-        """The sum of the purchase's lines, rounded in the customer's favour."""
-        return math.ceil(sum(self.of_line(event, line) for line in lines(event)))
-
-    def of_line(self, event: Event, line: Json) -> Fraction:
-        worth = self.unit_worth(line)
-        return worth * _units(event, line, str(price_of(line))) if worth else Fraction()
-
-
-def by_price(worth: Mapping[str, int]) -> LineWorth:
-    """Make a `worth=` from a table of prices. Tax, discounts and currency change nothing.
-
-    Args:
-        worth: For each price's id, the credits that one unit brings for one whole period. A price
-            that is not in the table makes its event `dead`, so list one that brings nothing with 0.
-    """
-    if not (isinstance(worth, Mapping) and worth and all(type(n) is int for n in worth.values())):
-        raise ConfigurationError(
-            'by_price takes a whole number for each price\'s id, as in {"price_basic": 500}.'
-        )
-
-    def look_up(line: Json) -> int:
-        if (price := price_of(line)) is None:
-            raise Reject(
-                "A line has no price, so by_price cannot say what it is worth. Give worth= a "
-                "function of your own, then deploy and replay this event."
-            )
-        if price not in worth:
-            raise Reject(
-                f"The price {price} is not in by_price's table. Add it, with 0 if it brings "
-                "nothing, then deploy and replay this event."
-            )
-        return worth[price]
-
-    return LineWorth(look_up)
 
 
 def amount_of(line: Json) -> int:
@@ -80,6 +34,11 @@ def period_of(line: Json) -> tuple[int | None, int | None]:
     return integer(dig(line, "period", "start")), integer(dig(line, "period", "end"))
 
 
+def product_of(line: Json) -> str | None:
+    holders = (dig(line, "pricing", "price_details"), line.get("price"), line.get("plan"))
+    return next(filter(None, (id_of(dig(each, "product")) for each in holders)), None)
+
+
 def credited_by(line: Json) -> tuple[str | None, tuple[str, ...]]:
     """The invoice whose unused time a negative proration gives back, and that invoice's lines."""
     sources = (
@@ -92,13 +51,15 @@ def credited_by(line: Json) -> tuple[str | None, tuple[str, ...]]:
     return None, ()
 
 
-def _units(event: Event, line: Json, price_id: str) -> Fraction:
+def units_of(event: Event, line: Json) -> Fraction:
     """How many units of the price this line bought, each for a whole period. It may be negative."""
     amount = amount_of(line)
     if amount > 0 and not is_proration(line):
         return quantity_of(line)
+    if (price_id := price_of(line)) is None:  # typed by hand, so there is no period to share
+        return quantity_of(line) * (-1 if amount < 0 else 1)
     try:
-        unit_amount = _unit_amount(event, line, price_id)
+        unit_amount = unit_amount_of(event, line, price_id)
     except ObjectDeletedError:
         if amount:
             raise
@@ -157,7 +118,7 @@ def _was_discounted(event: Event, line: Json, unit_amount: Fraction) -> bool:
 
 def _interval(event: Event, line: Json, price_id: str) -> tuple[str | None, int]:
     """How often the price is billed, such as `("month", 3)`."""
-    recurring = _price(event, line, price_id).get("recurring") or line.get("plan") or {}
+    recurring = whole_price(event, line, price_id).get("recurring") or line.get("plan") or {}
     return recurring.get("interval"), int(recurring.get("interval_count") or 1)
 
 
@@ -177,10 +138,17 @@ def _share_of_period(event: Event, line: Json, price_id: str) -> Fraction | None
     return Fraction(end - start, end - int(begins.timestamp()))
 
 
-def months_before(moment: datetime, months: int, day: int) -> datetime:
-    """This day of the month so many months earlier, or that month's last day if it is shorter."""
-    year, month = divmod(moment.year * 12 + moment.month - 1 - months, 12)
-    return moment.replace(year, month + 1, min(day, monthrange(year, month + 1)[1]))
+def billing_day_of(event: Event, line: Json, start: int, end: int) -> int:
+    """The day on which the months of the line's period turn.
+
+    A whole period begins and ends on that day, unless a month is too short, so a renewal needs no
+    read. A proration begins on any day.
+    """
+    ends = datetime.fromtimestamp(end, UTC)
+    if is_proration(line):
+        return _billing_day(event, ends)
+    is_months_end = ends.day == monthrange(ends.year, ends.month)[1]
+    return max(ends.day, datetime.fromtimestamp(start, UTC).day) if is_months_end else ends.day
 
 
 def _billing_day(event: Event, ends: datetime) -> int:
@@ -199,16 +167,16 @@ def _subscription(invoice: Event) -> Json:
     return {}
 
 
-def _price(event: Event, line: Json, price_id: str) -> Json:
+def whole_price(event: Event, line: Json, price_id: str) -> Json:
     price = line.get("price")  # before basil, a line held the whole of it
     if isinstance(price, dict) and "unit_amount" in price:
         return price
     return event._reads.fetch("price", price_id)
 
 
-def _unit_amount(event: Event, line: Json, price_id: str) -> Fraction | None:
+def unit_amount_of(event: Event, line: Json, price_id: str) -> Fraction | None:
     """What one unit costs in the line's currency. None for a price with tiers."""
-    price = option = _price(event, line, price_id)
+    price = option = whole_price(event, line, price_id)
     if (currency := line.get("currency")) and price.get("currency") not in (None, currency):
         expanded = event._reads.fetch("price", price_id, expand=["currency_options"])
         option = dig(expanded, "currency_options", currency) or {}

@@ -8,12 +8,13 @@ from stripe_inbox._app.event import Event
 from stripe_inbox._app.user_code import call
 from stripe_inbox._clients.stripe import Json
 from stripe_inbox._core import facts
-from stripe_inbox._core.envelope import dig, id_of, integer
+from stripe_inbox._core.envelope import id_of, integer
 from stripe_inbox._payments.ledger import CreditNote, LedgerLine, Purchase, Reversal, Valued
 from stripe_inbox._payments.objects import INTENT, INVOICE, SESSION
 from stripe_inbox.billing._lookups import lines, price_of
-from stripe_inbox.billing._prices import LineWorth, amount_of, credited_by, period_of, quantity_of
-from stripe_inbox.errors import ConfigurationError, Reject
+from stripe_inbox.billing._prices import amount_of, credited_by, period_of, product_of, quantity_of
+from stripe_inbox.billing._worth import LineWorth, Valuation, purchase_lines
+from stripe_inbox.errors import ConfigurationError
 
 _PRICE = {INVOICE: "total", SESSION: "amount_total", INTENT: "amount"}
 _BASIL_RELEASED = 1743379200  # 2025-03-31
@@ -33,32 +34,35 @@ def purchase_of(event: Event, worth: Callable[[Event], int], can_lose: CanLose) 
                 f"worth= returned a {type(total).__name__}. Return an integer."
             )
         return Purchase.whole(total, price, currency, None, Valued.AS_A_WHOLE)
-    if found.get("object") == INTENT:
-        raise Reject(
-            "A bare payment intent has no price, so by_price cannot say what it is worth. Give "
-            "worth= a function of your own, then deploy and replay this event."
-        )
 
-    stripe_lines, valued = lines(event), []
+    stripe_lines = purchase_lines(event)
     own_ids = [id_of(line) or str(place) for place, line in enumerate(stripe_lines)]
-    for line_id, line, cost in zip(own_ids, stripe_lines, _costs(stripe_lines, price), strict=True):
+    to_value = {}  # a proration that is taken from the lines that it credits has no worth itself
+    for line_id, line in zip(own_ids, stripe_lines, strict=True):
         invoice, credited = credited_by(line)
         if invoice == found["id"]:
             is_taken_there = not set(credited).isdisjoint(own_ids)
         else:
             is_taken_there = invoice is not None and can_lose(invoice, credited)
+        if not is_taken_there:
+            to_value[line_id] = line
+    worths = worth.of_lines(event, list(to_value.values()), is_ours=len(to_value) < len(own_ids))
+    valuations, valued = dict(zip(to_value, worths, strict=True)), []
+    for line_id, line, cost in zip(own_ids, stripe_lines, _costs(stripe_lines, price), strict=True):
+        valuation = valuations.get(line_id, Valuation())
         valued.append(
             LedgerLine(
                 line_id,
-                Fraction() if is_taken_there else worth.of_line(event, line),
+                valuation.worth,
                 amount_of(line),
                 cost,
                 *period_of(line),
                 price_of(line),
-                _product_of(line),
+                product_of(line),
                 quantity_of(line),
-                invoice,
-                credited,
+                *credited_by(line),
+                valuation.is_dated,
+                valuation.billing_day,
             )
         )
     return Purchase(price, currency, None, Valued.BY_LINE, tuple(valued))
@@ -170,8 +174,3 @@ def _after_discounts_and_tax(line: Json) -> int:
     added = (t for t in taxes if not t.get("inclusive") and t.get("tax_behavior") != "inclusive")
     discounts = line.get("discount_amounts") or ()
     return amount_of(line) + sum(map(amount_of, added)) - sum(map(amount_of, discounts))
-
-
-def _product_of(line: Json) -> str | None:
-    holders = (dig(line, "pricing", "price_details"), line.get("price"), line.get("plan"))
-    return next(filter(None, (id_of(dig(each, "product")) for each in holders)), None)
