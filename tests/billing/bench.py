@@ -47,16 +47,35 @@ class MemoryClaim:
         self._states, self._commits, self.written = states, commits, {}
         self._read = set()
 
-    def read_state(self, name, format):
+    def read_state(self, name, format=1):
         self._read.add(name)
         return self._states.get(name)
 
-    def write_state(self, name, state, format):
+    def peek_state(self, name):
+        return self._states.get(name)
+
+    def write_state(self, name, state, format=1):
         assert name in self._read
         self.written[name] = state
 
     def commits(self, key_ids):
         return {each: self._commits[each] for each in key_ids if each in self._commits}
+
+
+def lot_sums(changes, *, may_be_negative=False):
+    """By `(id, product, starts_at, expires_at)`, as a user's table would add them up."""
+    sums, described = Counter(), {}
+    for change in changes:
+        assert sum(lot.amount for lot in change.lots) == change.amount
+        assert len({lot.id for lot in change.lots}) == len(change.lots) > 0
+        for lot in change.lots:
+            key = (lot.id, lot.product, lot.starts_at, lot.expires_at)
+            assert described.setdefault(lot.id, (change.owner, key)) == (change.owner, key)
+            assert type(lot.amount) is int
+            assert lot.amount != 0
+            sums[key] += lot.amount
+            assert may_be_negative or sums[key] >= 0
+    return {key: amount for key, amount in sums.items() if amount}
 
 
 class Bench:
@@ -92,6 +111,10 @@ class Bench:
         for change in self.changes:
             totals[change.owner] += change.amount
         return {owner: total for owner, total in totals.items() if total}
+
+    def lots(self):
+        """The sum of each lot that holds something. No lot may have been below zero on the way."""
+        return lot_sums(self.changes)
 
     def lines(self, payment):
         """The credits that each bought line holds. No public name shows these."""

@@ -34,6 +34,12 @@ class Invoicing(Payments):
         fields = {"type": "recurring", "billing_scheme": "per_unit"} | fields
         self.price(id, unit_amount, recurring=recurring, **fields)
 
+    def bill_yearly(self):
+        """Turn every monthly price into a yearly one."""
+        for id, price in self.prices.items():
+            if recurring := price.get("recurring"):
+                self.price(**price | {"id": id, "recurring": recurring | {"interval": "year"}})
+
     def one_time_price(self, id, unit_amount):
         self.price(id, unit_amount, type="one_time", billing_scheme="per_unit", recurring=None)
 
@@ -192,7 +198,7 @@ class Invoicing(Payments):
 
 
 class Plan:
-    """A monthly subscription to one price. `after=` is a share of the current period."""
+    """A subscription to one price. `after=` is a share of the current period."""
 
     def __init__(
         self, stripe, price, quantity, *, coupon=0, tax=0, customer="cus_1", items=(), paid=True
@@ -200,6 +206,7 @@ class Plan:
         self.stripe, self.customer, self.coupon, self.tax = stripe, customer, coupon, tax
         self.price, self.quantity = price, quantity
         self.anchor, self.months = stripe._move_to(None), 0
+        self.length = 12 if stripe.prices[price]["recurring"]["interval"] == "year" else 1
         self.subscription = stripe._add(
             t.subscription(
                 _id("sub"),
@@ -221,11 +228,11 @@ class Plan:
 
     @property
     def end(self):
-        return _months_after(self.anchor, self.months + 1)
+        return _months_after(self.anchor, self.months + self.length)
 
     def renew(self, *, paid=True):
         """The next period's invoice, with any prorations that have waited for it."""
-        self.months += 1
+        self.months += self.length
         self._add_line(self.start)
         return self._bill("subscription_cycle", self.start, paid)
 

@@ -106,6 +106,9 @@ class Claim(StoredState, Protocol):
     def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
         """`KeyStore.commits`, from within this claim."""
 
+    def peek_state(self, name: str) -> str | None:
+        """As `read_state`, but it takes no lock, and the key commits even if the state changes."""
+
     def commit(self, commit: Commit, writes: Sequence[StagedItem], row_update: Request) -> None:
         """Commit the key, the writes, the state and the outbox as one.
 

@@ -272,6 +272,9 @@ class DynamoClaim(DynamoState):
     def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
         return DynamoKeys(self._inbox).commits(key_ids)
 
+    def peek_state(self, name: str) -> str | None:
+        return DynamoKeys(self._inbox).states([name], KEY_FORMAT).get(name)
+
     def commit(self, commit: Commit, writes: Sequence[StagedItem], row_update: Request) -> None:
         writes = [*writes, *self.staged]
         actions = [

@@ -72,6 +72,15 @@ class Shares:
             lots[part] += 1
         return {part: credits for part, credits in lots.items() if credits}
 
+    @property
+    def dated(self) -> dict[tuple[int, int], int]:
+        """The credits that expire, by when they start and end."""
+        dated: dict[tuple[int, int], int] = defaultdict(int)
+        for part, credits in self.lots.items():
+            if part.start and part.end:
+                dated[part.start, part.end] += credits
+        return dict(dated)
+
 
 def shares_of(payment: str, ledger: Ledger) -> Shares:
     """Apply the rules to the ledger of the payment with this id."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from stripe_inbox._payments.ledger import Ledger
 from stripe_inbox._payments.ledger_format import dump_ledger, load_ledger
-from stripe_inbox._payments.shares import shares_of
+from stripe_inbox._payments.shares import LinePart, shares_of
 
 IN_RESULT = "statements"  # the entry of a `grants`'s result that holds them
 _MAX_BYTES = 8 * 1024  # for the ledgers of one commit: about fifty invoice lines
@@ -36,6 +36,13 @@ class Statement:
     """Without its owner. None if even the abridged ledger was too large to copy."""
     is_abridged: bool
     """If so, the ledger has only its refunds, disputes and credit notes: not for `shares_of`."""
+
+    @property
+    def lots(self) -> dict[LinePart, int] | None:
+        """What each lot holds, with its dates. None if the ledger was too large to copy whole."""
+        if self.ledger is None or self.is_abridged:
+            return None
+        return shares_of(self.payment, self.ledger).lots
 
 
 def statements_of(ledgers: Mapping[str, Ledger]) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from stripe_inbox._payments.statement import IN_RESULT, statements_of
 from stripe_inbox.billing import _stripe_money as money
 from stripe_inbox.billing._attribution import as_purchase, owner_of, payment_id
 from stripe_inbox.billing._change import Change, Reason, lot_of
+from stripe_inbox.billing._price_memory import PriceMemory
 from stripe_inbox.errors import ObjectDeletedError, Reject, Skip
 
 NOT_OUR_SALE = "This is a connected account's. To grant for those, pass connected=True."
@@ -39,6 +40,7 @@ class OpenBooks:
         self._stored: dict[str, tuple[StoredLedgers, str]] = {}
         self._commits: dict[str, Commit | None] = {}  # by key
         self.ledgers = LinkedLedgers(self._load)
+        self.prices = PriceMemory(self._claim, names)
 
     def keys(self, *ids: str | None) -> set[tuple[str, str]]:
         """Each name, ours or one that we replace, with each of these ids that is a key of it."""
@@ -99,7 +101,7 @@ class Bookkeeper:
             return {"already_granted_by": min(earlier)[0]}
 
         purchase = ledger.purchase = self.value(
-            event, session, lambda *credited: self.can_lose(event, op, books, *credited)
+            event, session, books, lambda *credited: self.can_lose(event, op, books, *credited)
         )
         change = self.settle(event, op, books, "purchase")
         return {"payment": paid_as, "worth": shares_of(paid_as, Ledger(purchase)).held} | change
@@ -137,10 +139,12 @@ class Bookkeeper:
     def open_books(self, op: Operation) -> OpenBooks:
         return OpenBooks(op, (self.name, *self.formerly))
 
-    def value(self, event: Event, session: Json | None, can_lose: money.CanLose) -> Purchase:
+    def value(
+        self, event: Event, session: Json | None, books: OpenBooks, can_lose: money.CanLose
+    ) -> Purchase:
         """What the event's purchase is worth by today's rules, and whose it is."""
         bought, intent = as_purchase(event, session), self._intent_with_hold(event)
-        purchase = money.purchase_of(bought, self.worth, can_lose)
+        purchase = money.purchase_of(bought, self.worth, can_lose, books.prices)
         if intent:
             purchase = money.with_hold(purchase, intent, event)
         if any(line.worth for line in purchase.lines):
@@ -213,12 +217,12 @@ class Bookkeeper:
         if not has_purchase and (
             keyed
             or _is_session_keyed(books, objects)
-            or self._is_history(event, op, objects, payment)
+            or self._is_history(event, op, books, objects, payment)
         ):
             raise self._needs_a_person(payment)
 
     def _is_history(
-        self, event: Event, op: Operation, objects: PaymentObjects, payment: str
+        self, event: Event, op: Operation, books: OpenBooks, objects: PaymentObjects, payment: str
     ) -> bool:
         """Whether the purchase is worth something and from before the cut-over, so never comes."""
         found = None
@@ -235,7 +239,8 @@ class Bookkeeper:
             return False
         bought = as_purchase(event._about(fact.types[0], found), objects.one_off_session)
         try:
-            return Ledger(money.purchase_of(bought, self.worth, lambda *_: False)).has_worth
+            purchase = money.purchase_of(bought, self.worth, lambda *_: False, books.prices)
+            return Ledger(purchase).has_worth
         except Skip:
             return False
         except Reject:  # such as for a price that is no longer in the table

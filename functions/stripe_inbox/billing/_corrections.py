@@ -51,6 +51,7 @@ class CorrectingBookkeeper(Bookkeeper):
         purchase = self.value(
             event,
             self.session_of(event),
+            books,
             lambda *credited: self.can_lose(event, op, books, *credited),
         )
         # Only the event of the capture itself could tell this.
@@ -80,7 +81,7 @@ class CorrectingBookkeeper(Bookkeeper):
 
         # The earlier system took a proration off this payment, unless a ledger now stands for it.
         purchase = self.value(
-            event, session, lambda invoice, lines: books.ledgers[invoice].has_any_line(lines)
+            event, session, books, lambda invoice, lines: books.ledgers[invoice].has_any_line(lines)
         )
         states, settled = {}, {}
         for reversal in self._gone_back(event):

@@ -12,6 +12,7 @@ from stripe_inbox._core.envelope import id_of, integer
 from stripe_inbox._payments.ledger import CreditNote, LedgerLine, Purchase, Reversal, Valued
 from stripe_inbox._payments.objects import INTENT, INVOICE, SESSION
 from stripe_inbox.billing._lookups import lines, price_of
+from stripe_inbox.billing._price_memory import PriceMemory
 from stripe_inbox.billing._prices import amount_of, credited_by, period_of, product_of, quantity_of
 from stripe_inbox.billing._worth import LineWorth, Valuation, purchase_lines
 from stripe_inbox.errors import ConfigurationError
@@ -24,7 +25,9 @@ CanLose = Callable[[str, Sequence[str]], bool]
 """Whether the payment with this id has, or will have, these lines for a proration to take from."""
 
 
-def purchase_of(event: Event, worth: Callable[[Event], int], can_lose: CanLose) -> Purchase:
+def purchase_of(
+    event: Event, worth: Callable[[Event], int], can_lose: CanLose, memory: PriceMemory
+) -> Purchase:
     """Value the event's invoice, session or payment intent. The result has no owner yet."""
     found = event.object
     price, currency = price_owed(found), found.get("currency")
@@ -46,7 +49,9 @@ def purchase_of(event: Event, worth: Callable[[Event], int], can_lose: CanLose) 
             is_taken_there = invoice is not None and can_lose(invoice, credited)
         if not is_taken_there:
             to_value[line_id] = line
-    worths = worth.of_lines(event, list(to_value.values()), is_ours=len(to_value) < len(own_ids))
+    worths = worth.of_lines(
+        event, list(to_value.values()), memory, is_ours=len(to_value) < len(own_ids)
+    )
     valuations, valued = dict(zip(to_value, worths, strict=True)), []
     for line_id, line, cost in zip(own_ids, stripe_lines, _costs(stripe_lines, price), strict=True):
         valuation = valuations.get(line_id, Valuation())

@@ -17,6 +17,7 @@ from stripe_inbox._payments.months import months_of
 from stripe_inbox._payments.objects import INTENT
 from stripe_inbox.billing import _prices as prices
 from stripe_inbox.billing._lookups import is_proration, lines, price_of
+from stripe_inbox.billing._price_memory import PriceMemory
 from stripe_inbox.errors import ConfigurationError, ObjectDeletedError, Reject, Skip
 
 _MOST_YEARS = 10  # Stripe bills for three at most, but an invoice item takes any period
@@ -49,8 +50,8 @@ class Allowance:
 class Line:
     """One line of a purchase, as `by_line` gives it. Stripe is asked only for what you read."""
 
-    def __init__(self, event: Event, line: Json) -> None:
-        self._event, self._line = event, line
+    def __init__(self, event: Event, line: Json, memory: PriceMemory | None) -> None:
+        self._event, self._line, self._memory = event, line, memory
         self.purchase: dict[str, Any] = event.object
         """The invoice, the Checkout session or the payment intent."""
 
@@ -117,7 +118,12 @@ class LineWorth:
         return math.ceil(sum(each.worth for each in self.of_lines(event, purchase_lines(event))))
 
     def of_lines(
-        self, event: Event, lines: list[Json], *, is_ours: bool = False
+        self,
+        event: Event,
+        lines: list[Json],
+        memory: PriceMemory | None = None,
+        *,
+        is_ours: bool = False,
     ) -> list[Valuation]:
         """A line that raises `Skip` is worth nothing. If all do, the sale is passed over.
 
@@ -126,7 +132,7 @@ class LineWorth:
         valuations, skips = [], []
         for line in lines:
             try:
-                valuations.append(self._of_line(event, line))
+                valuations.append(self._of_line(event, line, memory))
             except Skip as skip:
                 valuations.append(Valuation())
                 skips.append(skip)
@@ -134,8 +140,8 @@ class LineWorth:
             raise skips[0]
         return valuations
 
-    def _of_line(self, event: Event, line: Json) -> Valuation:
-        worth = call(self.unit_worth, Line(event, line))
+    def _of_line(self, event: Event, line: Json, memory: PriceMemory | None) -> Valuation:
+        worth = call(self.unit_worth, Line(event, line, memory))
         if isinstance(worth, Allowance):
             return _of_allowance(event, line, worth)
         if type(worth) is not int:

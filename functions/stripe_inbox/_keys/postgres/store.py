@@ -282,6 +282,14 @@ class PostgresClaim(PostgresState):
     def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
         return _read(self._held(), key_ids, self._store.clock.now())
 
+    def peek_state(self, name: str) -> str | None:
+        with _needing(STATE_TABLE, self._held()):
+            found = self._held().run(_STATES_NAMED, [name])
+        for _, version, state in found:
+            require_known_format(version, KEY_FORMAT)
+            return str(state)
+        return None
+
     def commit(self, commit: Commit, writes: Sequence[StagedItem], row_update: Request) -> None:
         transaction = self._held()
         if writes:

@@ -8,6 +8,7 @@ and `comparison` gives each payment its state.
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from functools import cache
 
 from stripe_inbox._app.app import App
 from stripe_inbox._clients.stripe import Pages
@@ -49,7 +50,8 @@ def preview(
         # A file has no dates, so only the whole history tells an older payment from an unknown id.
         since = EPOCH if isinstance(records, FileRecords) else span.since
         account.fill(rules.facts, since, span.reach, advance)
-        rehearsal = Rehearsal(database, account, rules, span)
+        deployed = cache(records.state) if isinstance(records, InboxRecords) else lambda name: None
+        rehearsal = Rehearsal(database, account, rules, span, deployed)
         rehearsal.run(advance, records.is_anothers if records else lambda payment, at: False)
         for each in _with_states(rehearsal, records):
             take(each)

@@ -1,6 +1,6 @@
 """The state of a previewed payment: a pure function of what it should hold, and of its record."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -36,6 +36,8 @@ class Previewed:
     """What it brought when it was paid."""
     held: int | None = None
     """What is left of that, after prorations and money that went back."""
+    dated: Mapping[tuple[int, int], int] | None = None
+    """The part of `held` that expires, by when it starts and ends."""
     recorded: int | None = None
     reason: str | None = field(default=None, repr=False)
     cause: str | None = field(default=None, repr=False)
@@ -51,6 +53,8 @@ class Recorded:
     """None if the inbox has only a key for it."""
     owners: Sequence[str] = field(default=(), repr=False)
     """Those who hold any of it, where the records name them."""
+    dated: Mapping[tuple[int, int], int] | None = None
+    """As in `Previewed`. None for a file, which has no dates."""
 
 
 def compared(payment: Previewed, record: Recorded | None) -> Previewed:
@@ -83,6 +87,12 @@ def compared(payment: Previewed, record: Recorded | None) -> Previewed:
             PreviewState.WRONG,
             "have another owner in the records",
             f"The records give it to {', '.join(others)}, and the rules to {payment.owner}.",
+        )
+    if record.dated is not None and record.dated != (payment.dated or {}):
+        return found(
+            PreviewState.WRONG,
+            "have other dates in the records",
+            "The records and the rules give the same credits, but for other periods.",
         )
     return payment
 

@@ -134,9 +134,13 @@ class InboxRecords:
             return record.credits is None
         return at < self._books.cut_over.timestamp()
 
+    def state(self, name: str) -> str | None:
+        return self._store.states([name], LEDGER_FORMAT).get(name)
+
     def _record(self, payment: str, text: str | None) -> Recorded | None:
         ledger = StoredLedgers.load(text).ledger_of(self._names)
         if ledger.purchase is None:
             return None
-        held, owner = shares_of(payment, ledger).held, ledger.purchase.owner
-        return Recorded(held, [str(owner)] if held and owner is not None else [])
+        shares, owner = shares_of(payment, ledger), ledger.purchase.owner
+        owners = [str(owner)] if shares.held and owner is not None else []
+        return Recorded(shares.held, owners, shares.dated)

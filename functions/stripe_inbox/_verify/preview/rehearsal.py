@@ -45,6 +45,9 @@ from stripe_inbox.errors import (
     StripeUnavailableError,
 )
 
+DeployedState = Callable[[str], str | None]
+"""What the deployed app has stored under this name."""
+
 _BATCH = 100
 _UNKNOWN_PRICE = re.compile(r"The price (.+) is not in by_price's table")
 _PARTICULARS = re.compile(r"\b[a-z]+_\w*[A-Z\d]\w*|\d+")  # ids and numbers
@@ -88,13 +91,19 @@ def _without_move(spec: OperationSpec) -> OperationSpec:
 class _RehearsedClaim:
     """The part of a `Claim` that a `Bookkeeper` uses."""
 
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
+    def __init__(
+        self, database: sqlite3.Connection, deployed: DeployedState = lambda name: None
+    ) -> None:
+        self._database, self._deployed = database, deployed
         self.written: dict[str, str] = {}
 
     def read_state(self, name: str, format: int = 0) -> str | None:
         row = self._database.execute("SELECT state FROM states WHERE name = ?", (name,)).fetchone()
         return row[0] if row else None
+
+    def peek_state(self, name: str) -> str | None:
+        """Only the inbox can remember a lookup key that has since moved."""
+        return self.read_state(name) or self._deployed(name)
 
     def write_state(self, name: str, state: str, format: int = 0) -> None:
         self.written[name] = state
@@ -111,8 +120,14 @@ class _RehearsedClaim:
 
 class Rehearsal:
     def __init__(
-        self, database: sqlite3.Connection, account: AccountCopy, rules: Rules, span: Span
+        self,
+        database: sqlite3.Connection,
+        account: AccountCopy,
+        rules: Rules,
+        span: Span,
+        deployed: DeployedState,
     ) -> None:
+        self._deployed = deployed
         self._database, self._account, self._rules, self._span = database, account, rules, span
         database.executescript("""
             CREATE TABLE keys (id PRIMARY KEY) WITHOUT ROWID;
@@ -166,7 +181,7 @@ class Rehearsal:
             return self._keep(payment)
 
         spec, event = self._rules.operations[0], self._event(fact, found)
-        claim = _RehearsedClaim(self._database)
+        claim = _RehearsedClaim(self._database, self._deployed)
         try:
             if (key := _key(spec, event)) is None:
                 return None
@@ -255,6 +270,7 @@ class Rehearsal:
             returned=round(shares.returned) - _never_paid(payment, ledger),
             worth=shares_of(payment.id, Ledger(ledger.purchase)).held,
             held=shares.held,
+            dated=shares.dated,
         )
 
 

@@ -38,6 +38,7 @@ def needs(app: Manifest, endpoints: list[Endpoint]) -> Iterator[Need]:
         yield from (Need(_list_of(fact), "thin events") for fact in triggered)
     if app.grants:
         yield from (Need(path, "grants") for path in _GRANTS)
+        yield Need("/v1/products", "grants, if by_line reads line.product", is_vital=False)
     if any(
         each.group and CREDIT_NOTE_ISSUED.name in each.facts for each in app.operations.values()
     ):
