@@ -71,9 +71,10 @@ def test_the_index_lists_every_page():
     assert set(DOCS.glob("*/*.md")) - listed == set()
 
 
-def test_each_command_has_a_section():
-    sections = headings(DOCS / "reference" / "commands.md")
-    assert set(commands(get_command(app))) - set(sections) == set()
+def test_each_command_has_a_section_and_each_simulated_step_a_row():
+    page = DOCS / "reference" / "commands.md"
+    steps = re.findall(r"^\| `(simulate [\w-]+)", page.read_text(), re.MULTILINE)
+    assert set(commands(get_command(app))) - {*headings(page), *steps} == set()
 
 
 @pytest.mark.parametrize("module", PUBLIC)

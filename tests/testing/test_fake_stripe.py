@@ -100,6 +100,53 @@ def test_what_stripe_would_refuse_is_refused(api, params):
     assert refusal.value.http_status == 400
 
 
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda api: api.invoices.retrieve("in_1", {"limit": 1}),
+        lambda api: api.invoices.retrieve("in_1", {"expand": "customer"}),
+        lambda api: api.invoices.retrieve("in_1", {"expand": ["status"]}),
+        lambda api: api.invoices.retrieve("in_1", {"expand": ["payment_intent"]}),
+        lambda api: api.invoices.list({"expand": ["customer"]}),
+        lambda api: api.invoices.list({"expand": ["data.lines.data.pricing.price_details"]}),
+        lambda api: api.invoices.list({"status": "all"}),
+        lambda api: api.invoices.list({"starting_after": "in_1", "ending_before": "in_1"}),
+        lambda api: api.invoices.line_items.list("in_1", {"customer": "cus_1"}),
+        lambda api: api.invoices.list({}, {"headers": {"Idempotency-Key": "k" * 256}}),
+    ],
+)
+def test_a_wrong_parameter_or_expansion_is_refused(fake, api, ask):
+    fake.add(testing.invoice())
+    with pytest.raises(stripe.InvalidRequestError) as refusal:
+        ask(api)
+    assert refusal.value.http_status == 400
+
+
+def test_some_fields_come_only_when_expanded(fake, api):
+    fake.add(fake.price("pack", 500) | {"currency_options": {"eur": {"unit_amount": 450}}})
+    session = fake.buy("pack", invoice=True)
+    charge = fake.refund()["charge"]
+    for service, id, name in [
+        (api.prices, "price_pack", "currency_options"),
+        (api.checkout.sessions, session["id"], "line_items"),
+        (api.invoices, session["invoice"], "payments"),
+        (api.charges, charge, "refunds"),
+    ]:
+        assert name not in service.retrieve(id)
+        shown = service.retrieve(id, {"expand": [name]}).to_dict()[name]
+        assert len(shown.get("data", shown)) == 1
+    (listed,) = api.prices.list({"lookup_keys": ["pack"], "expand": ["data.product"]}).data
+    assert listed.product.name == "pack"
+
+
+def test_what_is_on_a_test_clock_is_listed_only_for_its_customer(fake, api):
+    fake.add(testing.invoice(test_clock="clock_1"))
+    fake.add(testing.subscription(test_clock="clock_1"))
+    for service in (api.invoices, api.subscriptions):
+        assert ids(service.list()) == []
+        assert len(ids(service.list({"customer": "cus_1"}))) == 1
+
+
 @pytest.mark.parametrize("option", ["stripe_account", "stripe_context"])
 def test_accounts_are_kept_apart(fake, api, option):
     fake.add(testing.invoice(), account="acct_1")

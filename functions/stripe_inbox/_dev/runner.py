@@ -161,7 +161,7 @@ class LocalStack:
         )
         runtime = local_runtime(self._provision(App()), endpoint, log)
         signing_secret, audit_password = _store_secrets(runtime, seeds)
-        self._inbox = LocalInbox(
+        self.inbox = LocalInbox(
             runtime=runtime,
             webhook_url=f"{gateway.url}/webhook",
             audit_url=f"{gateway.url}/events",
@@ -173,11 +173,11 @@ class LocalStack:
 
     def deploy(self, app: Outline) -> LocalInbox:
         """Raises `OperationHeldError` where CloudFormation would refuse the app."""
-        runtime = self._inbox.runtime
+        runtime = self.inbox.runtime
         if reason := preflight.refusal(runtime, app.manifest, _ADDRESS):
             raise OperationHeldError(reason)
         runtime = replace(runtime, settings=self._provision(app))
-        inbox = replace(self._inbox, runtime=runtime)
+        inbox = replace(self.inbox, runtime=runtime)
         _record(inbox, app.manifest)
         if not self._has_deployed:  # the reconciler reads what the first deploy records
             self._has_deployed = True
@@ -186,6 +186,9 @@ class LocalStack:
             self._running.enter_context(_repeating(runtime, [job], Event()))
         self._gateway.functions = {_FULFIL: _invoking(runtime, fulfil.build(runtime, _ADDRESS))}
         return inbox
+
+    def add_route(self, route: str, integration: "Integration") -> None:
+        self._gateway.routes = self._gateway.routes | {route: integration}
 
     def _serve(self, runtime: Runtime) -> None:
         read = _invoking(runtime, audit.build(runtime))

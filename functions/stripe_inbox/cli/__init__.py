@@ -21,6 +21,7 @@ from stripe_inbox.cli import (
     _secret,
     _send,
     _setup,
+    _simulate,
     _status,
     _verify,
 )
@@ -41,6 +42,7 @@ app.command()(_demo.demo)
 app.command()(_init.init)
 app.command()(_dev.dev)
 app.command()(_send.send)
+app.add_typer(_simulate.app)
 app.command()(_keys.schema)
 app.add_typer(_events.app)
 app.command()(_status.status)

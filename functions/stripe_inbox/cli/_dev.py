@@ -5,14 +5,16 @@ import os
 import shlex
 import signal
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
 import typer
 
 from stripe_inbox import _audit
+from stripe_inbox._core.extras import require_extra
 from stripe_inbox._dev.emulator import is_loopback, ministack, point_this_process_at
 from stripe_inbox._dev.runner import SECRET_PREFIX, STARTER_APP, LocalInbox, Seeds, local_stack
 from stripe_inbox._dev.supervisor import Supervisor
@@ -21,7 +23,12 @@ from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._dev_reports import ForPeople, ForScripts
 from stripe_inbox.cli._output import print_fields
 from stripe_inbox.cli._secret import api_key_from, signing_secret_from
+from stripe_inbox.cli._simulator import Simulator
 from stripe_inbox.errors import ConfigurationError
+from stripe_inbox.testing._fake_stripe import FakeStripe
+
+_TO_SEND = ("send invoice.paid", "events list")
+_TO_SIMULATE = ("simulate subscribe basic", "simulate change-plan pro", "simulate refund", "verify")
 
 
 def dev(
@@ -46,6 +53,10 @@ def dev(
         str | None,
         typer.Option(metavar="URL", help="A running emulator, whose data outlives this command."),
     ] = None,
+    fake_stripe: Annotated[
+        bool,
+        typer.Option("--fake-stripe", help="Run a stand-in Stripe account, for `simulate`."),
+    ] = False,
     reload: Annotated[bool, typer.Option(help="Load the app again when its code changes.")] = True,
     as_json: options.Json = False,
 ) -> None:
@@ -55,9 +66,20 @@ def dev(
             f"--aws-endpoint {aws_endpoint} is not on this machine, and dev never uses real AWS. "
             "Give an emulator's URL, such as http://127.0.0.1:4566, or leave the option out."
         )
-    seeds = _seeds(secret, os.environ)
+    if fake_stripe and aws_endpoint is not None:
+        raise ConfigurationError(
+            "The account of --fake-stripe ends with dev, and an inbox on --aws-endpoint would "
+            "outlive its payments. Leave out one of the two."
+        )
+    require_extra("local", "werkzeug")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
+        account = stack.enter_context(FakeStripe()) if fake_stripe else None
+        to_stripe = (
+            {"STRIPE_API_KEY": account.api_key, "STRIPE_API_BASE": account.url} if account else {}
+        )
+        os.environ.update(to_stripe)  # so that the handlers' process never has a real key from here
+        seeds = _seeds(secret, os.environ)
         stdout = stack.enter_context(_stdout_reserved())
         report = ForScripts() if as_json else ForPeople()
         watcher = Watcher(Path.cwd() if reload and app != STARTER_APP else None)
@@ -67,12 +89,15 @@ def dev(
         point_this_process_at(endpoint)
         local = stack.enter_context(local_stack(app, endpoint, report.log, port, seeds))
         stack.callback(supervisor.close)  # while its handlers still have an emulator
+        if account:
+            Simulator(account, local).listen()
 
         def announce(inbox: LocalInbox) -> None:
+            inbox = replace(inbox, environment=inbox.environment | to_stripe)
             if as_json:
                 print(json.dumps(_description(inbox)), file=stdout)
             else:
-                _welcome(inbox, app, stdout)
+                _welcome(inbox, app, stdout, _TO_SIMULATE if account else _TO_SEND)
             stdout.flush()
 
         supervisor.run(local, endpoint, announce)
@@ -118,7 +143,7 @@ def _description(inbox: LocalInbox) -> dict[str, Any]:
     }
 
 
-def _welcome(inbox: LocalInbox, app: str, stdout: TextIO) -> None:
+def _welcome(inbox: LocalInbox, app: str, stdout: TextIO, to_try: Sequence[str]) -> None:
     tables = inbox.runtime.settings.tables
     exports = " ".join(f"{name}={shlex.quote(each)}" for name, each in inbox.environment.items())
     fields = {
@@ -133,8 +158,7 @@ def _welcome(inbox: LocalInbox, app: str, stdout: TextIO) -> None:
         "",
         "In another terminal:",
         f"  export {exports}",
-        "  stripe-inbox send invoice.paid",
-        "  stripe-inbox events list",
+        *(f"  stripe-inbox {command}" for command in to_try),
         "",
         "Ready. Ctrl-C stops it.",
     ):

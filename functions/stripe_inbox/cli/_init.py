@@ -77,7 +77,7 @@ _OPTIONAL = {".gitignore"}  # the project works with the user's own
 _NEXT = (
     "pip install -r requirements.txt",
     "pytest",
-    "stripe-inbox dev --app handlers:app",
+    "stripe-inbox dev --app handlers:app --fake-stripe",
     "npm install && npx cdk deploy",
 )
 

@@ -94,7 +94,7 @@ def send(
     if fresh_ids:
         bodies = [json.dumps(json.loads(each) | {"id": new_id("evt")}).encode() for each in bodies]
     target = find_target(stack, inbox)
-    secret, url = _signing_secret(target), target.deployment.webhook_url
+    secret, url = signing_secret_of(target), target.deployment.webhook_url
     if target.runtime.settings.livemode and not dry_run:
         count = "1 event" if len(bodies) == 1 else f"{len(bodies)} events"
         options.confirm(f"This posts {count} to {target.label}, with real effects.", yes=yes)
@@ -127,7 +127,7 @@ def _read(source: str) -> tuple[str, bytes]:
     )
 
 
-def _signing_secret(target: Target) -> str:
+def signing_secret_of(target: Target) -> str:
     by_name = StripeSecrets(target.runtime).signing_secrets()
     if not by_name:
         raise ConfigurationError(

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from itertools import count
 from math import inf
 from threading import Event, Thread
@@ -22,14 +21,17 @@ from stripe_inbox._core.event_types import PING_TYPE
 from stripe_inbox._core.extras import require_extra
 from stripe_inbox.testing._account.reversals import FakeReversals
 from stripe_inbox.testing._account.subscriptions import FakeSubscriptions
+from stripe_inbox.testing._expansion import Collections, expand
 from stripe_inbox.testing._stripe_objects import (
     FILTERS,
+    PAGING,
     ApiError,
     Json,
     as_included,
     as_shown,
     filtered,
     page,
+    refuse_unknown,
     v2_page,
 )
 
@@ -96,6 +98,7 @@ _EVENTS_KEPT = timedelta(days=30)
 _ENDPOINTS = "/v1/webhook_endpoints"
 _DESTINATIONS = "/v2/core/event_destinations"
 _OWN_ACCOUNT = "acct_fake"
+_LONGEST_IDEMPOTENCY_KEY = 255
 
 
 @dataclass
@@ -107,7 +110,10 @@ class _Fault:
 
 
 class FakeStripe(FakeSubscriptions, FakeReversals):
-    """Give `url` and `api_key` to a client. With a clock, the event list covers only 30 days."""
+    """A Stripe account, with steps such as `subscribe` and `refund`, and an API to read it by.
+
+    Give `url` and `api_key` to a client. With a clock, the event list covers only 30 days.
+    """
 
     api_key = API_KEY
 
@@ -199,8 +205,8 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
             try:
                 self._count_against_limits(request)
                 body = deepcopy(self._route(request))
-                for path in request.params.get("expand", []):
-                    self._expand(body, path.split("."), request.account)
+                if "expand" in request.params:
+                    expand(body, request.params["expand"], self._collections(request.account))
             except ApiError as error:
                 return Reply(error.status, error.body)
             except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -221,6 +227,10 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
         is_organizations = request.headers["authorization"].startswith("Bearer sk_org")
         if is_organizations and "stripe-context" not in request.headers:
             raise ApiError(401, "An organization's API key needs the Stripe-Context header.")
+        if len(request.idempotency_key or "") > _LONGEST_IDEMPOTENCY_KEY:
+            raise ApiError(
+                400, f"An idempotency key has at most {_LONGEST_IDEMPOTENCY_KEY} characters."
+            )
         method, path, params = request.method, request.path, request.params
         if (method, path) in self._stubs:
             return self._stubs[method, path]
@@ -233,19 +243,23 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
             raise ApiError(404, f"The fake Stripe has no {method} {path}. Add it with stub().")
         if path == "/v1/account":
             return {"id": request.account or _OWN_ACCOUNT, "object": "account"}
-        expanded = (each.removeprefix("data.") for each in params.get("expand", []))
-        show = partial(as_shown, line_items=any(each.startswith("line_items") for each in expanded))
         if path in FILTERS and path.startswith("/v2/"):
             return v2_page(path, self._newest_first(request), params)
         if path in FILTERS:
-            return page(path, filtered(path, self._newest_first(request), params), params, show)
+            return page(path, filtered(path, self._newest_first(request), params), params, as_shown)
         if path == "/v1/subscription_items":
+            refuse_unknown(params, {*PAGING, "subscription"})
             owner = self._find(request.account, f"/v1/subscriptions/{params['subscription']}")
             return page(path, owner["items"]["data"], params, dict)
         if last in ("lines", "line_items"):
+            refuse_unknown(params, PAGING)
             lines = self._find(request.account, parent).get(last, {}).get("data", [])
             return page(path, lines, params, dict)
-        return show(self._find(request.account, path))
+        refuse_unknown(params, {"include"} if path.startswith("/v2/") else {"expand"})
+        return as_shown(self._find(request.account, path))
+
+    def _collections(self, account: str | None) -> Collections:
+        return {path: each for (owner, path), each in self._objects.items() if owner == account}
 
     def _find(self, account: str | None, path: str) -> Json:
         collection, _, object_id = path.rpartition("/")
@@ -263,17 +277,6 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
             oldest = (self._clock.now() - _EVENTS_KEPT).timestamp()
             listed = [each for each in listed if unix_seconds(each.get("created")) >= oldest]
         return sorted(listed, key=lambda each: unix_seconds(each.get("created")))[::-1]
-
-    def _expand(self, node: Any, path: list[str], account: str | None) -> None:
-        if isinstance(node, list):
-            for each in node:
-                self._expand(each, path, account)
-        elif path and isinstance(node, dict):
-            name, value = path[0], node.get(path[0])
-            for (owner, _), objects in self._objects.items():
-                if owner == account and isinstance(value, str) and value in objects:
-                    node[name] = deepcopy(as_shown(objects[value]))
-            self._expand(node.get(name), path[1:], account)
 
     def _change_endpoint(self, request: Request) -> Json:
         changes = {name: value for name, value in request.params.items() if name != "expand"}

@@ -14,8 +14,22 @@ Json = dict[str, Any]
 
 _EMBEDDED = 10  # how much of a list comes inside its parent
 _MOST_TYPES = 20
-_PAGING = {"limit", "starting_after", "ending_before", "expand"}
+PAGING = {"limit", "starting_after", "ending_before", "expand"}
 _RANGES = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+# Fields that are shown only if `expand` names them.
+ON_REQUEST = {"checkout.session": ("line_items",), "price": ("currency_options", "tiers")}
+# A test clock's objects are in these lists only if the request has one of these filters.
+_SHOWS_TEST_CLOCKS = {
+    "/v1/invoices": {"customer", "subscription"},
+    "/v1/subscriptions": {"customer", "test_clock"},
+}
+_STATUSES = {
+    "/v1/checkout/sessions": {"complete", "expired", "open"},
+    "/v1/invoice_payments": {"canceled", "open", "paid"},
+    "/v1/invoices": {"draft", "open", "paid", "uncollectible", "void"},
+    "/v1/subscriptions": {"active", "all", "canceled", "ended", "incomplete", "incomplete_expired"}
+    | {"past_due", "paused", "trialing", "unpaid"},
+}
 # The lists that can be read, and what each can be filtered by besides `created`.
 FILTERS = {
     "/v1/accounts": set(),
@@ -33,10 +47,10 @@ FILTERS = {
     "/v1/invoice_payments": {"invoice", "payment", "status"},
     "/v1/invoices": {"collection_method", "customer", "status", "subscription"},
     "/v1/payment_intents": {"customer"},
-    "/v1/prices": {"active", "currency", "product", "type"},
+    "/v1/prices": {"active", "currency", "lookup_keys", "product", "type"},
     "/v1/products": {"active"},
     "/v1/refunds": {"charge", "payment_intent"},
-    "/v1/subscriptions": {"collection_method", "customer", "status"},
+    "/v1/subscriptions": {"collection_method", "customer", "status", "test_clock"},
     "/v1/webhook_endpoints": set(),
     "/v2/core/event_destinations": {"include"},
     "/v2/core/events": {"object_id", "types"},
@@ -61,9 +75,10 @@ def collection_of(kind: str) -> str:
     return f"/{path}" if kind.startswith("v2.") else f"/v1/{path}"
 
 
-def as_shown(stored: Mapping[str, Any], *, line_items: bool = False) -> Json:
-    """The object as a reply or an event holds it: long lists cut, Checkout's lines left out."""
-    shown = {name: value for name, value in stored.items() if line_items or name != "line_items"}
+def as_shown(stored: Mapping[str, Any], *, including: str | None = None) -> Json:
+    """The object as a reply or an event holds it: long lists cut, and some fields left out."""
+    hidden = set(ON_REQUEST.get(stored.get("object", ""), ())) - {including}
+    shown = {name: value for name, value in stored.items() if name not in hidden}
     for name in ("lines", "line_items"):
         listing = shown.get(name)
         if isinstance(listing, dict) and len(listing.get("data", [])) > _EMBEDDED:
@@ -71,10 +86,18 @@ def as_shown(stored: Mapping[str, Any], *, line_items: bool = False) -> Json:
     return shown
 
 
-def filtered(path: str, objects: list[Json], params: Json) -> list[Json]:
-    filters = {name: value for name, value in params.items() if name not in _PAGING}
-    if unknown := filters.keys() - FILTERS[path] - {"created"}:
+def refuse_unknown(params: Json, known: set[str]) -> None:
+    if unknown := params.keys() - known:
         raise ApiError(400, f"Received unknown parameter: {min(unknown)}", "parameter_unknown")
+
+
+def filtered(path: str, objects: list[Json], params: Json) -> list[Json]:
+    filters = {name: value for name, value in params.items() if name not in PAGING}
+    refuse_unknown(filters, {*FILTERS[path], "created"})
+    if "status" in filters and filters["status"] not in _STATUSES[path]:
+        raise ApiError(400, f"Invalid status: must be one of {sorted(_STATUSES[path])}.")
+    if path in _SHOWS_TEST_CLOCKS and not filters.keys() & _SHOWS_TEST_CLOCKS[path]:
+        objects = [each for each in objects if not each.get("test_clock")]
     if len(filters.get("types", [])) > _MOST_TYPES or {"type", "types"} <= filters.keys():
         raise ApiError(400, f"Pass either type, or up to {_MOST_TYPES} types.")
     if path == "/v1/subscriptions" and "status" not in filters:
@@ -94,6 +117,8 @@ def _passes(stored: Json, name: str, wanted: Any) -> bool:
             return matches([wanted], stored["type"])
         case "types", _:
             return bool(stored["type"] in wanted)  # unlike `type`, these take no wildcard
+        case "lookup_keys", list():
+            return stored.get("lookup_key") in wanted
         case "delivery_success", _:
             return _equals(not stored.get("pending_webhooks"), wanted)
         case "created", dict():
@@ -138,6 +163,8 @@ def page(path: str, objects: list[Json], params: Json, show: Callable[[Json], Js
     limit = int(params.get("limit", 10))
     if not 1 <= limit <= 100:
         raise ApiError(400, "limit must be from 1 to 100.", "parameter_invalid_integer")
+    if {"starting_after", "ending_before"} <= params.keys():
+        raise ApiError(400, "Pass either starting_after or ending_before.")
     ids = [each.get("id") for each in objects]
     cursor = params.get("starting_after") or params.get("ending_before")
     if cursor and cursor not in ids:
