@@ -2,4 +2,8 @@ from django.urls import path
 
 from shop import views
 
-urlpatterns = [path("reports", views.reports), path("success", views.success)]
+urlpatterns = [
+    path("render", views.render),
+    path("reports", views.reports),
+    path("success", views.success),
+]

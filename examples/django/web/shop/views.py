@@ -1,32 +1,31 @@
-import time
-
 from django.contrib.auth.decorators import login_required
-from django.db.models import Q
 from django.http import HttpResponse, HttpResponseBadRequest, HttpResponseForbidden
+from django.views.decorators.http import require_POST
 
-from shop.models import Account
+from shop import credits, prices
+from shop.access import has_paid
 from stripe_inbox import Client
-from stripe_inbox.contrib.django.models import Subscription
+
+CREDITS_PER_RENDER = 100
 
 inbox = Client()  # STRIPE_INBOX_STACK names the stack
 
 
-def has_access(user, product):
-    return Subscription.objects.filter(
-        Q(cancel_at=None) | Q(cancel_at__gt=time.time()),
-        owner=str(user.pk),
-        product=product,
-        account=None,
-        status__in=["active", "trialing", "past_due"],
-        pause_collection=None,
-    ).exists()
+@login_required
+def reports(request):
+    if not has_paid(request.user.pk, [prices.PRO, prices.TEAM, prices.LIFETIME]):
+        return HttpResponseForbidden("Reports come with Pro.")
+    return HttpResponse("Your reports.")
 
 
 @login_required
-def reports(request):
-    if not has_access(request.user, "prod_pro"):
-        return HttpResponseForbidden("Reports come with Pro.")
-    return HttpResponse("Your reports.")
+@require_POST
+def render(request):
+    try:
+        credits.spend(request.user.pk, CREDITS_PER_RENDER)
+    except credits.NotEnoughCreditsError:
+        return HttpResponse(f"A render takes {CREDITS_PER_RENDER} credits.", status=402)
+    return HttpResponse("Your render.")
 
 
 @login_required
@@ -37,5 +36,4 @@ def success(request):
     if not inbox.fulfil(session_id).done:
         return HttpResponse("Thank you. Your credits will come once the payment has cleared.")
     # Anyone can paste a link, so the balance is the signed-in user's, whoever paid.
-    account = Account.objects.filter(user=request.user).first()
-    return HttpResponse(f"You have {account.credits if account else 0} credits.")
+    return HttpResponse(f"You have {credits.balance(request.user.pk)} credits.")

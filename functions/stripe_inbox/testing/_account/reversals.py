@@ -45,11 +45,14 @@ class FakeReversals(FakeSales):
         return self.close_dispute(dispute, outcome=outcome) if outcome else dispute
 
     def close_dispute(self, dispute: Target = None, *, outcome: Literal["lost", "won"]) -> Json:
-        """Lose or win a dispute that is open. Returns the dispute."""
+        """Lose or win an open dispute, or win a lost one that you name. Returns the dispute."""
         require_choice("outcome", outcome, ("lost", "won"))
         with self._step():
             named = {} if dispute is None else {"id": self.get(dispute)["id"]}
-            if not (found := self._all("dispute", status=_OPEN, **named)):
+            found = self._all("dispute", status=_OPEN, **named)
+            if named and outcome == "won":  # a bank can change its mind
+                found += self._all("dispute", status="lost", **named)
+            if not found:
                 raise ConfigurationError("There is no such open dispute. Dispute a payment first.")
             dispute, types = found[-1], ["charge.dispute.closed"]
             moved = dispute["balance_transactions"]

@@ -8,23 +8,25 @@ class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
-        ("auth", "0012_alter_user_first_name_max_length"),
+        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
         migrations.CreateModel(
-            name="Account",
+            name="Lot",
             fields=[
+                ("id", models.TextField(primary_key=True, serialize=False)),
+                ("product", models.TextField(null=True)),
+                ("starts_at", models.DateTimeField(null=True)),
+                ("expires_at", models.DateTimeField(null=True)),
+                ("granted", models.BigIntegerField(default=0)),
+                ("spent", models.PositiveBigIntegerField(default=0)),
                 (
                     "user",
-                    models.OneToOneField(
-                        on_delete=django.db.models.deletion.PROTECT,
-                        primary_key=True,
-                        serialize=False,
-                        to=settings.AUTH_USER_MODEL,
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, to=settings.AUTH_USER_MODEL
                     ),
                 ),
-                ("credits", models.BigIntegerField(default=0)),
             ],
         ),
     ]
