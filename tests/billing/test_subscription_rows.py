@@ -31,7 +31,7 @@ def has_access(tracked, user, product="prod_1"):
     """The check as the guide prints it."""
     blocks = [each for each in MarkdownIt().parse(GUIDE.read_text()) if each.type == "fence"]
     if tracked.database:
-        [query] = [each.content for each in blocks if each.info == "sql"]
+        [query] = [each.content for each in blocks if "= %(product)s" in each.content]
         with psycopg.connect(tracked.database.dsn) as connection:
             return connection.execute(query, {"user_id": user, "product": product}).fetchone()[0]
     [code], names = [each.content for each in blocks if "def has_access" in each.content], {}
