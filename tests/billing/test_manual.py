@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from stripe_inbox import testing as t
-from stripe_inbox.starter import handlers as starter
 from tests.billing import first_recipes
 from tests.billing.till import only
 from tests.support.payments import Payments, bought, prorated
@@ -85,28 +84,6 @@ def test_an_app_on_the_first_recipes_moves_with_no_second_grant(running, fake):
     renewal = pay.invoice(of=plan)
     stepper.deliver(of_old, *events_of(renewal, pay.refund(renewal, 200)))
     assert (stepper.row(of_old["id"]).state, balances(stepper)) == ("dead", {"cus_1": 1700})
-
-
-def test_the_starter_moves_with_no_second_grant(running, fake):
-    stepper, pay = running(starter.app), Payments(fake)
-    paid = only(plan := pay.subscribe(), "invoice.paid")
-    stepper.deliver(paid)
-
-    moved = MOVED.replace(", formerly=REPLACED", "")
-    stepper.deploy(app_of(FIRST, moved, "billing.track_subscriptions(app)"))
-    stepper.deliver(again := t.twin(paid), only(pay.upgrade(plan), "invoice.paid"))
-    assert stepper.outcomes(again["id"]) == {"grant-credits": "duplicate"}
-    assert balances(stepper) == {"cus_1": 500 + 750}
-
-
-def test_the_starter_needs_no_api_key(stripe_harness):
-    harness = stripe_harness(starter.app, api_key=None)
-    pay = Payments(harness.stripe)
-    trial = pay.subscribe(bought(amount=0), owner="ann")
-    rows = [harness.deliver(event) for event in events_of(trial, pay.upgrade(trial))]
-    assert all(row.state.is_finished for row in rows)
-    assert harness.item("credits", customer="cus_1")["balance"] == 500
-    assert (len(harness.sent("receipt")), harness.stripe.requests) == (1, [])
 
 
 def test_the_bonus_is_for_the_first_invoice_that_brought_money(stripe_harness):

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 import urllib3
 
+from stripe_inbox import testing
 from stripe_inbox._clients.dynamodb import from_wire
 from stripe_inbox._core.clock import SCHEDULED_PARTS
 from stripe_inbox._core.settings import Deployment
@@ -25,13 +26,7 @@ SECOND_APP = "--app=python3 tests/deploy/second_app.py"
 
 
 def invoice_paid(event_id, invoice_id, customer="cus_1"):
-    invoice = {
-        "id": invoice_id,
-        "object": "invoice",
-        "customer": customer,
-        "status": "paid",
-        "billing_reason": "subscription_cycle",
-    }
+    invoice = testing.invoice(invoice_id, customer=customer)
     return {
         "id": event_id,
         "object": "event",
@@ -107,7 +102,8 @@ class Deployed:
         return {name for name, row in settled().items() if row["customer"] == customer}
 
     def keys(self):
-        return {key: item["event_id"] for key, item in self.scan(self.settings.keys_table).items()}
+        items = self.scan(self.settings.keys_table).items()  # ledgers too
+        return {key: item["event_id"] for key, item in items if "committed_at" in item}
 
     def balance(self, customer="cus_1"):
         key = {"customer": {"S": customer}}

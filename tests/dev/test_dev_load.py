@@ -11,7 +11,8 @@ import pytest
 
 from stripe_inbox._dev.emulator import ministack
 from stripe_inbox.cli._samples import new_id, sample
-from tests.dev.dev_process import dev_process
+from tests.dev.dev_process import dev_process, eventually
+from tests.starter.keyless import is_as_far_as_it_gets
 from tests.support.sizes import sized
 
 
@@ -67,19 +68,25 @@ def test_invoices_under_two_ids_delivered_three_times_leave_exact_balances(dev, 
     reason="set STRIPE_INBOX_EVENTS to a folder of Stripe events, as JSON files",
 )
 @pytest.mark.slow
-def test_every_public_event_is_accepted_and_finishes(dev):
+def test_every_public_event_is_accepted_and_finishes_or_asks_for_an_api_key(tmp_path):
     files = sorted(Path(os.environ["STRIPE_INBOX_EVENTS"]).rglob("*.json"))
     assert files
-    names = {}
-    for file in files:
-        event = json.loads(file.read_bytes()) | {"id": new_id("evt"), "livemode": False}
-        assert dev.post(event).body == {"received": True, "duplicate": False}, file
-        names[event["id"]] = file
-    dev.settle()
+    events = {}
+    with dev_process(tmp_path) as dev:
+        for file in files:
+            event = json.loads(file.read_bytes()) | {"id": new_id("evt"), "livemode": False}
+            assert dev.post(event).body == {"received": True, "duplicate": False}, file
+            events[event["id"]] = event
 
-    states = {names[row["id"]]: row["state"] for row in dev.events() if row["id"] in names}
-    assert len(states) == len(files)
-    assert {f: state for f, state in states.items() if state not in ("processed", "ignored")} == {}
+        def are_all_done():
+            rows = {row["id"]: row for row in dev.events()}
+            return all(
+                (row := rows.get(each))
+                and is_as_far_as_it_gets(event, row["state"], (row["error"] or {}).get("class"))
+                for each, event in events.items()
+            )
+
+        eventually(are_all_done)
 
 
 @pytest.mark.slow

@@ -5,7 +5,8 @@ import pytest
 
 from stripe_inbox import testing as t
 from stripe_inbox._core.event_types import matches
-from stripe_inbox.starter.handlers import CREDITS_PER_INVOICE, app
+from stripe_inbox.starter.handlers import CREDITS_PER_UNIT, app
+from tests.starter.keyless import is_as_far_as_it_gets
 from tests.support.recorded import public_events
 from tests.support.sizes import sized
 from tests.support.subscriptions import decide
@@ -25,10 +26,11 @@ def test_one_invoice_is_one_grant_and_one_receipt_that_logs_no_personal_data(
     paid = t.event("invoice.paid", t.invoice())
     for event in (paid, paid, t.twin(paid), t.event("invoice.payment_succeeded", t.invoice())):
         assert harness.deliver(event).state == "processed"
-    trial = t.event("invoice.paid", t.invoice("in_2", lines=[t.line(amount=0)]))
-    assert harness.deliver(trial).state == "ignored"
+    harness.stripe.price("basic", 1000, interval="month")
+    harness.stripe.subscribe("basic", trial_days=7)
+    assert harness.exceptions == []
 
-    assert harness.items("credits") == [{"customer": "cus_1", "balance": CREDITS_PER_INVOICE}]
+    assert harness.items("credits") == [{"customer": "cus_1", "balance": CREDITS_PER_UNIT}]
     [receipt] = harness.sent("receipt")
     assert harness.row(receipt.key).state == "processed"
     assert receipt.key in caplog.text
@@ -48,7 +50,29 @@ def test_one_invoice_is_one_grant_and_one_receipt_that_logs_no_personal_data(
 def test_every_invoice_that_brought_money_grants(stripe_harness, fields):
     harness = stripe_harness(app)
     assert harness.deliver(t.event("invoice.paid", t.invoice(**fields))).state == "processed"
-    assert harness.items("credits") == [{"customer": "cus_1", "balance": CREDITS_PER_INVOICE}]
+    assert harness.items("credits") == [{"customer": "cus_1", "balance": CREDITS_PER_UNIT}]
+
+
+def test_a_plain_invoice_grants_by_the_unit_with_no_api_key(stripe_harness):
+    harness = stripe_harness(app, api_key=None)
+    invoice = t.invoice(lines=[t.line(quantity=3), t.line("price_other")])
+    assert harness.deliver(t.event("invoice.paid", invoice)).state == "processed"
+    assert harness.items("credits") == [{"customer": "cus_1", "balance": 4 * CREDITS_PER_UNIT}]
+    assert (len(harness.sent("receipt")), harness.stripe.requests) == (1, [])
+
+
+def test_credits_follow_the_money_and_only_a_purchase_has_a_receipt(stripe_harness):
+    harness = stripe_harness(app)
+    stripe = harness.stripe
+    stripe.price("seat", 1000, interval="month")
+    stripe.price("pack", 1000)
+    plan = stripe.subscribe("seat")
+    stripe.change_plan(plan, quantity=3)
+    stripe.change_plan(plan, quantity=2)
+    stripe.refund(stripe.buy("pack", invoice=True), 400)
+
+    assert harness.items("credits") == [{"customer": "cus_1", "balance": 1000 + 300}]
+    assert [each.body["credits"] for each in harness.sent("receipt")] == [500, 1000, 500]
 
 
 def test_the_starter_passes_the_exactly_once_check():
@@ -59,17 +83,19 @@ def test_the_starter_passes_the_exactly_once_check():
     ignore = ["version", "last_event_id", "subscription-states"]
     tables = t.check_exactly_once(app, events, ignore=ignore)["tables"]
     assert tables["subscriptions"]["cus_1/prod_1"]["status"] == "canceled"
-    assert tables["credits"]["cus_1"]["balance"] == CREDITS_PER_INVOICE
+    assert tables["credits"]["cus_1"]["balance"] == CREDITS_PER_UNIT
 
 
-def test_every_public_event_that_the_starter_handles_finishes(stripe_harness):
+def test_every_public_event_that_the_starter_handles_finishes_or_asks_for_an_api_key(
+    stripe_harness,
+):
     harness = stripe_harness(app, api_key=None)
     types = [each for spec in app.operations.values() for each in spec.outline.types]
     handled = [event for event in public_events("*/*.json") if matches(types, event["type"])]
     assert handled
     for number, event in enumerate(handled):
         row = harness.deliver(event | {"id": f"evt_{number}", "livemode": False})
-        assert row.state in ("processed", "ignored"), (event["type"], row.error)
+        assert is_as_far_as_it_gets(event, row.state, row.error and row.error.error_class), row
 
 
 def test_six_public_events_end_in_one_state_for_all_720_orders(six):

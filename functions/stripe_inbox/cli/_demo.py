@@ -128,7 +128,7 @@ def _verify(books: Books) -> tuple[int, list[str]]:
 
 def _failing_once(app: App) -> App:
     """The same app, but one customer's first run fails after it has staged its write."""
-    [spec] = [each for each in app.operations.values() if each.handler is starter.grant_credits]
+    spec = app.operations[_GRANT]
     outages = [ConnectionError("A passing outage.")]
 
     def handler(event: Event, op: Operation) -> Any:
@@ -176,7 +176,7 @@ def _read_back(
     balance = int(stored(starter.credits).get("balance", 0))
     subscription = stored(starter.subscriptions, product=SAMPLE_PRODUCT).get("status")
     accepted = sum(reply.is_stored for reply in replies)
-    expected_balance = scenario.invoices_paid * starter.CREDITS_PER_INVOICE
+    expected_balance = scenario.invoices_paid * starter.CREDITS_PER_UNIT
     return Result(
         scenario=scenario.title,
         deliveries=len(replies),

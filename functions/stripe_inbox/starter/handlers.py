@@ -1,10 +1,10 @@
-"""Track subscriptions, grant credits once for each paid invoice, and send a receipt."""
+"""Track subscriptions, keep credits in step with payments and refunds, and send receipts."""
 
 import logging
 
-from stripe_inbox import App, Event, Message, Operation, Skip, billing
+from stripe_inbox import App, Message, Operation, billing
 
-CREDITS_PER_INVOICE = 500
+CREDITS_PER_UNIT = 500
 
 log = logging.getLogger(__name__)
 log.setLevel(logging.INFO)
@@ -13,27 +13,21 @@ app = App()
 credits = app.table("credits", partition_key="customer")
 subscriptions = billing.track_subscriptions(app)
 
-
-def brought_money(event: Event) -> bool:
-    """Stripe also calls an invoice of zero paid, such as a trial's first."""
-    invoice = event.object
-    paid_elsewhere = invoice.get("paid_out_of_band") or invoice.get("amount_paid_off_stripe")
-    return invoice.get("amount_paid") != 0 or bool(paid_elsewhere)
+# Every price is worth the same here. For a price list, use billing.by_price({"price_...": 500}).
+WORTH = billing.by_line(lambda line: CREDITS_PER_UNIT)
 
 
-@app.operation("grant-credits", on=billing.invoice_paid(), fulfils=True)
-def grant_credits(event: Event, op: Operation) -> dict[str, int]:
-    """Commits once for each invoice, however many events report it."""
-    if not brought_money(event):
-        raise Skip("No money was paid.")  # unlike a false `when=`, this tells `verify` why
+@billing.grants(app, "grant-credits", worth=WORTH)
+def move_credits(change: billing.Change, op: Operation) -> None:
+    """Commits once for each purchase, refund or dispute, however many events report it."""
     op.update(
         credits,
-        Key={"customer": event.customer},
+        Key={"customer": change.owner},
         UpdateExpression="ADD balance :n",
-        ExpressionAttributeValues={":n": CREDITS_PER_INVOICE},
+        ExpressionAttributeValues={":n": change.amount},  # negative when money goes back
     )
-    op.send("receipt", {"invoice": event.object["id"], "credits": CREDITS_PER_INVOICE})
-    return {"credits": CREDITS_PER_INVOICE}
+    if change.reason == "purchase" and change.amount > 0:
+        op.send("receipt", {"payment": change.payment, "credits": change.amount})
 
 
 @app.sender("receipt")
@@ -42,4 +36,4 @@ def send_receipt(message: Message) -> None:
 
     Call your mail provider here, and give it `message.key` as the idempotency key.
     """
-    log.info("Receipt %s for invoice %r", message.key, message.body["invoice"])
+    log.info("Receipt %s for %d credits", message.key, message.body["credits"])

@@ -10,18 +10,19 @@ balances = inbox.table("credits", partition_key="customer")
 billing.track_subscriptions(inbox)
 
 
-@inbox.operation(os.environ["OPERATION"], on=billing.invoice_paid())
-def top_up(event, op):
+# Another worth, so that a balance shows which code has run.
+@billing.grants(inbox, os.environ["OPERATION"], worth=billing.by_line(lambda line: 70))
+def top_up(change, op):
     op.update(
         balances,
-        Key={"customer": event.customer},
+        Key={"customer": change.owner},
         UpdateExpression="ADD balance :n",
-        ExpressionAttributeValues={":n": 70},  # so that a balance shows which code has run
+        ExpressionAttributeValues={":n": change.amount},
     )
-    op.send("receipt", {"invoice": event.object["id"]})
+    op.send("receipt", {"payment": change.payment})
 
 
 @inbox.sender("receipt")
 def mail(message):
     with Path(os.environ["MAILBOX"]).open("a") as mailbox:  # MiniStack's Lambdas share our disk
-        print(message.key, message.body["invoice"], file=mailbox)
+        print(message.key, message.body["payment"], file=mailbox)
