@@ -161,7 +161,7 @@ def test_each_permission_is_listed_and_tried(inbox):
     inbox.json("setup", "--yes")
     listing = (
         "Charges and Refunds, Checkout Sessions, Credit Notes, Customers, Disputes, "
-        "Event Destinations, Events, Invoices, PaymentIntents, Prices, Subscriptions, "
+        "Event Destinations, Events, Invoices, PaymentIntents, Prices, Products, Subscriptions, "
         "Webhook Endpoints."
     )
     assert listing in findings(inbox, "ok")["permissions"]
