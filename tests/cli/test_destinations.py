@@ -178,7 +178,12 @@ def test_each_permission_is_listed_and_tried(inbox):
 def test_what_only_a_command_needs_is_a_warning(inbox):
     inbox.json("setup", "--yes")
     inbox.stripe.fail(403, path="/v1/invoices")
-    assert "read Invoices, for verify" in findings(inbox, "warning")["permissions"]
+    assert "read Invoices, for the daily check" in findings(inbox, "failed")["permissions"]
+
+    receipts = operation(plain_app(), "receipt", billing.invoice_paid(), fulfils=False)
+    inbox._record("app", receipts.manifest())
+    inbox.stripe.fail(403, path="/v1/invoices")
+    assert "read Invoices, for backfill" in findings(inbox, "warning")["permissions"]
 
 
 def test_another_accounts_key_is_named_and_recovers_nothing(inbox):
