@@ -7,14 +7,16 @@
     events = stripe.events
 
 A coupon and a tax rate are percentages. Tax is added to the price.
+
+For an ordinary history, use the fake's own steps, such as `fake.subscribe`. This is for what they
+lack: coupons, tax, tiers, invoices that share a payment, and the shapes from before basil.
 """
 
-from calendar import monthrange
 from collections import Counter
-from datetime import UTC, datetime
 from fractions import Fraction
 
 from stripe_inbox import testing as t
+from stripe_inbox.testing._account.arithmetic import months_after, rounded
 from tests.support.payments import Payments, Purchase, Reversal, _id
 
 # The first two seats cost 1000 each, and any more 600 each.
@@ -150,7 +152,7 @@ class Invoicing(Payments):
         if lines:
             parts = [(purchase.lines[place], part) for place, part in lines.items()]
             by_id = {line["id"]: part for line, part in parts}
-            total = sum(_cents(Fraction(charged_for(x) * part, x["amount"])) for x, part in parts)
+            total = sum(rounded(Fraction(charged_for(x) * part, x["amount"])) for x, part in parts)
         is_open = invoice["status"] == "open"
         refund = self.refund(purchase, total, at=self.now) if to == "refund" else None
         note = t.credit_note(
@@ -224,11 +226,11 @@ class Plan:
 
     @property
     def start(self):
-        return _months_after(self.anchor, self.months)
+        return months_after(self.anchor, self.months)
 
     @property
     def end(self):
-        return _months_after(self.anchor, self.months + self.length)
+        return months_after(self.anchor, self.months + self.length)
 
     def renew(self, *, paid=True):
         """The next period's invoice, with any prorations that have waited for it."""
@@ -260,7 +262,7 @@ class Plan:
         amount = self.stripe.cost(self.price, self.quantity)
         if is_proration:  # whose amount is after the discount, unlike that of any other line
             share = Fraction(self.end - start, self.end - self.start)
-            amount = _cents(amount * share * Fraction(100 - self.coupon, 100))
+            amount = rounded(amount * share * Fraction(100 - self.coupon, 100))
         details = {
             "subscription": self.subscription["id"],
             "subscription_item": self.subscription["items"]["data"][0]["id"],
@@ -292,9 +294,9 @@ def charged_for(line):
 
 def _with_discount_and_tax(line, coupon, tax):
     line = {"discountable": True, "discounts": []} | line
-    discount = _cents(Fraction(line["amount"] * coupon, 100)) if line["discountable"] else 0
+    discount = rounded(Fraction(line["amount"] * coupon, 100)) if line["discountable"] else 0
     taxable = line["amount"] - discount
-    added = {"amount": _cents(Fraction(taxable * tax, 100)), "taxable_amount": taxable}
+    added = {"amount": rounded(Fraction(taxable * tax, 100)), "taxable_amount": taxable}
     return line | {
         "discount_amounts": [{"amount": discount, "discount": "di_1"}] if coupon else [],
         "taxes": [added | {"tax_behavior": "exclusive"}] if tax else [],
@@ -305,16 +307,3 @@ def _summed(lines, name):
     parts = [part for line in lines for part in line[name]]
     numbers = [key for key in ("amount", "taxable_amount") if parts and key in parts[0]]
     return [parts[0] | {key: sum(part[key] for part in parts) for key in numbers}] if parts else []
-
-
-def _cents(amount):
-    """To the nearest cent, and a half away from zero."""
-    return int(amount + Fraction(1 if amount > 0 else -1, 2))
-
-
-def _months_after(seconds, months):
-    """A month that lacks the anchor's day ends the period on its last."""
-    anchor = datetime.fromtimestamp(seconds, UTC)
-    year, month = divmod(anchor.year * 12 + anchor.month - 1 + months, 12)
-    day = min(anchor.day, monthrange(year, month + 1)[1])
-    return int(anchor.replace(year=year, month=month + 1, day=day).timestamp())

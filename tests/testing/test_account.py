@@ -90,3 +90,27 @@ def test_verify_finds_a_lost_webhook_and_the_reconciler_brings_it_in(harness):
     harness.reconcile()
     assert balance(harness) == 100
     assert_settled(harness)
+
+
+def test_owners_and_worths_are_found_wherever_an_app_keeps_them(stripe_harness):
+    def worth(line):
+        if line.price is None or line.price["custom_unit_amount"]:
+            return line.unit_amount // 10
+        return int(line.price["metadata"].get("credits") or line.product["metadata"]["credits"])
+
+    harness = stripe_harness(credits_app(worth=billing.by_line(worth), intents=True))
+    stripe = harness.stripe
+    stripe.price("seat", 900, interval="month", metadata={"credits": 50})
+    stripe.price("lifetime", 19900, product_metadata={"credits": 7000})
+    stripe.price("custom", None)
+
+    stripe.subscribe("seat", quantity=3, owner="ann")
+    stripe.subscribe("seat", metadata={"user_id": "bob"}, customer="cus_bob", checkout=False)
+    stripe.buy("lifetime", customer=stripe.customer(metadata={"user_id": "cy"}))
+    stripe.buy("custom", amount=1230, owner=42)
+    stripe.top_up(2000, metadata={"user_id": "dee"})
+    stripe.advance(months=1)
+
+    held = {each["user"]: each["balance"] for each in harness.items("credits")}
+    assert held == {"ann": 300, "bob": 100, "cy": 7000, "42": 123, "dee": 200}
+    assert_settled(harness)

@@ -307,9 +307,13 @@ def _print(answer: dict[str, Any], *, lose: bool) -> None:
         facts = [subject["id"], subject.get("status")]
         facts += [f"of {subject['customer']}"] if subject.get("customer") else []
         say(" ".join(filter(None, facts)))
+    if answer["billing_date"] > time.strftime("%Y-%m-%d", time.gmtime()):
+        say(f"For billing, it is now {answer['billing_date']}.")
     events = answer["events"]
     if lose:
         say(f"{counted(len(events), 'event')} lost. Try `stripe-inbox verify`, then `reconcile`.")
+        return
+    if not events:
         return
     if taken := [each for each in events if each["state"] != State.IGNORED]:
         print_table(

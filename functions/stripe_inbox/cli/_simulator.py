@@ -6,6 +6,7 @@ It lives in `dev`'s own process, so a reload of the handlers leaves the account 
 import json
 import secrets
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from threading import Lock
 from typing import Any
 
@@ -67,7 +68,8 @@ class Simulator:
             {"id": each["id"], "type": each["type"], "object": each["data"]["object"]["id"]}
             for each in lost or self._sent
         ]
-        return {"object": result, "new_price": new_price, "events": events}
+        today = f"{datetime.fromtimestamp(self._account._billing_time(), UTC):%F}"
+        return {"object": result, "new_price": new_price, "events": events, "billing_date": today}
 
     def _make_unknown_price(self, step: str, arguments: Json) -> Json | None:
         if not (name := arguments.get("price")):
