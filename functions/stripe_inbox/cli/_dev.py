@@ -28,7 +28,12 @@ from stripe_inbox.errors import ConfigurationError
 from stripe_inbox.testing._fake_stripe import FakeStripe
 
 _TO_SEND = ("send invoice.paid", "events list")
-_TO_SIMULATE = ("simulate subscribe basic", "simulate change-plan pro", "simulate refund", "verify")
+_TO_SIMULATE = (
+    "simulate subscribe basic",
+    "simulate change-plan pro --quantity 3",
+    "simulate refund",
+    "verify",
+)
 
 
 def dev(
