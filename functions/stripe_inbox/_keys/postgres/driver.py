@@ -23,13 +23,10 @@ Rows = Sequence[Sequence[Any]]
 WAIT_BRIEFLY = "SET LOCAL lock_timeout = '200ms'"
 _REARM_AFTER = timedelta(seconds=1)
 _HAS_TRANSACTION_TIMEOUT = 170000
+# A server that a failover has demoted refuses this, and so the link is replaced.
+_READ_WRITE = "SET LOCAL transaction_read_only = off"
 # Our own reads must see what committed while they waited, whatever the server's default.
-_READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
-# Only `off` can lose a commit that was acknowledged. A stricter setting is left alone.
-_BE_DURABLE = (
-    "SELECT set_config('synchronous_commit', 'on', true) "
-    "WHERE current_setting('synchronous_commit') = 'off'"
-)
+_READ_COMMITTED = "SET LOCAL transaction_isolation = 'read committed'"
 _FIND_SCHEMA = """
     SELECT nspname::text FROM pg_constraint JOIN pg_namespace n ON n.oid = connamespace
     WHERE conrelid = to_regclass(%s) AND conname = %s AND condeferred
@@ -40,8 +37,11 @@ _CAUSES = {
     "connection info": "its address cannot be read. Give a postgresql:// URL, with no +driver",
     "connection option": "its address cannot be read. Give a postgresql:// URL, with no +driver",
     "password": "it refused the user or the password. Check them",
+    "authentication failed": "it refused the user or the password. Check them",
     "pg_hba.conf": "it does not admit this client. Check pg_hba.conf and sslmode",
     "does not exist": "the database or the user does not exist. Check their names",
+    "no such database": "the pooler does not know the database. Check its name",
+    "max_client_conn": "the pooler is full. Lower max_concurrency, or raise max_client_conn",
     "too many": "it has no connection to spare. Lower max_concurrency, or add a pooler",
     "slots": "it has no connection to spare. Lower max_concurrency, or add a pooler",
     "certificate": "its certificate was not accepted. Check sslmode and sslrootcert",
@@ -52,7 +52,8 @@ _CAUSES = {
 class Transaction(ABC):
     """One transaction, which the server ends at `until`.
 
-    Every setting is local to it, so none leaks to other clients of a pooler.
+    Every setting is made with `SET LOCAL`, so none leaks to other clients of a pooler. It is also
+    the one form that RDS Proxy exempts from pinning: `set_config` pins even when it is local.
     """
 
     # How this driver's users make our tables, undo a part of their work, and name their handle.
@@ -124,9 +125,9 @@ class Transaction(ABC):
         """Whether the link has lain idle, and so may have dropped unseen."""
         return _SCHEMA in self._memo
 
-    def start(self, *first: str, for_handler: bool) -> None:
+    def start(self, *, for_handler: bool) -> None:
         """Send the first statements, after which nothing waits long for a lock."""
-        self._arm(*first, *(() if for_handler else (_READ_COMMITTED,)), WAIT_BRIEFLY)
+        self._arm(_READ_WRITE, *(() if for_handler else (_READ_COMMITTED,)), WAIT_BRIEFLY)
         if _SCHEMA not in self._memo:
             if not (found := self.execute(_FIND_SCHEMA, (TABLE, GUARD))):
                 raise ConfigurationError(
@@ -156,7 +157,10 @@ class Transaction(ABC):
             self._arm()
 
     def finish(self) -> None:
-        self.run(_BE_DURABLE)
+        # Only `off` can lose a commit that was acknowledged. A stricter setting is left alone.
+        [(durability,)] = self.run("SELECT current_setting('synchronous_commit')")
+        if durability == "off":
+            self.run("SET LOCAL synchronous_commit = on")
         self.commit()
 
     def _arm(self, *first: str) -> None:

@@ -88,9 +88,9 @@ class _Transaction(Transaction):
         super().__init__(clock, until, link, link.memo)
         self._pool, self._link = pool, link
 
-    def start(self, *first: str, for_handler: bool) -> None:
+    def start(self, *, for_handler: bool) -> None:
         self._link.prepare(self.keep_to_lease)
-        super().start("SET TRANSACTION READ WRITE", *first, for_handler=for_handler)
+        super().start(for_handler=for_handler)
 
     def execute(self, statement: str, values: Sequence[Any]) -> Rows:
         cursor = self._link.run(statement, *values)

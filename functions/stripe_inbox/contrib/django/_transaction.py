@@ -37,14 +37,14 @@ class AtomicTransaction(Transaction):
         self._misuse: StagingError | None = None  # remembered, since a handler may swallow it
         self._undo = ExitStack()
 
-    def start(self, *first: str, for_handler: bool) -> None:
+    def start(self, *, for_handler: bool) -> None:
         alias = self._django.alias
         if (displaced := connections[alias]) is not self._django:
             connections[alias] = self._django
             self._undo.callback(connections.__setitem__, alias, displaced)
             self._undo.callback(self._django.close)
         transaction.atomic(alias).__enter__()
-        super().start("SET TRANSACTION READ WRITE", *first, for_handler=for_handler)
+        super().start(for_handler=for_handler)
 
     def execute(self, statement: str, values: Sequence[Any]) -> Rows:
         # Beneath Django's cursor, which would log the values and count in `assertNumQueries`.

@@ -147,7 +147,7 @@ class Link:
         if not self._is_asyncpg:
             self.execute("; ".join(statements))
             return
-        # Its cursor opens the transaction, but takes one statement at a time, and caches each.
+        # Its cursor opens the transaction, but takes one statement at a time.
         if not self.native.is_in_transaction():
             self.execute(statements[0])
         script = "; ".join(statements)

@@ -1,7 +1,7 @@
 """The `store=` that takes its connections from the user's engine."""
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
 from typing import Any
 
@@ -12,6 +12,7 @@ from stripe_inbox._keys import ReadSecret
 from stripe_inbox._keys.postgres import SqlStore
 from stripe_inbox._keys.postgres.driver import Driver, Transaction
 from stripe_inbox.contrib.sqlalchemy._link import Link, Source, mark_kept
+from stripe_inbox.contrib.sqlalchemy._prepared import stop_preparing
 from stripe_inbox.contrib.sqlalchemy._transaction import SessionTransaction
 from stripe_inbox.errors import ConfigurationError, PostgresUnavailableError
 
@@ -38,7 +39,14 @@ class SQLAlchemy(SqlStore):
         return "SQLAlchemy(...)"
 
     def driver(self, read_secret: ReadSecret) -> Driver:
-        return self._current()
+        driver = self._current()
+        stop_preparing(driver.source.engine)
+        return driver
+
+    def wake(self, read_secret: ReadSecret) -> None:
+        """`when=` and `key=` may query on the engine before the store is opened."""
+        with suppress(ConfigurationError):  # whatever needs this store meets it again
+            self.driver(read_secret)
 
     def driver_module(self) -> str | None:
         if not self._is_bound:

@@ -26,10 +26,6 @@ class SessionTransaction(Transaction):
     def was_kept(self) -> bool:
         return self._link.was_kept
 
-    def start(self, *first: str, for_handler: bool) -> None:
-        # A server that a failover has demoted refuses this, and so the link is replaced.
-        super().start("SET TRANSACTION READ WRITE", *first, for_handler=for_handler)
-
     def execute(self, statement: str, values: Sequence[Any]) -> Rows:
         if self._guarded:
             self._guarded.require_intact()
