@@ -2,12 +2,12 @@
 
 import socket
 from collections.abc import Mapping
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import timedelta
 from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse
-from threading import Event, Thread
+from threading import Event
 from typing import NamedTuple
 
 from urllib3.connection import HTTPConnection, HTTPSConnection
@@ -38,25 +38,21 @@ def post(url: Url, headers: Mapping[str, str], body: bytes, timeout: timedelta) 
     connection = kind(host, url.port or kind.default_port, timeout=seconds)
     connection.response_class = _FinalResponse
     connection.set_debuglevel(0)  # set on the class, it would print the URL and the password
-    outcome: Future[Reply] = Future()
     given_up = Event()
 
-    def exchange() -> None:
-        try:
-            with closing(connection):
-                connection.connect()
-                if not given_up.is_set():
-                    connection.request(
-                        "POST", url.request_uri, body, headers, preload_content=False
-                    )
-                    with closing(connection.getresponse()) as reply:
-                        outcome.set_result(Reply(reply.status, reply.headers))
-        except Exception as error:
-            if not outcome.done():
-                outcome.set_exception(error)
+    def exchange() -> Reply:
+        with closing(connection):
+            connection.connect()
+            if given_up.is_set():
+                raise TimeoutError
+            connection.request("POST", url.request_uri, body, headers, preload_content=False)
+            with closing(connection.getresponse()) as reply:
+                return Reply(reply.status, reply.headers)
 
     # A socket's timeout starts again with each byte, and does not cover the look-up.
-    Thread(target=exchange, daemon=True).start()
+    thread = ThreadPoolExecutor(1)
+    outcome = thread.submit(exchange)
+    thread.shutdown(wait=False)
     try:
         return outcome.result(seconds)
     finally:
