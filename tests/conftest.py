@@ -66,7 +66,8 @@ def stripe_requests():
 
     with patch.object(FakeStripe, "_answer", noting):
         yield requests
-    assert not {fault for each in requests for fault in stripe_sdk.faults_of(each)}
+    if stripe_sdk.IS_OF_OUR_VERSION:
+        assert not {fault for each in requests for fault in stripe_sdk.faults_of(each)}
 
 
 @pytest.fixture(scope="module", autouse=True)

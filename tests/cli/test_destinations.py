@@ -131,7 +131,7 @@ def test_an_eventbridge_destination_is_made_once_for_this_account_and_region(inb
     aws = {"aws_account_id": account, "aws_region": "us-east-1"}
     assert request.params["amazon_eventbridge"] == aws
     shape = (request.params["event_payload"], request.params.get("snapshot_api_version"))
-    assert shape == (("thin", None) if flags else ("snapshot", stripe.api_version))
+    assert shape == (("thin", None) if flags else ("snapshot", API_VERSION))
     assert inbox.stripe_secrets.signing_secrets() == {}
 
 

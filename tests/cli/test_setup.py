@@ -15,7 +15,7 @@ def test_it_creates_an_endpoint_whose_deliveries_verify_and_then_changes_nothing
     assert "whsec_" not in result.output
     [endpoint] = inbox.endpoints()
     assert (endpoint["url"], endpoint["enabled_events"]) == (inbox.url, ["invoice.paid"])
-    assert (endpoint["api_version"], endpoint["application"]) == (stripe.api_version, None)
+    assert (endpoint["api_version"], endpoint["application"]) == (API_VERSION, None)
     assert inbox.stepper.post(event(), secret="whsec_fake1")[0] == 200
 
     assert inbox.json("setup")["action"] == "none"

@@ -3,12 +3,16 @@
 import ast
 import re
 from pathlib import Path
+from typing import get_args
 
 import pytest
+import stripe
+from stripe.events._event_classes import _V2_EVENT_CLASS_LOOKUP
+from stripe.params import WebhookEndpointCreateParams
 
 import stripe_inbox
 from stripe_inbox._app.event import _IRREGULAR
-from stripe_inbox._clients.stripe import known_event_types, known_thin_types
+from stripe_inbox._clients.stripe import API_VERSION, known_event_types, known_thin_types
 from stripe_inbox._core.event_types import thin_twin
 from stripe_inbox._core.facts import FACTS
 from stripe_inbox.testing._fake_stripe import Request
@@ -16,6 +20,14 @@ from stripe_inbox.testing._stripe_objects import FILTERS
 from tests.support.stripe_sdk import faults_of
 
 DESTINATION = {"name": "a", "type": "webhook_endpoint", "enabled_events": []}
+
+
+def test_our_api_version_and_event_types_are_those_of_the_pinned_sdk():
+    """After raising the pin, change `API_VERSION` and stripe_event_types.txt until this passes."""
+    (literal,) = get_args(WebhookEndpointCreateParams.__annotations__["enabled_events"])
+    assert stripe.api_version == API_VERSION
+    assert known_event_types() == set(get_args(literal))
+    assert known_thin_types() == set(_V2_EVENT_CLASS_LOOKUP)
 
 
 @pytest.mark.parametrize(

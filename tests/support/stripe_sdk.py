@@ -10,8 +10,11 @@ from typing import Literal, NotRequired, Union, get_args, get_origin, get_type_h
 import stripe
 from typing_extensions import is_typeddict
 
-from stripe_inbox._clients.stripe import known_event_types, known_thin_types
+from stripe_inbox._clients.stripe import API_VERSION, known_event_types, known_thin_types
 from stripe_inbox._core.event_types import is_known
+
+# False in `make test-lowest`. Otherwise test_sdk_contract.py insists on it.
+IS_OF_OUR_VERSION = stripe.api_version == API_VERSION
 
 _METHOD = re.compile(r'\n    def \w+\((.*?)\) ->.*?self\._request\(\s*"(\w+)",\s*"([^"]+)"', re.S)
 

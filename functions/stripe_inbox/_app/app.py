@@ -334,10 +334,10 @@ def _event_types(name: str, on: object) -> tuple[str, ...]:
 
 
 def _warn_of_unknown_types(name: str, types: Sequence[str]) -> None:
-    """Only a warning, since Stripe adds types faster than anyone upgrades its SDK."""
+    """Only a warning, since Stripe adds types faster than we release."""
     known = known_event_types() | (known_thin_types() if any(map(is_thin, types)) else set())
     for unknown in (each for each in types if not is_known(each, known)):
         nearest = get_close_matches(unknown.lower(), sorted(known), n=1)
         remedy = f"Did you mean {nearest[0]!r}?" if nearest else "Check its spelling."
-        message = f"The Stripe SDK knows no event like {unknown!r}, so {name!r} may never run."
+        message = f"stripe-inbox knows no event like {unknown!r}, so {name!r} may never run."
         warnings.warn(f"{message} {remedy}", stacklevel=3)

@@ -1,21 +1,30 @@
-"""The one module that touches the Stripe SDK."""
+"""Stripe's API and signatures, the same whichever Stripe SDK the user has installed.
 
+Older SDKs have no raw requests, v2 paths or contexts, so we write each request ourselves. The SDK's
+HTTP client sends it, because that is where the harness and `preview` hold back all Stripe traffic.
+"""
+
+import hmac
 import json
 import logging
 import re
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache
+from importlib.resources import files
 from random import Random
-from typing import Any, Self, TypeVar, get_args
-from urllib.parse import quote, urlsplit
+from typing import Any, Self, TypeVar
+from urllib.parse import quote, urlencode, urlsplit
+from uuid import uuid4
 
 import stripe
 
 from stripe_inbox._clients.api_key import ApiKey
 from stripe_inbox._core.clock import Clock, SystemClock
-from stripe_inbox._core.envelope import Envelope, id_of
+from stripe_inbox._core.envelope import Envelope, dig, id_of
+from stripe_inbox._core.event_types import is_thin
 from stripe_inbox._core.retry_after import seconds_until
 from stripe_inbox.errors import (
     NoApiKeyError,
@@ -27,6 +36,9 @@ from stripe_inbox.errors import (
 
 Json = dict[str, Any]
 T = TypeVar("T")
+
+API_VERSION = "2026-12-16.endive"
+"""The version of Stripe's API that we speak, and whose types `stripe_event_types.txt` lists."""
 
 _TOLERANCE_SECONDS = 300
 _PAGE_SIZE = 100
@@ -60,18 +72,22 @@ _VERSION = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(\.[a-z]+)?")
 
 
 def signature_matches(body: bytes, header: str, secret: str) -> bool:
+    if not secret.strip():  # older SDKs take this as a key, with which anyone could sign
+        return False
     try:
-        stripe.WebhookSignature.verify_header(body, header, secret, _TOLERANCE_SECONDS)  # type: ignore[no-untyped-call, unused-ignore]
+        stripe.WebhookSignature.verify_header(body.decode(), header, secret, _TOLERANCE_SECONDS)  # type: ignore[no-untyped-call, unused-ignore]
     except (stripe.SignatureVerificationError, ValueError, TypeError):
         # The SDK's error quotes the body and part of the secret, so it stops here. The other two
-        # are its answers to a body that is not UTF-8 and a signature that is not ASCII.
+        # come from a body that is not UTF-8 and a signature that is not ASCII.
         return False
     return True
 
 
 def sign(body: bytes, secret: str, timestamp: int | None = None) -> str:
     """A `Stripe-Signature` header for this body."""
-    return str(stripe.WebhookSignature.generate_signature_header(body.decode(), secret, timestamp))
+    signed_at = int(time.time()) if timestamp is None else timestamp
+    signature = hmac.digest(secret.encode(), f"{signed_at}.".encode() + body, "sha256")
+    return f"t={signed_at},v1={signature.hex()}"
 
 
 def segment(object_id: str) -> str:
@@ -83,24 +99,19 @@ def permission_for(path: str) -> str | None:
     return next((name for start, name in _RESOURCES.items() if path.startswith(start)), None)
 
 
-def sdk_api_version() -> str:
-    return str(stripe.api_version)
-
-
 @cache
 def known_event_types() -> frozenset[str]:
-    """The snapshot types that an endpoint can subscribe to, as the SDK's annotations list them."""
-    from stripe.params import WebhookEndpointCreateParams  # not on ingest's cold start
-
-    (literal,) = get_args(WebhookEndpointCreateParams.__annotations__["enabled_events"])
-    return frozenset(get_args(literal))
+    """The snapshot types that an endpoint can subscribe to."""
+    return frozenset(_listed_types()) - known_thin_types()
 
 
 @cache
 def known_thin_types() -> frozenset[str]:
-    from stripe.events._event_classes import _V2_EVENT_CLASS_LOOKUP  # it has no public list
+    return frozenset(filter(is_thin, _listed_types()))
 
-    return frozenset(_V2_EVENT_CLASS_LOOKUP)
+
+def _listed_types() -> list[str]:
+    return files(__package__).joinpath("stripe_event_types.txt").read_text().split()
 
 
 @dataclass(frozen=True)
@@ -130,7 +141,7 @@ class StripeGateway:
     livemode: bool | None = None  # when given, a key of the other mode is refused
     account: str | None = None  # a connected account
     context: str | None = None  # the same, as thin events and organizations name it
-    version: str | None = None  # of the answers; by default the SDK's own
+    version: str | None = None  # of the answers; by default `API_VERSION`
     timeout: float = 5  # seconds, to connect and then for each read
     pace: Callable[[str], AbstractContextManager[object]] = field(default=nullcontext, repr=False)
     """Wraps each request, given its path. The consumer keeps to its rate with this."""
@@ -154,7 +165,29 @@ class StripeGateway:
         return replace(self, version=version if _VERSION.fullmatch(version or "") else None)
 
     def client(self) -> "stripe.StripeClient":
-        """The SDK's own client, with this key, account and timeout."""
+        """The SDK's own client, with this key, account and timeout.
+
+        It speaks the SDK's API version, since the SDK's classes and the user's code expect that.
+        """
+        from stripe_inbox._clients.stripe_context import ClientInContext  # slow to import
+
+        secret, account, context = self._credentials()
+        sender = _http_client(self.timeout)
+        return stripe.StripeClient(
+            secret,
+            stripe_account=account,
+            stripe_version=self.version,
+            base_addresses={"api": self._address},
+            max_network_retries=0,
+            http_client=ClientInContext(sender, context) if context else sender,
+        )
+
+    @property
+    def _address(self) -> str:
+        return (self.api_base or stripe.DEFAULT_API_BASE).rstrip("/")
+
+    def _credentials(self) -> tuple[str, str | None, str | None]:
+        """The secret key, and the values of `Stripe-Account` and `Stripe-Context`."""
         stored = self.api_key()
         if stored is None:
             raise NoApiKeyError(
@@ -173,15 +206,7 @@ class StripeGateway:
         for each in filter(None, (self.account, context)):
             if not _ACCOUNT.fullmatch(each):
                 raise StripeRequestError(f"{each!r} is not an account's id.")
-        return stripe.StripeClient(
-            key.secret,
-            stripe_account=None if context else self.account,
-            stripe_context=context,
-            stripe_version=self.version,
-            base_addresses={"api": self.api_base.rstrip("/")} if self.api_base else None,
-            max_network_retries=0,
-            http_client=_http_client(self.timeout),
-        )
+        return key.secret, None if context else self.account, context
 
     def get(self, path: str, /, **parameters: Any) -> Json:
         found = self._request("get", path, parameters)
@@ -221,19 +246,63 @@ class StripeGateway:
     def _request(self, method: str, path: str, parameters: Json, query: str | None = None) -> Json:
         if not _PATH.fullmatch(path):
             raise StripeRequestError(f"{path[:200]!r} is not a path of Stripe's API.")
-        url = f"{path}?{query}" if query else path
-        client = self.client()
+        secret, account, context = self._credentials()
+        headers = {
+            "Authorization": f"Bearer {secret}",
+            "Stripe-Account": account,
+            "Stripe-Context": context,
+            "Stripe-Version": self.version or API_VERSION,
+            "User-Agent": "stripe-inbox",
+        }
+        if method != "get":
+            headers["Idempotency-Key"] = parameters.pop("idempotency_key", None) or str(uuid4())
+        url, body = self._address + path, None
+        if method == "post":
+            headers["Content-Type"], body = _body(path, parameters)
+        elif query := query or _form(parameters):
+            url += f"&{query}" if "?" in path else f"?{query}"
+        sent = {name: value for name, value in headers.items() if value}
         with self.pace(path):
             try:
-                response = client.raw_request(method, url, **parameters)  # type: ignore[no-untyped-call, unused-ignore]
-            except stripe.StripeError as error:
-                raise _translated(error, path) from None
-            except (AttributeError, UnicodeDecodeError):  # the SDK's, on an odd `error` or bytes
-                raise StripeUnavailableError(_not_stripes(path)) from None
-        if not isinstance(response.data, dict):
-            raise StripeUnavailableError(f"Stripe's answer for {path} is not an object.")
-        parsed: Json = json.loads(response.body)  # the SDK's own parse is made of OrderedDicts
-        return parsed
+                content, status, received = _http_client(self.timeout).request_with_retries(
+                    method, url, sent, body, max_network_retries=0
+                )
+            except stripe.APIConnectionError:
+                reason = f"Stripe did not answer for {path} in time, or at all."
+                raise StripeUnavailableError(reason) from None
+            answer = _parsed(content)
+            if not 200 <= status < 300:
+                raise _failure(path, status, dig(answer, "error"), received.get("Retry-After", ""))
+        if not isinstance(answer, dict):
+            raise StripeUnavailableError(_not_stripes(path))
+        return answer
+
+
+def _body(path: str, parameters: Json) -> tuple[str, str]:
+    """The content type and body of a POST."""
+    if path.startswith("/v2/"):
+        return "application/json", json.dumps(parameters)
+    return "application/x-www-form-urlencoded", _form(parameters)
+
+
+def _form(parameters: Json) -> str:
+    """Stripe's form encoding, such as `created[gte]=1&types[0]=invoice.paid`."""
+
+    def fields(name: str, value: object) -> Iterator[tuple[str, object]]:
+        if isinstance(value, dict | list | tuple):
+            for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from fields(f"{name}[{key}]", each)
+        elif value is not None:
+            yield name, str(value).lower() if isinstance(value, bool) else value
+
+    return urlencode([pair for each in parameters.items() for pair in fields(*each)], safe="[]")
+
+
+def _parsed(content: str | bytes) -> Any:
+    try:
+        return json.loads(content)
+    except ValueError:  # such as a proxy's page
+        return None
 
 
 @cache
@@ -245,15 +314,14 @@ def _http_client(timeout: float) -> "stripe.HTTPClient":
     return stripe.RequestsClient(timeout=timeout)
 
 
-def _translated(error: "stripe.StripeError", path: str) -> Exception:
-    status = error.http_status
-    if status is None:
-        return StripeUnavailableError(f"Stripe did not answer for {path} in time, or at all.")
-    if status == 404 and error.code in ("resource_missing", "not_found"):
+def _failure(path: str, status: int, error: object, retry_after: str) -> Exception:
+    """What an answer that is no success means. `error` is that field of its body."""
+    code = dig(error, "code")
+    if status == 404 and code in ("resource_missing", "not_found"):
         return _deleted(path)
-    if error.error is None and status < 500 and status not in (409, 429):
+    if not isinstance(error, dict) and status < 500 and status not in (409, 429):
         kind = StripeRequestError if status >= 400 else StripeUnavailableError
-        return kind(_not_stripes(f"{path} ({status})"))  # the SDK's message quotes the whole page
+        return kind(_not_stripes(f"{path} ({status})"))
     if status in (401, 403):  # Stripe's own message quotes part of the key
         refusal = StripeRequestError(
             f"Stripe refused the API key for {path} ({status}). Store a key that is current, and "
@@ -261,14 +329,14 @@ def _translated(error: "stripe.StripeError", path: str) -> Exception:
         )
         refusal.is_about_the_key, refusal.status = True, status
         return refusal
-    if isinstance(error, stripe.RateLimitError) or status == 429:
-        asked = seconds_until((error.headers or {}).get("Retry-After", ""), SystemClock().now())
+    if status == 429 or "rate_limit" in (code, dig(error, "type")):
+        asked = seconds_until(retry_after, SystemClock().now())
         reason = f"Stripe is limiting requests for {path} ({status})."
         return StripeRateLimitError(min(asked, _LONGEST_RETRY_AFTER), reason)
     if status == 409:
         return StripeUnavailableError(f"Stripe is busy with another request for {path} (409).")
     if 400 <= status < 500:
-        refusal = StripeRequestError(f"Stripe refused {path} ({status}): {error.user_message}")
+        refusal = StripeRequestError(f"Stripe refused {path} ({status}): {dig(error, 'message')}")
         refusal.status = status
         return refusal
     return StripeUnavailableError(f"Stripe failed to answer for {path} ({status}).")

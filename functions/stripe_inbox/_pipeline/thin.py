@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from stripe_inbox._app.event import Event
-from stripe_inbox._clients.stripe import StripeGateway, sdk_api_version
+from stripe_inbox._clients.stripe import API_VERSION, StripeGateway
 from stripe_inbox._clients.stripe_reads import Answers
 from stripe_inbox._core.clock import Clock
 from stripe_inbox._core.envelope import Envelope
@@ -30,6 +30,6 @@ class Body:
         if not is_thin((sent := self.as_sent()).type):
             return sent
         found = Event(sent, self.stripe, answers=self.answers)._subject
-        about = {"type": snapshot_twin(sent.type), "api_version": sdk_api_version()}
+        about = {"type": snapshot_twin(sent.type), "api_version": API_VERSION}
         document = sent.document | about | {"data": {"object": found}}
         return replace(sent, type=about["type"], document=document, read_at=self._began)

@@ -18,7 +18,7 @@ from stripe_inbox._clients.endpoints import (
     PartnerSource,
 )
 from stripe_inbox._clients.secrets import is_signing_secret
-from stripe_inbox._clients.stripe import Json, Pages, StripeGateway, sdk_api_version
+from stripe_inbox._clients.stripe import API_VERSION, Json, Pages, StripeGateway
 from stripe_inbox._core.envelope import dig
 from stripe_inbox._core.event_types import is_thin
 from stripe_inbox._reconciler.subscribed import unsent_types, wanted_types
@@ -201,7 +201,7 @@ class _Setup:
         if self.api_version is not None and self.thin:
             raise ConfigurationError("Thin events have no API version. Leave out --api-version.")
         if self.api_version is not None and not self.stripe.at_version(self.api_version).version:
-            raise ConfigurationError(f"--api-version takes a version such as {sdk_api_version()}.")
+            raise ConfigurationError(f"--api-version takes a version such as {API_VERSION}.")
         if self.eventbridge and self.target.deployment.forwarder:
             raise ConfigurationError("--eventbridge needs a stack on AWS, and this one is local.")
         if self.target.deployment.event_source and not self.eventbridge:
@@ -231,7 +231,7 @@ class _Setup:
             own=self.eventbridge or not self.connect,  # an inbox has only one event source
             connect=self.connect,
             types=frozenset(types),
-            api_version=None if self.thin else self.api_version or sdk_api_version(),
+            api_version=None if self.thin else self.api_version or API_VERSION,
         )
 
     def _new_source(self) -> PartnerSource:

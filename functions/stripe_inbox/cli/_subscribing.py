@@ -43,8 +43,8 @@ def how_to_change_version(endpoint: Endpoint) -> str:
 def warnings_about(app: Manifest, endpoints: Sequence[Endpoint]) -> Iterator[tuple[str, str]]:
     """Each with its remedy. The endpoints are those for one account's events."""
     if unknown := unknown_types(app.types, known_event_types() | known_thin_types()):
-        problem = f"The Stripe SDK knows no type like {', '.join(unknown)}."
-        yield problem, "Check the spelling in `on=`, or upgrade the SDK."
+        problem = f"stripe-inbox knows no type like {', '.join(unknown)}."
+        yield problem, "Check the spelling in `on=`, or upgrade stripe-inbox."
     if named := [each for each in SYNCHRONOUS if each in app.types]:
         problem = f"Stripe wants a decision in the answer to {named[0]}, and the inbox gives none."
         yield problem, "Handle it at an endpoint of your own."

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 from itertools import islice
 
-from stripe_inbox._clients.stripe import sdk_api_version
+from stripe_inbox._clients.stripe import API_VERSION
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._core.facts import PURCHASES, SUBSCRIPTION, Json
 from stripe_inbox._core.manifest import TRACKER, OperationOutline
@@ -93,7 +93,7 @@ def _event(books: Books, row_id: str, payment: StripePayment) -> Json:
         "object": "event",
         "type": payment.fact.types[0],
         "created": int(created.timestamp()),
-        "api_version": sdk_api_version(),
+        "api_version": API_VERSION,
         "livemode": payment.found.get("livemode", books.inbox.settings.livemode),
         "data": {"object": payment.found},
     }

@@ -18,7 +18,7 @@ from stripe_inbox._app.app import App, OperationSpec
 from stripe_inbox._app.event import Event, Owners
 from stripe_inbox._app.operation import Operation
 from stripe_inbox._app.user_code import call
-from stripe_inbox._clients.stripe import Json, sdk_api_version
+from stripe_inbox._clients.stripe import API_VERSION, Json
 from stripe_inbox._clients.stripe_reads import path_of
 from stripe_inbox._core.clock import EPOCH, from_millis
 from stripe_inbox._core.envelope import Envelope, id_of
@@ -246,7 +246,7 @@ class Rehearsal:
             "object": "event",
             "type": fact.types[0],
             "created": fact.time(found),
-            "api_version": sdk_api_version(),
+            "api_version": API_VERSION,
             "livemode": found.get("livemode", False),
             "data": {"object": found},
         }
