@@ -3,11 +3,10 @@
 import json
 
 import pytest
-import stripe
 from botocore.exceptions import ClientError
 
 from stripe_inbox import billing, testing
-from stripe_inbox._clients.stripe import StripeGateway
+from stripe_inbox._clients.stripe import API_VERSION, StripeGateway
 from stripe_inbox.cli._secret import StripeSecrets
 from stripe_inbox.errors import StripeUnavailableError
 from tests.support.credits import credits_app, operation, plain_app

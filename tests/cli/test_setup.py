@@ -1,7 +1,7 @@
 import pytest
-import stripe
 from botocore.exceptions import ClientError
 
+from stripe_inbox._clients.stripe import API_VERSION
 from stripe_inbox._core.event_types import enabled_events
 from stripe_inbox.cli._secret import StripeSecrets
 from tests.support.shop import event

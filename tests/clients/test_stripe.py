@@ -1,8 +1,11 @@
 import json
 import logging
 import socket
+from datetime import UTC, datetime
+from decimal import Decimal
 
 import pytest
+import stripe as sdk
 
 from stripe_inbox import (
     App,
@@ -15,9 +18,10 @@ from stripe_inbox import (
 )
 from stripe_inbox import testing as t
 from stripe_inbox._app.event import object_path
-from stripe_inbox._clients.stripe import StripeGateway
+from stripe_inbox._clients.stripe import API_VERSION, StripeGateway, sign, signature_matches
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox.errors import ConfigurationError
+from tests.support.stripe_sdk import v1
 
 
 @pytest.fixture
@@ -44,6 +48,38 @@ def test_fetch_is_never_cached_and_keeps_the_events_version(stripe):
     assert not any("x-stripe-client-telemetry" in each.headers for each in stripe.requests)
 
 
+def test_we_speak_our_own_version_whatever_the_sdk_is_set_to(stripe, monkeypatch):
+    monkeypatch.setattr(sdk, "api_version", "2020-08-27")
+    event = seen(stripe, t.event("invoice.paid", stripe.add(t.invoice())))
+    event.api.get("/v1/invoices/in_1")
+    assert stripe.requests[-1].headers["stripe-version"] == API_VERSION
+
+
+def test_a_post_is_a_form_for_v1_and_json_for_v2(stripe, stripe_requests):
+    api = StripeGateway(lambda: stripe.api_key, stripe.url)
+    for path in ("/v1/things", "/v2/things"):
+        stripe.stub("POST", path, {})
+    at = datetime(2026, 1, 1, tzinfo=UTC)
+    fields = {"items": [{"on": True, "rate": Decimal("1E-7")}], "note": "a&b=é", "at": at}
+    api.post("/v1/things", **fields, unset=None, idempotency_key="once")
+    api.post("/v2/things", **fields)
+    form, document = stripe.requests
+    item = {"on": "true", "rate": "0.0000001"}
+    assert form.params == fields | {"items": [item], "at": "1767225600"}
+    assert form.headers["idempotency-key"] == "once"
+    assert document.params == fields | {"items": [item | {"on": True}], "at": 1767225600}
+    stripe_requests.clear()
+
+
+def test_only_the_right_secret_signs_and_never_a_blank_one():
+    body = '{"name": "é"}'.encode()
+    assert signature_matches(body, sign(body, "whsec_1"), "whsec_1")
+    assert not signature_matches(body, sign(body, "whsec_2"), "whsec_1")
+    assert not signature_matches(body, sign(body, "whsec_1", timestamp=1), "whsec_1")
+    assert not signature_matches(b"\xff", sign(b"\xff", "whsec_1"), "whsec_1")
+    assert not signature_matches(body, sign(body, ""), "")
+
+
 def test_a_thin_events_url_may_ask_for_more_fields(stripe):
     stripe.stub("GET", "/v2/core/accounts/acct_1", {"id": "acct_1"})
     related = {"url": "/v2/core/accounts/acct_1?include=configuration.merchant"}
@@ -57,7 +93,7 @@ def test_snapshot_and_thin_events_read_their_own_account(stripe):
     theirs = stripe.add(t.invoice(total=2), "acct_1")
     for build, header in ((t.event, "stripe-account"), (t.thin_event, "stripe-context")):
         event = seen(stripe, build("invoice.paid", theirs, account="acct_1"))
-        assert event.fetch()["total"] == event.stripe.v1.invoices.retrieve("in_1").total == 2
+        assert event.fetch()["total"] == v1(event.stripe).invoices.retrieve("in_1").total == 2
         assert stripe.requests[-1].headers[header] == "acct_1"
         assert seen(stripe, build("invoice.paid", theirs)).fetch()["total"] == 1
 

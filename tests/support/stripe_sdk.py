@@ -19,6 +19,11 @@ IS_OF_OUR_VERSION = stripe.api_version == API_VERSION
 _METHOD = re.compile(r'\n    def \w+\((.*?)\) ->.*?self\._request\(\s*"(\w+)",\s*"([^"]+)"', re.S)
 
 
+def v1(client):
+    """A `StripeClient`'s v1 services, which older SDKs keep on the client itself."""
+    return getattr(client, "v1", client)
+
+
 @cache
 def _routes():
     """(method, path as a pattern, the module and name of its parameters), fixed paths first."""

@@ -13,6 +13,7 @@ from stripe_inbox._clients.sqs import Hint
 from stripe_inbox._pipeline import dispatch
 from stripe_inbox.errors import ConfigurationError
 from stripe_inbox.testing._harness import DeliveryRefusedError
+from tests.support.stripe_sdk import v1
 
 pytestmark = pytest.mark.moto
 
@@ -182,7 +183,7 @@ def test_the_environment_and_the_users_own_clients_lead_nowhere_else(stripe_harn
         monkeypatch.setenv("AWS_PROFILE", "production")
 
         def call_out(event):
-            seen.append(own.v1.invoices.retrieve("in_1").id)
+            seen.append(v1(own).invoices.retrieve("in_1").id)
             seen.append(boto3.client("sqs").create_queue(QueueName="own")["QueueUrl"][-4:])
             with pytest.raises(Exception, match="keeps AWS calls on moto"):
                 pinned.list_queues()

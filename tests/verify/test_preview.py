@@ -22,6 +22,7 @@ from tests.billing.bench import Bench, DirectGateway
 from tests.billing.test_money_histories import SEEDS
 from tests.billing.till import by_reference
 from tests.support.payments import ACACIA, BASIL, WORTH, Payments, bought
+from tests.support.stripe_sdk import v1
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -148,11 +149,11 @@ def test_worth_sees_no_more_than_an_event_holds(fake, pay):
     "write",
     [
         lambda event, url: event.api.post("/v1/refunds", charge="ch_1"),
-        lambda event, url: event.stripe.v1.customers.delete("cus_1"),
-        lambda event, url: event.stripe.v1.refunds.create_async({"charge": "ch_1"}),
-        lambda event, url: stripe.StripeClient(
-            "sk_test_own", base_addresses={"api": url}
-        ).v1.refunds.create({"charge": "ch_1"}),
+        lambda event, url: v1(event.stripe).customers.delete("cus_1"),
+        lambda event, url: v1(event.stripe).refunds.create_async({"charge": "ch_1"}),
+        lambda event, url: v1(
+            stripe.StripeClient("sk_test_own", base_addresses={"api": url})
+        ).refunds.create({"charge": "ch_1"}),
     ],
 )
 def test_a_write_never_reaches_stripe(fake, pay, write):
@@ -170,7 +171,7 @@ def test_a_write_never_reaches_stripe(fake, pay, write):
 
 def test_it_keeps_to_its_rate_and_a_429_loses_nothing(fake, pay):
     def worth(event):
-        return event.stripe.v1.prices.retrieve("price_basic").unit_amount
+        return v1(event.stripe).prices.retrieve("price_basic").unit_amount
 
     for _ in range(25):
         pay.checkout(bought())

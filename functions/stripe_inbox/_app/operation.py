@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from threading import RLock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from stripe_inbox._core.outside import allowing_outside_writes
 from stripe_inbox._core.tables import Table
@@ -19,6 +19,8 @@ from stripe_inbox.errors import StagingError
 
 if TYPE_CHECKING:
     from psycopg import Connection
+
+S = TypeVar("S")
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,16 @@ class Operation:
         with self._running():
             session = self._claim.session()
             self._handles.add(session)
+        return session
+
+    def session_as(self, kind: type[S]) -> S:
+        """`session`, typed for mypy and pyright as `Session`, `AsyncSession` or your subclass."""
+        session = self.session
+        if not isinstance(session, kind):
+            raise StagingError(
+                f"op.session is of type {type(session).__name__}, not {kind.__name__}. Name the "
+                "class that the store's sessionmaker makes."
+            )
         return session
 
     def put(self, table: Table, **arguments: Any) -> None:

@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from datetime import datetime
+from decimal import Decimal
 from functools import cache
 from importlib.resources import files
 from random import Random
@@ -254,8 +256,9 @@ class StripeGateway:
             "Stripe-Version": self.version or API_VERSION,
             "User-Agent": "stripe-inbox",
         }
+        idempotency_key = parameters.pop("idempotency_key", None)
         if method != "get":
-            headers["Idempotency-Key"] = parameters.pop("idempotency_key", None) or str(uuid4())
+            headers["Idempotency-Key"] = idempotency_key or str(uuid4())
         url, body = self._address + path, None
         if method == "post":
             headers["Content-Type"], body = _body(path, parameters)
@@ -281,7 +284,7 @@ class StripeGateway:
 def _body(path: str, parameters: Json) -> tuple[str, str]:
     """The content type and body of a POST."""
     if path.startswith("/v2/"):
-        return "application/json", json.dumps(parameters)
+        return "application/json", json.dumps(parameters, default=_scalar)
     return "application/x-www-form-urlencoded", _form(parameters)
 
 
@@ -293,9 +296,22 @@ def _form(parameters: Json) -> str:
             for key, each in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from fields(f"{name}[{key}]", each)
         elif value is not None:
-            yield name, str(value).lower() if isinstance(value, bool) else value
+            yield name, _scalar(value)
 
     return urlencode([pair for each in parameters.items() for pair in fields(*each)], safe="[]")
+
+
+def _scalar(value: object) -> int | str:
+    match value:
+        case bool():
+            return "true" if value else "false"
+        case datetime():
+            return int(value.timestamp())
+        case float() | Decimal():
+            return format(Decimal(str(value)), "f")  # never with an exponent
+        case str():
+            return str.__str__(value)  # an enum's value, and not its name
+    return str(value)
 
 
 def _parsed(content: str | bytes) -> Any:

@@ -1,5 +1,8 @@
 """The `stripe-inbox` command. Most subcommands have the module of their name."""
 
+from importlib.metadata import version
+from typing import Annotated
+
 import typer
 
 from stripe_inbox.cli import (
@@ -37,6 +40,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they can show local variables, and so secrets
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"stripe-inbox {version('stripe-inbox')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
 
 app.command()(_demo.demo)
 app.command()(_init.init)

@@ -6,6 +6,7 @@ from typing import Any, ForwardRef, get_args
 
 import stripe
 
+from stripe_inbox._clients.stripe import API_VERSION
 from stripe_inbox.testing._stripe_objects import ON_REQUEST, ApiError, Json, as_shown
 
 _DEEPEST = 4
@@ -74,6 +75,8 @@ def _is_reference(hint: Any) -> bool:
 
 def _fields_in_sdk(kind: str) -> Mapping[str, Any]:
     """The fields of `stripe.checkout.Session` for `checkout.session`, and none for an unknown."""
+    if stripe.api_version != API_VERSION:
+        return {}  # an older SDK would refuse fields that exist today
     *packages, last = kind.split(".")
     found: Any = stripe
     for name in (*packages, last.title().replace("_", "")):
