@@ -1,10 +1,13 @@
 import json
+from importlib.metadata import version
 
 import pytest
 from botocore import exceptions as aws
+from typer.testing import CliRunner
 
 from stripe_inbox import Reject
 from stripe_inbox.cli import _demo as demo
+from stripe_inbox.cli import app
 from stripe_inbox.cli._errors import describe
 from tests.support.shop import balances, event
 from tests.support.stepper import SECRET
@@ -161,3 +164,8 @@ def test_the_demo_checks_real_balances(cli, monkeypatch):
     assert (corrected["granted"], len(corrected["wrong"]), corrected["balance"]) == (50, 1, 500)
     assert corrected["wrong_after_regrant"] == []
     assert (result.exit_code, miscounted["balance"], miscounted["ok"]) == (1, 500, False)
+
+
+def test_the_version_is_printed():
+    result = CliRunner().invoke(app, ["--version"])
+    assert (result.exit_code, result.stdout) == (0, f"stripe-inbox {version('stripe-inbox')}\n")

@@ -205,7 +205,8 @@ def _send(model, request):
         urlencode(body) if isinstance(body, dict) else body,
     )
     response = {"status_code": status, "headers": HeadersDict(headers), "body": reply}
-    parse = create_parser(service.resolved_protocol).parse
+    protocol = getattr(service, "resolved_protocol", service.protocol)  # not in the lowest botocore
+    parse = create_parser(protocol).parse
     parsed = parse(response, model.output_shape)
     if status >= 300 and (shape := service.shape_for_error_code(parsed["Error"].get("Code"))):
         parsed |= parse(response, shape)

@@ -37,6 +37,8 @@ class ErrorReporter(TyperGroup):
 
 
 def describe(error: Exception) -> str:
+    # By name, since an older botocore has no classes for the errors of `aws login`.
+    kinds = {each.__name__ for each in type(error).__mro__}
     match error:
         case aws.ClientError():
             return _describe_refusal(error)
@@ -47,14 +49,11 @@ def describe(error: Exception) -> str:
                 "No AWS credentials. Set AWS_PROFILE, or export the variables that "
                 "`stripe-inbox dev` prints."
             )
-        case aws.LoginInsufficientPermissions():
+        case _ if "LoginInsufficientPermissions" in kinds:
             return "AWS would not renew your sign-in. Your identity needs signin:CreateOAuth2Token."
-        case (
-            aws.LoginError()
-            | aws.SSOError()
-            | aws.TokenRetrievalError()
-            | aws.CredentialRetrievalError()
-        ):
+        case _ if "LoginError" in kinds:
+            return _SIGNED_OUT
+        case aws.SSOError() | aws.TokenRetrievalError() | aws.CredentialRetrievalError():
             return _SIGNED_OUT
         case aws.MissingDependencyException():
             return (

@@ -112,7 +112,10 @@ def _hook_psycopg(psycopg: Any) -> None:
 
         return convert_and_check
 
-    for cursor_class in (psycopg.Cursor, psycopg.AsyncCursor):
+    # Before psycopg 3.2 the client cursors have a step of their own. They come first, so that
+    # where they inherit it, it is not wrapped twice.
+    client_cursors = psycopg.ClientCursor, psycopg.AsyncClientCursor
+    for cursor_class in (*client_cursors, psycopg.Cursor, psycopg.AsyncCursor):
         cursor_class._convert_query = checking(cursor_class._convert_query)
 
 
