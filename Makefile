@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LEFT_OUT := large$(if $(filter 1,$(STRIPE_INBOX_TEST_FULL)),, or slow)
 
-.PHONY: demo test prove lint test-deploy test-install test-large bench
+.PHONY: demo test prove lint test-deploy test-install test-lowest test-large bench
 
 demo: $(VENV)/.demo-installed
 	@$(BIN)/stripe-inbox demo
@@ -32,7 +32,19 @@ test-large: $(VENV)/.dev-installed
 	$(BIN)/pytest -q -n 2 -m large
 
 test-install: $(VENV)/.dev-installed
-	STRIPE_INBOX_TEST_INSTALL=1 $(BIN)/pytest -q -n 2 tests/install/test_install.py
+	STRIPE_INBOX_TEST_INSTALL=1 $(BIN)/pytest -q -n 2 \
+		tests/install/test_install.py tests/install/test_beside_pins.py
+
+# The later installs are for the tests' own tools. MiniStack would bring its pin of botocore.
+test-lowest: $(VENV)/.dev-installed
+	$(BIN)/uv venv -q --clear -p $(BIN)/python build/lowest
+	$(BIN)/uv pip install -q -p build/lowest --resolution lowest-direct -r pyproject.toml -e . \
+		--extra django --extra postgres --extra sqlalchemy --extra testing
+	$(BIN)/uv pip install -q -p build/lowest -c constraints.txt \
+		asyncpg defusedxml hypercorn hypothesis psycopg2-binary
+	$(BIN)/uv pip install -q -p build/lowest -c constraints.txt --no-deps ministack
+	build/lowest/bin/pytest -q -p no:cacheprovider -m 'not (large or slow or ministack)' \
+		$$(grep -v '^#' tests/install/lowest.txt)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \

@@ -2,14 +2,12 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.support.repository import ROOT, git, snapshot
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("STRIPE_INBOX_TEST_INSTALL"),
@@ -52,23 +50,9 @@ class User:
         assert demo["scenarios"]
 
 
-def git(folder, *arguments):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-    command = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
-    return subprocess.check_output(command, cwd=folder, text=True).strip()
-
-
 @pytest.fixture
 def repository(tmp_path):
-    """The checkout as it would be if it were committed now."""
-    copy = tmp_path / "repository"
-    for name in git(ROOT, "ls-files", "-z", "-co", "--exclude-standard").split("\0"):
-        if (ROOT / name).is_file():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name)
-    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Snapshot"]):
-        git(copy, *arguments)
-    return copy
+    return snapshot(tmp_path / "repository")
 
 
 def test_from_a_wheel(repository, tmp_path):

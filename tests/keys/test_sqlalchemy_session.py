@@ -5,7 +5,10 @@ from contextlib import suppress
 import pytest
 from sqlalchemy import event, select, text
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import AsyncSession
+from sqlalchemy.orm import Session
 
+from stripe_inbox.errors import StagingError
 from tests.keys.shop import GRANT, KEY, paid, raising
 from tests.support.alchemy import NAMES, AlchemyShop, Grant, store_on, within
 
@@ -77,6 +80,19 @@ def test_a_handler_that_commits_then_raises_then_is_retried_leaves_one_grant(sho
     shop.assert_untouched()
 
     shop.stepper.wait(minutes=2)
+    shop.assert_granted_once()
+
+
+def test_session_as_gives_the_same_session_and_refuses_the_other_kind(shop):
+    def ask(op):
+        is_async = isinstance(op.session, AsyncSession)
+        right, wrong = (AsyncSession, Session) if is_async else (Session, AsyncSession)
+        assert op.session_as(right) is op.session
+        with pytest.raises(StagingError, match=f"not {wrong.__name__}"):
+            op.session_as(wrong)
+
+    shop.then = [ask]
+    shop.stepper.deliver(paid())
     shop.assert_granted_once()
 
 

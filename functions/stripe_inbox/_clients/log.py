@@ -91,10 +91,13 @@ def _metric_set(inbox: str, operation: str | None, metrics: Iterable[Metric]) ->
     provider.service = ""  # POWERTOOLS_SERVICE_NAME would add a dimension, and hide them all
     provider.add_dimension(INBOX_DIMENSION, inbox)
     if operation:
-        provider.add_dimensions(**{INBOX_DIMENSION: inbox, OPERATION_DIMENSION: operation})
+        provider.add_dimension(OPERATION_DIMENSION, operation)
     for metric in metrics:
         provider.add_metric(metric.value, metric.unit, 0)
-    return provider.serialize_metric_set()
+    serialized = provider.serialize_metric_set()
+    if operation:  # by inbox alone too, which an older Powertools has no way to ask for
+        serialized["_aws"]["CloudWatchMetrics"][0]["Dimensions"].insert(0, [INBOX_DIMENSION])
+    return serialized
 
 
 @cache

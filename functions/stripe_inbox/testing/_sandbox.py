@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from threading import RLock
 from typing import Any
 from unittest.mock import patch
@@ -74,6 +75,8 @@ def sandbox(stripe_url: str) -> Iterator[None]:
     with _PATCH_LOCK, _fake_environment(), ExitStack() as patches:
         patches.enter_context(patch.object(Endpoint, "_send", lambda _, request: _answer(request)))
         patches.enter_context(patch.object(boto3, "DEFAULT_SESSION", None))
+        if find_spec("aiobotocore"):  # its clients have a `_send` of their own
+            patches.enter_context(patch("aiobotocore.endpoint.AioEndpoint._send", _refuse_async))
         for name, send in _STRIPE_REQUESTS.items():
             redirected = _redirected(send, stripe_url)
             patches.enter_context(patch.object(stripe.HTTPClient, name, redirected))
@@ -100,6 +103,12 @@ def _answer(request: Any, **_: Any) -> AWSResponse:
         )
     status, headers, body = reply
     return AWSResponse(request.url, status, headers, MockRawResponse(body))  # type: ignore[arg-type, unused-ignore]
+
+
+async def _refuse_async(*_: object) -> None:
+    raise ConfigurationError(
+        "The harness keeps AWS calls on moto, which does not serve aioboto3. Stub this client."
+    )
 
 
 def _redirected(send: Callable[..., Any], stripe_url: str) -> Callable[..., Any]:

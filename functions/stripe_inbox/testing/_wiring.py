@@ -97,7 +97,8 @@ class Wiring:
     def take_message(self) -> Any:
         """The queue's next message, or None."""
         url = self.runtime.settings.queue_url
-        reply = self.sqs.receive_message(QueueUrl=url, MessageSystemAttributeNames=["All"])
+        # An older moto ignores this parameter's new name, MessageSystemAttributeNames.
+        reply = self.sqs.receive_message(QueueUrl=url, AttributeNames=["All"])
         if not reply.get("Messages"):
             return None
         (message,) = reply["Messages"]

@@ -26,6 +26,7 @@ _REMEDIES = {
 def install() -> None:
     when_imported(
         {
+            "aiobotocore.client": _hook_aiobotocore,
             "botocore.client": _hook_botocore,
             "concurrent.futures.thread": _hook_thread_pools,
             "django.db.backends.signals": _hook_django,
@@ -129,11 +130,30 @@ def _hook_botocore(module: Any) -> None:
     @wraps(emit)
     def emit_and_check(client: Any, api_params: Any, operation_model: Any, context: Any) -> Any:
         parameters = emit(client, api_params, operation_model, context)
-        if _is_guarded():
-            note_request("boto3")
-            is_checked = operation_model.service_model.service_name == "dynamodb"
-            if is_checked and (write := write_in_dynamodb_call(operation_model.name, parameters)):
-                _refuse("boto3", write)
+        _check_aws_call(operation_model, parameters)
         return parameters
 
     module.BaseClient._emit_api_params = emit_and_check
+
+
+def _hook_aiobotocore(module: Any) -> None:
+    """aioboto3's clients replace that step with a coroutine."""
+    emit = module.AioBaseClient._emit_api_params
+
+    @wraps(emit)
+    async def emit_and_check(
+        client: Any, api_params: Any, operation_model: Any, context: Any
+    ) -> Any:
+        parameters = await emit(client, api_params, operation_model, context)
+        _check_aws_call(operation_model, parameters)
+        return parameters
+
+    module.AioBaseClient._emit_api_params = emit_and_check
+
+
+def _check_aws_call(operation_model: Any, parameters: Any) -> None:
+    if _is_guarded():
+        note_request("boto3")
+        is_checked = operation_model.service_model.service_name == "dynamodb"
+        if is_checked and (write := write_in_dynamodb_call(operation_model.name, parameters)):
+            _refuse("boto3", write)
