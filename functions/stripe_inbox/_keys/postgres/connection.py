@@ -92,6 +92,8 @@ class _Cursor(psycopg.Cursor[Any]):
         assert isinstance(connection, KeyConnection)
         if isinstance(query, bytes):
             text = query.decode(errors="replace")
+        elif isinstance(query, sql.Composable):  # an older psycopg has no `sql.as_string`
+            text = query.as_string(connection)
         else:
             text = query if isinstance(query, str) else sql.as_string(query, connection)
         if ending := ending_in(text):
