@@ -72,7 +72,7 @@ def test_from_a_git_url_to_a_synthesized_project(repository, tmp_path):
     user.install(f"git+{repository.as_uri()}")
     missing = user.run("stripe-inbox", "demo", exits=1)
     assert "needs the `local` extra" in missing
-    assert "-m pip install ministack==" in missing
+    assert "-m pip install 'boto3[crt]' ministack==" in missing
 
     user.run("stripe-inbox", "init")
     commit = git(repository, "rev-parse", "HEAD")
