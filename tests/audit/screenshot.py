@@ -9,11 +9,12 @@ from random import Random
 
 from stripe_inbox import App, Reject, billing
 from stripe_inbox._clients.dynamodb import present, to_wire
-from stripe_inbox._core.clock import to_millis
+from stripe_inbox._core.clock import from_millis, to_millis
 from stripe_inbox._dev.emulator import emulator_session, ministack
 from stripe_inbox._inbox import items
 from stripe_inbox._inbox.row import Row
 from stripe_inbox._verify.daily import DailyCheck, Pass
+from stripe_inbox._verify.kept import DayTotals
 from stripe_inbox.cli._secret import StripeSecrets
 from stripe_inbox.testing import FakeStripe
 from tests.audit.chromium import chromium
@@ -70,7 +71,12 @@ def check_daily(stepper):
     now = stepper.clock.now() - timedelta(hours=3)
     since, until = (to_millis(now - timedelta(hours=hours)) for hours in (72, 1))
     last = Pass(to_millis(now), since, until, {}, paid=2314, done=2309, skipped=5)
-    DailyCheck(last=last).save(stepper.runtime.control)
+    totals = {"invoice|done|usd": [2309, 4_618_000], "invoice|skipped|usd": [5, 10_000]}
+    days = DayTotals()
+    days.update(
+        DayTotals({f"{from_millis(until):%F}": totals}), now - timedelta(days=9), from_millis(until)
+    )
+    DailyCheck(last=last, days=days).save(stepper.runtime.control)
 
 
 def fill_hour(stepper, count):

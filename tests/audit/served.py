@@ -28,6 +28,7 @@ def served(stepper, prefix=""):
     """Yields the URL of the list."""
     with Gateway(0) as gateway:
         routes = (f"GET {prefix}/events{each}" for each in ("", "/", "/{id}"))
+        routes = (*routes, f"GET {prefix}/{{path+}}")
         gateway.routes = dict.fromkeys(routes, audit_of(stepper))
         threading.Thread(target=gateway.serve_forever, args=(0.05,), daemon=True).start()
         try:

@@ -19,6 +19,7 @@ from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox._oncall.status import read_health
 from stripe_inbox._oncall.timeline import why_dead
 from stripe_inbox._verify.daily import DailyCheck, Pass
+from stripe_inbox._verify.kept import DayTotals
 from tests.audit.served import BROWSER, audit_of
 from tests.support import in_process_aws
 from tests.support.shop import Shop, event
@@ -265,10 +266,14 @@ def test_an_empty_inbox_a_pause_and_a_dead_message_are_all_said(in_process):
 def test_the_daily_check_shows_its_figures_and_findings(in_process):
     stepper = with_pages(in_process(Shop().app))
     finding = {"id": "in_1", "amount": 1000, "currency": "usd", "state": "missing"}
-    check = DailyCheck(last=Pass(0, 0, 0, {}, paid=3, done=2), findings={"in_1": finding})
+    finding |= {"fact": "invoice_paid", "aliases": {}, "at": 0}
+    totals = {"invoice|done|usd": [2, 2000], "invoice|missing|usd": [1, 1000]}
+    days = DayTotals({f"{stepper.clock.now():%F}": totals})
+    check = DailyCheck(last=Pass(0, 0, 0, {}), findings={"in_1": finding}, days=days)
     check.save(stepper.runtime.control)
-    card = "Paid at Stripe 3 .* Taken effect 2 .* Need a person 1 .* in_1 , .*10.00.*: missing"
+    card = "1 payment needs a person.* At Stripe 3 .* Taken effect 2 .* Need a person 1 "
     assert re.search(card, text(stepper.page()))
+    assert re.search("missing in_1 10.00 USD", text(stepper.page(q="in_1")))
 
 
 def test_ingest_imports_none_of_it():

@@ -71,6 +71,9 @@ def endpoint(runtime: Runtime) -> Handler:
             links = Links.seen_from(path.count("/") - 1 if elsewhere else 1 if row_id else 0)
             site = Site(search, control, links, runtime.clock.now())
         try:
+            if site and elsewhere == "payments":
+                authorize(request)
+                return _html(200, site.payments(parameters))
             if elsewhere:
                 raise _RefusedError(404, "not_found", "Nothing is here. The list is at `/events`.")
             authorize(request)

@@ -16,6 +16,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from stripe_inbox._audit.chart import chart_of
+from stripe_inbox._audit.payments import PaymentsPage
 from stripe_inbox._core.clock import from_millis, timestamp
 from stripe_inbox._core.money import money
 from stripe_inbox._inbox import links as payment_links
@@ -34,7 +35,6 @@ from stripe_inbox._inbox.views import redacted
 from stripe_inbox._oncall.selection import is_sent
 from stripe_inbox._oncall.subjects import Subjects
 from stripe_inbox._oncall.timeline import Timeline, credits_moved, why_dead
-from stripe_inbox._verify.daily import DailyCheck
 
 _SURVIVES_IN_A_PATH = re.compile(r"[A-Za-z0-9_-]+")
 _LONGEST_STORY = 50  # a subscription may have hundreds of events
@@ -52,6 +52,9 @@ class Links:
         query = urlencode({name: value for name, value in parameters.items() if value})
         return f"{self.events}?{query}" if query else self.events
 
+    def payments(self, /, **parameters: str | None) -> str:
+        return Links(self.events.removesuffix("events") + "payments").search(**parameters)
+
     def row(self, row_id: str) -> str:
         # Browsers and gateways rewrite a path that holds ".." or "/", however it is escaped.
         if _SURVIVES_IN_A_PATH.fullmatch(row_id):
@@ -59,7 +62,10 @@ class Links:
         return self.search(q=row_id)
 
 
-_STYLE = (files("stripe_inbox._audit") / "templates" / "style.css").read_text(encoding="utf-8")
+_STYLE = "".join(
+    (files("stripe_inbox._audit") / "templates" / name).read_text(encoding="utf-8")
+    for name in ("style.css", "payments.css")
+)
 _POLICY = (
     "default-src 'none'",
     f"style-src 'sha256-{b64encode(sha256(_STYLE.encode()).digest()).decode()}'",
@@ -130,6 +136,7 @@ class Site:
             page = self.search.page(query, patience)
         else:
             page = self._subjects.page(subject, str(found_as), query, patience)
+        named = (subject, query.object_id or "", query.customer or "")
         unsent = self.search.dead_messages_of(page.rows) if query.kind is Kind.EVENT else []
         return self._render(
             "list.html",
@@ -141,7 +148,8 @@ class Site:
             moved={} if found_as in (None, "type") else credits_moved(page.rows),
             cursor=page.cursor,
             overview=None if given else read_overview(self.search.reader, self.control, self.now),
-            payments=None if given else DailyCheck.read(self.control),
+            payments=None if given else self._payments,
+            findings=self._payments.about(*named) if any(named) else [],
             paused=self.control.pauses().since is not None,
             states=STATES,
         )
@@ -161,6 +169,10 @@ class Site:
             paused=row.state.is_open and self.control.pauses().since is not None,
         )
 
+    def payments(self, parameters: Mapping[str, str]) -> str:
+        paused = self.control.pauses().since is not None
+        return self._render("payments.html", paused=paused, **self._payments.values(parameters))
+
     def error(self, status: int, message: str) -> str:
         """Reads nothing, and says nothing of the inbox: its reader may not have signed in."""
         return render("error.html", links=self.links, status=HTTPStatus(status), message=message)
@@ -170,6 +182,10 @@ class Site:
         if kind is None and not could_be_id(subject):
             raise InvalidQueryError("That cannot be an id or a type. Search for one at a time.")
         return kind or "type"
+
+    @property
+    def _payments(self) -> PaymentsPage:
+        return PaymentsPage.read(self.control, self.now, self._command)
 
     @property
     def _subjects(self) -> Subjects:

@@ -46,7 +46,7 @@ class Settings:
     start_paused: bool = False
     reconcile_since: str | None = None  # ISO 8601, with an offset
     stripe_api_base: str | None = None
-    local: bool = False  # picks the `timing`, and nothing else
+    local: bool = False  # picks the `timing`, and allows the command `daily-check`
 
     @property
     def retention(self) -> timedelta:

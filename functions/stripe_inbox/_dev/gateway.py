@@ -33,6 +33,7 @@ class Gateway(Server):
                 return json_response(200, function(request.get_json(force=True)))
         for route, integration in self.routes.items():
             pattern = re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", route)
+            pattern = re.sub(r"{(\w+)\+}", r"(?P<\1>.+)", pattern)  # the rest of the path
             if match := re.fullmatch(pattern, f"{request.method} {path}"):
                 optional = {
                     "pathParameters": {n: unquote(each) for n, each in match.groupdict().items()},

@@ -198,6 +198,7 @@ class LocalStack:
             "GET /events/{id}": read,
             "GET /events/": read,
             "GET /": read,
+            "GET /{path+}": read,
         }
         # A web app that outlives a restart of `dev` calls this before there is an app to deploy.
         self._gateway.functions = {_FULFIL: lambda request: _APP_NOT_LOADED}

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import OutOfTimeError
-from stripe_inbox._core.clock import from_millis, timestamp, to_millis
-from stripe_inbox._core.facts import SUBSCRIPTION, Fact, Json
+from stripe_inbox._core.clock import from_millis, time_or_none, timestamp, to_millis
+from stripe_inbox._core.facts import REVERSALS, SUBSCRIPTION, Fact, Json
 from stripe_inbox._core.monitoring import Metric
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.control import Control
@@ -16,17 +16,20 @@ from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.judge import Judge
 from stripe_inbox._reconciler.payments.listing import Place, Span
 from stripe_inbox._reconciler.payments.payment import Finding, PaymentState
-from stripe_inbox._reconciler.payments.scope import UNDOINGS, Scope, to_verify
-from stripe_inbox._verify.kept import BRIEF, DayTotals, as_kept, kept_payment
+from stripe_inbox._reconciler.payments.scope import MONEY, UNDOINGS, Scope, to_verify
+from stripe_inbox._verify.kept import BRIEF, DayTotals, as_kept, counted_as, kept_payment
 from stripe_inbox._verify.survey import Survey
 from stripe_inbox.errors import ObjectDeletedError, StripeRequestError, StripeUnavailableError
 
 _EVERY = timedelta(hours=23, minutes=30)  # so that the hourly schedule never just misses it
 _LOOKS_BACK = timedelta(days=3)
 _LEFT_TO_WEBHOOKS = timedelta(hours=1)
+_OVERDUE_AFTER = timedelta(hours=26)  # a day, and two hourly runs that did not finish the next
 _STALLED_AFTER = timedelta(days=2)
 _FINDINGS_KEPT = 500  # in one item of 400 KB
 _ITEM = "payments"
+NO_OPERATION = "The app has no operation for a payment."
+NO_API_KEY = "No Stripe API key is stored."
 # Each has an attribute of its own, since version 0.2.0 fails on a text with fields that it lacks.
 _STORED_APART = ("not_checked", "followed_since")
 # These share one compressed attribute, with the causes and remedies of the findings.
@@ -49,6 +52,7 @@ class Pass:
     done: int = 0
     skipped: int = 0
     not_kept: int = 0  # findings for which there was no room
+    pending: int = 0
 
 
 @dataclass
@@ -80,6 +84,8 @@ class DailyCheck:
             details = json.loads(payload.decompress(bytes(item["details"])))
             for payment_id, rest in details.pop("findings").items():
                 stored["findings"][payment_id] |= rest
+            for name, pending in details.pop("pending", {}).items():
+                stored[name]["pending"] = pending
             stored |= details | {
                 name: DayTotals(**details[name]) for name in ("days", "days_so_far")
             }
@@ -90,6 +96,8 @@ class DailyCheck:
         stored = asdict(self)
         apart = {name: json.dumps(stored.pop(name)) for name in _STORED_APART}
         details = {name: stored.pop(name) for name in _COMPRESSED}
+        passes = (name for name in ("current", "last") if stored[name])
+        details["pending"] = {name: stored[name].pop("pending") for name in passes}
         details["findings"] = {
             payment_id: {name: each.pop(name) for name in list(each) if name not in BRIEF}
             for payment_id, each in stored["findings"].items()
@@ -109,6 +117,16 @@ class DailyCheck:
     def need_a_person(self) -> int:
         return len(self.open_findings) + (self.last.not_kept if self.last else 0)
 
+    @property
+    def last_finished(self) -> datetime | None:
+        """Version 0.2.0 stored only when a pass began."""
+        return from_millis(self.finished_at or self.last.began) if self.last else None
+
+    def is_overdue(self, now: datetime) -> bool:
+        """Whether a newer pass should have ended by now, whatever kept it from doing so."""
+        waiting_since = self.last_finished or time_or_none(self.due_since)
+        return waiting_since is not None and now - waiting_since > _OVERDUE_AFTER
+
     def is_stalled(self, now: datetime) -> bool:
         return self.due_since is not None and now - from_millis(self.due_since) > _STALLED_AFTER
 
@@ -123,7 +141,8 @@ class DailyCheck:
         self.findings = {}
         for finding in findings:
             for totals in (self.days, self.days_so_far):
-                totals.move(finding.payment, before[finding.payment.id]["state"], finding.state)
+                was = before[finding.payment.id]["state"]
+                totals.move(finding.payment, was, counted_as(finding))
             if finding.needs_a_person or finding.state is PaymentState.PENDING:
                 self.findings[finding.payment.id] = as_kept(books, finding)
         return [finding for finding in findings if finding.needs_a_person]
@@ -140,24 +159,28 @@ class DailyCheck:
             "paid": last and last.paid,
             "done": last and last.done,
             "skipped": last and last.skipped,
+            "pending": last and last.pending,
             "not_checked": self.not_checked,
             "need_a_person": self.need_a_person,
             "findings": [{"id": each["id"], "state": each["state"]} for each in self.open_findings],
         }
 
 
-def check_payments(books: Books, telemetry: Telemetry) -> DailyCheck:
-    """Every run looks again at what was found. A pass begins once a day, and carries on."""
+def check_payments(books: Books, telemetry: Telemetry, *, at_once: bool = False) -> DailyCheck:
+    """Every run looks again at what was found. A pass begins once a day, and carries on.
+
+    With `at_once`, a new pass begins now, and does not leave the last hour to the webhooks.
+    """
     check, scope = DailyCheck.read(books.control) or DailyCheck(), to_verify(books.app)
     check.off = check.error = None
     try:
         check.rejudge(books)
         if not scope:
-            check.off = "The app has no operation for a payment."
+            check.off = NO_OPERATION
         elif not books.pages.stripe.has_key:
-            check.off = "No Stripe API key is stored."
+            check.off = NO_API_KEY
         else:
-            _carry_on(books, check, scope)
+            _carry_on(books, check, scope, at_once)
     except OutOfTimeError:
         pass
     except (StripeRequestError, StripeUnavailableError, ObjectDeletedError) as error:
@@ -165,6 +188,9 @@ def check_payments(books: Books, telemetry: Telemetry) -> DailyCheck:
             check.off = str(error)
         else:
             check.error = str(error)
+    except Exception as error:
+        check.error = f"It raised {type(error).__name__}. See the reconciler's log."
+        raise
     finally:
         if check.off:
             check.due_since = None
@@ -176,19 +202,21 @@ def check_payments(books: Books, telemetry: Telemetry) -> DailyCheck:
     return check
 
 
-def _carry_on(books: Books, check: DailyCheck, scope: Scope) -> None:
+def _carry_on(books: Books, check: DailyCheck, scope: Scope, at_once: bool) -> None:
     now = books.now()
+    # Stripe's times are whole seconds, so only a span that ends in the next one holds this one.
+    end = now + timedelta(seconds=1) if at_once else now - _LEFT_TO_WEBHOOKS
     operations = {fact.name: [each.name for each in scope[fact]] for fact in scope}
     current, last = check.current, check.last
     was_off = check.due_since is None and current and now - from_millis(current.began) > _EVERY
-    if current is None or current.operations != operations or was_off:
+    if current is None or current.operations != operations or was_off or at_once:
         is_fresh = last and now - from_millis(last.began) < _EVERY and last.operations == operations
         # With findings that had no room, it reads again as soon as the others are mended.
         has_more = last and last.not_kept and len(check.findings) < _FINDINGS_KEPT
-        if (is_fresh and not has_more) or now - _LEFT_TO_WEBHOOKS <= books.cut_over:
+        if (is_fresh and not has_more and not at_once) or end <= books.cut_over:
             check.current = None
             return
-        since, until = to_millis(_start(books, last, current)), to_millis(now - _LEFT_TO_WEBHOOKS)
+        since, until = to_millis(_start(books, last, current)), to_millis(end)
         if previous := current or last:
             check.followed_since |= dict.fromkeys(
                 _newly_taken(previous, operations), to_millis(now)
@@ -198,7 +226,6 @@ def _carry_on(books: Books, check: DailyCheck, scope: Scope) -> None:
     check.due_since = check.due_since or to_millis(now)
     _read(books, check, current, scope)
     check.last, check.current, check.due_since = current, None, None
-    check.days.update(check.days_so_far, from_millis(current.since), from_millis(current.until))
     check.finished_at, check.days_so_far = to_millis(books.now()), DayTotals()
 
 
@@ -234,7 +261,9 @@ def _read(books: Books, check: DailyCheck, current: Pass, scope: Scope) -> None:
 
     span = Span(since, from_millis(current.until), earlier={fact: start(fact) for fact in scope})
     place, refusals = Place(*current.place) if current.place else None, list[StripeRequestError]()
-    survey = Survey(books, scope, span, refusals.append, check.not_checked, place)
+    survey = Survey(
+        books, scope, span, refusals.append, check.not_checked, place, reports_late=REVERSALS
+    )
     check.notes = survey.notes
     try:
         for findings in survey:
@@ -247,16 +276,30 @@ def _read(books: Books, check: DailyCheck, current: Pass, scope: Scope) -> None:
         check.current = Pass(current.began, current.since, current.until, current.operations)
         check.not_checked, check.days_so_far = {}, DayTotals()
         raise refusals[0]
+    _keep_totals(check, span, scope)
+
+
+def _keep_totals(check: DailyCheck, span: Span, scope: Scope) -> None:
+    """Take the totals of a pass that has ended, and note which facts they leave out."""
+    assert span.until
+    read = [fact for fact in MONEY if fact in scope and fact.object not in check.not_checked]
+    left_out = [fact.name for fact in MONEY if fact not in read]
+    check.days.update(check.days_so_far, span.since, span.until, left_out)
+    for fact in REVERSALS:
+        if fact in read:
+            check.days.update_kind(check.days_so_far, fact.object, span.earlier[fact])
 
 
 def _count(books: Books, check: DailyCheck, current: Pass, finding: Finding) -> None:
     payment = finding.payment
-    if payment.fact.moves_money and not payment.is_free:
+    is_recent = payment.at >= from_millis(current.since)
+    if payment.fact.moves_money and not payment.is_free and (is_recent or finding.needs_a_person):
         current.paid += not payment.is_unpaid
         current.done += finding.state is PaymentState.DONE
         current.skipped += finding.state is PaymentState.SKIPPED
-    if payment.fact.moves_money and payment.at >= from_millis(current.since):
-        check.days_so_far.add(payment, finding.state)
+        current.pending += finding.state is PaymentState.PENDING
+    if payment.fact.moves_money and (is_recent or payment.fact in REVERSALS):
+        check.days_so_far.add(payment, counted_as(finding))
 
     is_kept = payment.id in check.findings
     if finding.needs_a_person and (is_kept or len(check.findings) < _FINDINGS_KEPT):

@@ -4,7 +4,7 @@ Stripe's lists show what should have had an effect. The inbox's rows then show w
 or was passed over, and was in no list.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -60,6 +60,7 @@ class Survey:
     not_checked: dict[str, str] = field(default_factory=dict)  # kind of object -> why
     resume_at: Place | None = None
     excuses_newcomers: bool = True
+    reports_late: Collection[Fact] = ()  # reported from before the span too, amiss or not
 
     def __post_init__(self) -> None:
         self.judge = Judge(self.books, self.scope, excuses_newcomers=self.excuses_newcomers)
@@ -158,7 +159,8 @@ class Survey:
         payment = finding.payment
         if payment.fact is SUBSCRIPTION or payment.fact in UNDOINGS:
             return not finding.state.is_settled
-        return payment.at >= self.span.since or finding.needs_a_person
+        is_wanted = payment.at >= self.span.since or payment.fact in self.reports_late
+        return is_wanted or finding.needs_a_person
 
     def _unlisted(self, fact: Fact) -> Iterator[list[Finding]]:
         """An invoice that was made long before it was paid, one on a test clock, or a forgery."""

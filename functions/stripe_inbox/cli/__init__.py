@@ -8,6 +8,7 @@ import typer
 from stripe_inbox.cli import (
     _backfill,
     _close,
+    _daily_check,
     _demo,
     _dev,
     _doctor,
@@ -68,6 +69,7 @@ app.add_typer(_events.app)
 app.command()(_status.status)
 app.command()(_explain.explain)
 app.command()(_verify.verify)
+app.command()(_daily_check.daily_check)
 app.command()(_preview.preview)
 app.command()(_backfill.backfill)
 app.command()(_replay.replay)

@@ -33,6 +33,7 @@ _TO_SIMULATE = (
     "simulate change-plan pro --quantity 3",
     "simulate refund",
     "verify",
+    "daily-check",
 )
 
 

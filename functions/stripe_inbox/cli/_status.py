@@ -9,7 +9,7 @@ from itertools import starmap
 import typer
 
 from stripe_inbox._clients import PATIENT
-from stripe_inbox._core.clock import EPOCH, from_millis, timestamp
+from stripe_inbox._core.clock import EPOCH, timestamp
 from stripe_inbox._core.monitoring import (
     SWEEPS_UNTIL_LEFT_ON,
     SWEEPS_UNTIL_OLD,
@@ -30,6 +30,7 @@ from stripe_inbox._reconciler.progress import Run, RunState, is_silent
 from stripe_inbox._verify.daily import DailyCheck
 from stripe_inbox._verify.remedies import remedies
 from stripe_inbox.cli import _options as options
+from stripe_inbox.cli._daily_check import summary_of, trouble_of
 from stripe_inbox.cli._output import (
     Commands,
     age,
@@ -107,6 +108,8 @@ def _of_payments(
     findings = check.rejudge(target.books)  # so that what was just mended is gone
     if check.need_a_person:
         ids = ", ".join(f"{each.payment.id} ({each.state})" for each in findings[:_EXAMPLES])
+        if more := findings and check.need_a_person - len(findings[:_EXAMPLES]):
+            ids += f" and {more:,} more, which verify lists"
         message = f"Stripe and this inbox disagree on {counted(check.need_a_person, 'payment')}"
         oldest = min((each.payment.at for each in findings), default=target.books.cut_over)
         mends = (w for each in findings[:_EXAMPLES] for w in remedies(target.books, each))
@@ -260,7 +263,7 @@ def _print_summary(target: Target, health: Health, dead_letters: int | None) -> 
             "Paused by": health.pauses.by if health.pauses.active else None,
             "Last sweep": swept,
             "Reconciler": _reconciler(health),
-            "Payments": _payments(health.payments),
+            "Payments": summary_of(health.payments, health.at),
         }
     )
 
@@ -279,17 +282,6 @@ def _reconciler(health: Health) -> str:
     if run.state is RunState.OFF:
         return f"OFF: it found no Stripe API key {when}"
     return f"{run.state} {when}: {run.checked:,} checked, {run.recovered:,} recovered"
-
-
-def _payments(check: DailyCheck | None) -> str:
-    if check and check.off:
-        return f"the daily check is OFF. {check.off}"
-    if check is None or (last := check.last) is None:
-        return "not checked yet"
-    return (
-        f"{last.paid:,} at Stripe up to {from_millis(last.until):%F %R}Z, of which "
-        f"{last.done:,} had taken effect and {last.skipped:,} were skipped"
-    )
 
 
 def _print_groups(health: Health) -> None:
@@ -333,5 +325,7 @@ def _print_problems(problems: list[Problem], health: Health) -> None:
         say()
         if health.pauses.active:
             say("No alarm yet, but no handler runs until the inbox is resumed.", "yellow")
+        elif health.payments and trouble_of(health.payments, health.at):
+            say("No alarm yet, but payments are not being checked against Stripe.", "yellow")
         else:
             say("Nothing needs a person.", "green")

@@ -7,18 +7,20 @@ import pytest
 
 from stripe_inbox import Reject, billing
 from stripe_inbox.lambdas import audit
+from tests.audit.test_pages import text
 from tests.support.credits import credits_app, outcomes
 from tests.support.payments import bought
 
 CLOSE = ("close", "--reason", "a gift for Ann", "--yes")
 
 
-def audit_page(shop):
+def audit_page(shop, **query):
     stepper = shop.stepper
     secret_id = stepper.settings.audit_secret_id
     stepper.secretsmanager.put_secret_value(SecretId=secret_id, SecretString="password")
     authorization = "Basic " + b64encode(b"audit:password").decode()
     request = {"headers": {"authorization": authorization, "accept": "text/html"}}
+    request["queryStringParameters"] = query
     return audit.build(stepper.runtime)(request, None)["body"]
 
 
@@ -41,7 +43,8 @@ def test_a_finding_shows_until_it_is_mended(shop):
 
     assert (result.exit_code, "2 at Stripe" in result.stdout) == (1, True)
     assert f"backfill --operation credits {lost.id}" in result.stdout
-    assert f"{lost.id}</a>, 10.00 USD: missing" in page
+    assert "1 payment needs a person" in page
+    assert f"missing {lost.id} 10.00 USD" in text(audit_page(shop, q=lost.id))
     assert '<dt>Taken effect</dt><dd class="figure">1</dd>' in page
     assert "unaccounted-payments" in problems(shop)
     backfilled(shop)
@@ -54,7 +57,27 @@ def test_with_no_key_both_say_that_the_check_is_off(shop):
     shop.check_daily()
 
     assert "is OFF. No Stripe API key" in shop.cli("status").stdout
-    assert "is off. No Stripe API key" in audit_page(shop)
+    assert "is off. No Stripe API key" in text(audit_page(shop))
+
+
+def test_status_says_that_the_check_is_failing_before_there_is_an_alarm(shop):
+    shop.hear_of(shop.pay.checkout())
+    shop.check_daily()
+    shop.stepper.clock.sleep(24 * 3600)
+    shop.stripe.fail(500, times=99, path="/v1/checkout")
+    shop.check_daily()
+
+    said = " ".join(shop.cli("status").stdout.split())
+
+    assert "the daily check is FAILING since 20" in said
+    assert "1 had taken effect, 0 were skipped, 0 were pending and 0 needed a person" in said
+    assert "Nothing needs a person" not in said
+
+
+def test_the_check_cannot_be_run_by_hand_on_a_deployed_inbox(shop):
+    result = shop.cli("daily-check")
+    assert (result.exit_code, "stripe-inbox verify" in result.stderr) == (1, True)
+    assert "not checked yet" in shop.cli("status").stdout
 
 
 def test_a_check_that_never_finishes_needs_a_person(shop):
