@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from django.db import connection, transaction
+from shop import credits
 from shop.credits import NotEnoughCreditsError, balance, spend
 
 
@@ -67,9 +68,20 @@ def test_a_dispute_that_is_won_in_the_end_clears_the_debt(stripe, ada):
     assert balance(ada) == 200
 
 
-def race(first, second):
-    """Start `second` while `first` is done but not committed, each on its own connection."""
-    has_run, may_commit = threading.Event(), threading.Event()
+@pytest.fixture
+def race(transactional_db, monkeypatch):
+    """Run `second` while `first` has written its lots and not committed, on two connections."""
+    has_written, may_commit = threading.Event(), threading.Event()
+
+    def pausing(write):
+        @transaction.atomic
+        def write_and_pause(*arguments):
+            write(*arguments)
+            if not has_written.is_set():
+                has_written.set()
+                may_commit.wait(30)
+
+        return write_and_pause
 
     def in_thread(work):
         try:
@@ -77,21 +89,20 @@ def race(first, second):
         finally:
             connection.close()
 
-    def hold():
-        with transaction.atomic():
-            first()
-            has_run.set()
-            may_commit.wait(30)
+    def race(first, second):
+        for name in ("spend", "apply"):
+            monkeypatch.setattr(credits, name, pausing(getattr(credits, name)))
+        with ThreadPoolExecutor(2) as pool:
+            holding = pool.submit(in_thread, first)
+            assert has_written.wait(30)
+            racing = pool.submit(in_thread, second)
+            while not wait([racing], 0.01).done and not someone_waits_for_a_lock():
+                pass
+            may_commit.set()
+            holding.result()
+            racing.result()
 
-    with ThreadPoolExecutor(2) as pool:
-        holding = pool.submit(in_thread, hold)
-        assert has_run.wait(30)
-        racing = pool.submit(in_thread, second)
-        while not wait([racing], 0.01).done and not someone_waits_for_a_lock():
-            pass
-        may_commit.set()
-        holding.result()
-        return racing.result()
+    return race
 
 
 def someone_waits_for_a_lock():
@@ -103,21 +114,23 @@ def someone_waits_for_a_lock():
         return cursor.rowcount > 0
 
 
-def test_two_requests_cannot_spend_the_same_credits(transactional_db, stripe, ada):
+def test_two_requests_cannot_spend_the_same_credits(race, stripe, ada):
     stripe.buy("pack", owner=ada)
     with pytest.raises(NotEnoughCreditsError):
-        race(lambda: spend(ada, 300), lambda: spend(ada, 300))
+        race(lambda: credits.spend(ada, 300), lambda: credits.spend(ada, 300))
     assert balance(ada) == 200
 
 
-def test_a_refund_waits_for_a_request_and_sees_what_it_spent(transactional_db, stripe, ada):
-    plan = stripe.subscribe("basic", owner=ada)
-    race(lambda: spend(ada, 300), lambda: stripe.refund(plan))
+def test_a_refund_waits_for_a_request_and_sees_what_it_spent(race, stripe, ada):
+    used_up = stripe.buy("pack", owner=ada)
+    spend(ada, 500)
+    stripe.buy("pack", owner=ada)
+    race(lambda: credits.spend(ada, 300), lambda: stripe.refund(used_up))
     assert balance(ada) == -300
 
 
-def test_a_request_waits_for_a_refund_and_is_refused(transactional_db, stripe, ada):
+def test_a_request_waits_for_a_refund_and_is_refused(race, stripe, ada):
     pack = stripe.buy("pack", owner=ada)
     with pytest.raises(NotEnoughCreditsError):
-        race(lambda: stripe.refund(pack), lambda: spend(ada, 300))
+        race(lambda: stripe.refund(pack), lambda: credits.spend(ada, 300))
     assert balance(ada) == 0
