@@ -50,7 +50,7 @@ def test_the_emulator_session_ignores_the_users_setup(monkeypatch):
 
 
 def test_a_missing_extra_is_named_with_its_command():
-    with pytest.raises(ConfigurationError, match=r"`local` extra.* -m pip install ministack=="):
+    with pytest.raises(ConfigurationError, match=r"`local` extra.* -m pip install .*ministack=="):
         require_extra("local", "a_module_that_is_not_installed")
 
 
