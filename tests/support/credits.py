@@ -3,8 +3,10 @@
 from datetime import timedelta
 
 from stripe_inbox import App, billing
+from stripe_inbox._keys.dynamodb import DynamoKeys
 from stripe_inbox.testing import Harness
 from stripe_inbox.testing._clock import START
+from stripe_inbox.testing._wiring import scan
 from tests.support.payments import WORTH, Payments
 
 
@@ -62,6 +64,26 @@ class Business(Harness):
 
     def states(self, **options):
         return {each["id"]: each["state"] for each in self.verify(all=True, **options)["payments"]}
+
+    def back_up(self):
+        """The keys, the ledgers and the app's own tables, for `restore`."""
+        settings = self.runtime.settings
+        tables = [settings.keys_table, *settings.tables.values()]
+        return {table: list(scan(self.runtime, table)) for table in tables}
+
+    def restore(self, backup):
+        client = self.runtime.dynamo.client
+        for table, items in backup.items():
+            schema = client.describe_table(TableName=table)["Table"]["KeySchema"]
+            names = [each["AttributeName"] for each in schema]
+            now = list(scan(self.runtime, table))
+            for item in (each for each in now if each not in items):
+                client.delete_item(TableName=table, Key={name: item[name] for name in names})
+            for item in (each for each in items if each not in now):
+                client.put_item(TableName=table, Item=item)
+
+    def import_keys(self, *key_ids):
+        DynamoKeys(self.runtime.inbox).import_keys(key_ids)
 
     def fetched_rows(self):
         return [row for row in self.rows() if row.fetched_by]

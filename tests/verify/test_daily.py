@@ -253,3 +253,19 @@ def test_it_stores_no_more_findings_than_fit(shop, monkeypatch):
     found = check(shop)
 
     assert (len(found.findings), found.need_a_person) == (1, 2)
+
+
+@pytest.mark.parametrize("path", ["/v1/refunds", "/v1/invoices"])
+def test_days_that_lacked_a_permission_are_read_again_once_it_is_granted(shop, path):
+    shop.hear_of(purchase := shop.pay.checkout())
+    lost = shop.pay.refund(purchase) if path == "/v1/refunds" else shop.pay.invoice()
+    for _ in range(3):
+        shop.stripe.fail(403, path=path)
+        assert check(shop).findings == {}
+        shop.advance(10 * DAY)
+
+    check(shop)  # which learns that the key may read them now
+
+    assert check(shop).findings.keys() == {lost.id}
+    reads = len(shop.reads())
+    assert (check(shop).refused_since, len(shop.reads())) == ({}, reads)

@@ -281,3 +281,71 @@ def test_each_purchase_has_its_ledger_s_figures_and_they_add_up_by_currency(shop
         {"currency": "jpy", "paid": 1000},
         {"currency": "usd", "paid": 2000, "returned": 250, "worth": 1000, "held": 875},
     ]
+
+
+def test_an_old_invoice_that_was_paid_yesterday_and_unheard(shop):
+    late, heard = (shop.pay.invoice(made=days_ago(125), at=days_ago(1)) for _ in range(2))
+    shop.hear_of(heard)
+
+    report = shop.verify(all=True)
+
+    assert sorted((each["id"], each["state"]) for each in report["payments"]) == [
+        *[(late.id, "missing"), (heard.id, "done")]
+    ]
+    assert "made before 2025-09-03" in report["notes"][0]
+    assert check(shop).findings.keys() == {late.id}
+    run_the_commands(shop)
+
+
+@pytest.mark.parametrize("first_by", ["webhook", "backfill"])
+@pytest.mark.parametrize("undone_by", ["failed", "won"])
+def test_a_restore_to_before_money_came_back(shop, undone_by, first_by):
+    pay = shop.pay
+    purchase = pay.checkout()
+    back = pay.refund(purchase) if undone_by == "failed" else pay.dispute(purchase, status="lost")
+    shop.hear_of(purchase, back)
+    backup, undone = shop.back_up(), pay.change(back, undone_by)
+    shop.advance(5)
+    shop.hear_of(undone) if first_by == "webhook" else shop.backfill("credits", back.id)
+    for _ in range(3):  # and again, after it was mended
+        shop.restore(backup)
+
+        # A bare command would give the credits back twice, had they outlived the keys.
+        [found] = shop.verify()["payments"]
+        assert (found["id"], found["state"], found["commands"]) == (back.id, "wrong", [])
+        assert found["steps"][0].endswith(f"backfill --operation credits {back.id}")
+        shop.advance(5)
+        shop.backfill("credits", back.id)
+        assert (findings(shop), shop.balances()) == ({}, {"cus_1": 500})
+
+
+def test_a_restore_of_postgres_to_before_a_refund_that_failed(business, postgres, database):
+    shop = business(on_postgres(postgres))
+    shop.hear_of(shop.pay.checkout())  # with no key at all left, the operation would be held
+    refund = shop.pay.refund(purchase := shop.pay.checkout())
+    for step in (purchase, refund, shop.pay.change(refund, "failed")):
+        shop.advance(5)
+        shop.hear_of(step)
+    for each in (purchase.id, refund.id, f"{refund.id}#%"):
+        forget(database, each)
+    assert findings(shop) == {purchase.id: "wrong", refund.id: "wrong"}
+
+    shop.advance(5)
+    shop.backfill("credits", purchase.id, refund.id)
+
+    assert findings(shop) == {}
+
+
+def test_no_command_is_given_that_would_do_nothing(business):
+    shop = business(granting(key=lambda event: event.customer), cut_over=days_ago(60))
+    shop.hear_of(shop.pay.invoice(), passed_over := shop.pay.invoice())
+    forgotten_by_stripe = shop.pay.invoice(at=days_ago(31))
+
+    found = shop.verify(since=days_ago(60))["payments"]
+
+    assert {each["id"]: each["commands"] for each in found} == {
+        passed_over.id: [],
+        forgotten_by_stripe.id: [],
+    }
+    shop.import_keys(*(f"grant#{each['id']}" for each in found if "by hand" in each["steps"][0]))
+    assert findings(shop, since=days_ago(60)) == {}

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.stripe import OutOfTimeError
-from stripe_inbox._core.clock import from_millis, time_or_none, timestamp, to_millis
+from stripe_inbox._core.clock import EPOCH, from_millis, time_or_none, timestamp, to_millis
 from stripe_inbox._core.facts import REVERSALS, SUBSCRIPTION, Fact, Json
 from stripe_inbox._core.monitoring import Metric
 from stripe_inbox._inbox import payload
@@ -33,7 +33,7 @@ NO_API_KEY = "No Stripe API key is stored."
 # Each has an attribute of its own, since version 0.2.0 fails on a text with fields that it lacks.
 _STORED_APART = ("not_checked", "followed_since")
 # These share one compressed attribute, with the causes and remedies of the findings.
-_COMPRESSED = ("finished_at", "failing_since", "notes", "days", "days_so_far")
+_COMPRESSED = ("finished_at", "failing_since", "notes", "days", "days_so_far", "refused_since")
 _LATE_UNDOING = timedelta(
     days=120
 )  # how long after it began a refund can fail, or a dispute be won
@@ -73,6 +73,8 @@ class DailyCheck:
     notes: list[str] = field(default_factory=list)
     days: DayTotals = field(default_factory=DayTotals)  # of the passes that have ended
     days_so_far: DayTotals = field(default_factory=DayTotals)  # of the current pass
+    # By kind of object: the start of the first pass that could not list it, until one has made up.
+    refused_since: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def read(cls, control: Control) -> Self | None:
@@ -213,10 +215,13 @@ def _carry_on(books: Books, check: DailyCheck, scope: Scope, at_once: bool) -> N
         is_fresh = last and now - from_millis(last.began) < _EVERY and last.operations == operations
         # With findings that had no room, it reads again as soon as the others are mended.
         has_more = last and last.not_kept and len(check.findings) < _FINDINGS_KEPT
-        if (is_fresh and not has_more and not at_once) or end <= books.cut_over:
+        # Once a permission has been granted, it reads again the days that lacked it.
+        owed = [at for kind, at in check.refused_since.items() if kind not in check.not_checked]
+        if (is_fresh and not has_more and not owed and not at_once) or end <= books.cut_over:
             check.current = None
             return
-        since, until = to_millis(_start(books, last, current)), to_millis(end)
+        since = to_millis(_start(books, last, [*owed, *([current.since] if current else [])]))
+        until = to_millis(end)
         if previous := current or last:
             check.followed_since |= dict.fromkeys(
                 _newly_taken(previous, operations), to_millis(now)
@@ -236,13 +241,12 @@ def _newly_taken(previous: Pass, operations: dict[str, list[str]]) -> list[str]:
     return [fact for fact in new if known.issuperset(operations[fact])]
 
 
-def _start(books: Books, last: Pass | None, given_up: Pass | None) -> datetime:
+def _start(books: Books, last: Pass | None, unread: list[int]) -> datetime:
     """No span is passed over, whether the check was down or could not keep all that it found."""
     start = books.now() - _LOOKS_BACK
     if last:
         start = min(start, from_millis(last.since if last.not_kept else last.until))
-    if given_up:
-        start = min(start, from_millis(given_up.since))
+    start = min([start, *map(from_millis, unread)])
     midnight = start.replace(hour=0, minute=0, second=0, microsecond=0)  # for whole days' totals
     return max(midnight, _oldest(books))
 
@@ -276,6 +280,11 @@ def _read(books: Books, check: DailyCheck, current: Pass, scope: Scope) -> None:
         check.current = Pass(current.began, current.since, current.until, current.operations)
         check.not_checked, check.days_so_far = {}, DayTotals()
         raise refusals[0]
+    covered = EPOCH if since <= oldest else since
+    still_owed = {k: at for k, at in check.refused_since.items() if from_millis(at) < covered}
+    for kind in survey.refused_kinds:
+        still_owed[kind] = check.refused_since.get(kind, current.since)
+    check.refused_since = still_owed
     _keep_totals(check, span, scope)
 
 

@@ -4,10 +4,11 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 
 from stripe_inbox._core.facts import PAYMENT_SUCCEEDED, SUBSCRIPTION
+from stripe_inbox._reconciler.events import STRIPE_LISTS
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.duties import takes
 from stripe_inbox._reconciler.payments.payment import Effect, Finding, PaymentState
-from stripe_inbox._reconciler.payments.scope import to_run
+from stripe_inbox._reconciler.payments.scope import UNDOINGS, to_run
 
 Spell = Callable[..., str]
 """Turns a command's arguments into the line that a person would type."""
@@ -25,7 +26,7 @@ def remedies(books: Books, finding: Finding) -> list[Sequence[str]]:
             continue
         if effect.state is not PaymentState.FAILED and _can_backfill(books, effect):
             commands.append(_backfill(books, finding, effect))
-        else:
+        elif not _only_by_hand(books, finding, effect):
             commands.append(("replay", effect.event_id) if effect.event_id else ("reconcile",))
     return list(dict.fromkeys(commands))
 
@@ -58,6 +59,12 @@ def steps(books: Books, finding: Finding, spell: Spell = spelled) -> list[str]:
                 f"The trigger of {operation.name} leaves it out. Widen that and deploy first, or "
                 "use app.ignore for such payments."
             )
+        elif _only_by_hand(books, finding, effect):
+            importing = spell("keys", "import", "--operation", operation.name, "FILE")
+            found.append(
+                f"No event can run {operation.name} for it any more. If that is still owed, do it "
+                f"by hand. Then put {effect.object_id} in a file: {importing}"
+            )
         elif effect.state is PaymentState.UNEXPLAINED and not effect.is_anothers:
             found.append(
                 f"Mend {operation.public_name} and deploy first. If it passes this over on "
@@ -77,10 +84,12 @@ def _after_a_restore(books: Books, finding: Finding, effect: Effect, spell: Spel
         if _can_backfill(books, effect)
         else "write it by hand, and then import the key as below."
     )
-    return [
-        f"If what {name} wrote is gone too, {again}",
-        f"If that stayed, put its key in a file: {importing}",
-    ]
+    stayed = (
+        "take back by hand the credits that it returned, and then run the same."
+        if finding.payment.fact in UNDOINGS  # no key can tell a ledger that money has come back
+        else f"put its key in a file: {importing}"
+    )
+    return [f"If what {name} wrote is gone too, {again}", f"If that stayed, {stayed}"]
 
 
 def _undone(finding: Finding) -> Iterator[Effect]:
@@ -93,6 +102,15 @@ def _may_be_done(books: Books, finding: Finding, effect: Effect) -> bool:
     if effect.state is PaymentState.FAILED:
         return effect.operation in books.held
     return books.may_have_other_keys(effect.operation, finding.payment.at)
+
+
+def _only_by_hand(books: Books, finding: Finding, effect: Effect) -> bool:
+    """Whether an operation that backfill cannot run has no event left that would run it."""
+    if effect.state is PaymentState.FAILED or _can_backfill(books, effect):
+        return False
+    if effect.event_id:
+        return effect.replay_is_void
+    return finding.payment.at < max(books.cut_over, books.now() - STRIPE_LISTS)
 
 
 def _can_backfill(books: Books, effect: Effect) -> bool:

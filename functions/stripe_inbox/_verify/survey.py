@@ -42,6 +42,10 @@ _EDGE = timedelta(hours=1)
 _MOST_PROVED = 100  # after so many intents were looked up and were bare, the lists are believed
 _RESUMED = "The check took more than one run, and forgot what it had listed. Run `verify`."
 _NO_POSTGRES = "Only `stripe-inbox verify` can reach Postgres."
+_OLD_INVOICES = (
+    "An invoice that was made before {day} and paid since may be unchecked, if no event of it "
+    "arrived. `verify --reach-back` lists older ones."
+)
 _TEST_CLOCKS = (
     "Stripe's lists leave out what is on a test clock. Such invoices were checked only if an "
     "event of theirs arrived, and such subscriptions were not checked."
@@ -85,12 +89,19 @@ class Survey:
     @property
     def notes(self) -> list[str]:
         """What Stripe itself keeps out of sight."""
+        notes, listed_since = [], self.span.start(INVOICE_PAID) - self.span.reach
+        if self.scope.get(INVOICE_PAID) and listed_since > EPOCH:
+            notes.append(_OLD_INVOICES.format(day=listed_since.date()))
         has_clocks = not self.books.inbox.settings.livemode
-        return (
-            [_TEST_CLOCKS]
-            if has_clocks and self.scope.keys() & {INVOICE_PAID, SUBSCRIPTION}
-            else []
-        )
+        if has_clocks and self.scope.keys() & {INVOICE_PAID, SUBSCRIPTION}:
+            notes.append(_TEST_CLOCKS)
+        return notes
+
+    @property
+    def refused_kinds(self) -> set[str]:
+        """The kinds of payment that were left out for want of a permission."""
+        kinds = {fact.object for fact in self.scope if fact is not SUBSCRIPTION}
+        return {kind for kind, why in self.not_checked.items() if kind in kinds and why != _RESUMED}
 
     def __iter__(self) -> Iterator[list[Finding]]:
         if self.resume_at and self.scope.get(PAYMENT_SUCCEEDED) == []:

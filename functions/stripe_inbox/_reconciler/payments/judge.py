@@ -1,15 +1,16 @@
 """Reading what the inbox knows about payments, a page of them at a time, for their `verdict`."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import partial
 from typing import TypeVar
 
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._core.facts import PURCHASES, SUBSCRIPTION, Json
-from stripe_inbox._core.manifest import TRACKER
+from stripe_inbox._core.manifest import TRACKER, OperationOutline
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.closed import ClosedPayments, Closure
 from stripe_inbox._inbox.row import Outcome, Row
@@ -118,7 +119,7 @@ class Judge:
                 is_unread = part.group and part.group not in ledgers[place]
                 if is_unread and (copy := copied_ledger(self.books.app, part, rows[place])):
                     ledgers[place][part.public_name] = copy
-        keys_gone = self._keys_gone(duties, commits, rows)
+        keys_gone = self._keys_gone(payments, duties, commits, rows)
         shared = Evidence(
             unread_keys=self.unread_keys.keys(),
             winners=self._winners(by_id),
@@ -137,7 +138,9 @@ class Judge:
     ) -> bool:
         used = {name for name, commit in commits.items() if not commit.is_closed}
         if payment.fact in UNDOINGS:  # with no key, nothing was taken that must be given back
-            return bool(used) or any(each.operation.in_postgres for each in duties)
+            # A store that cannot be read shows no key, and that of a revision is not an id.
+            parts = (each.operation for each in duties)
+            return bool(used) or any(each.in_postgres or not each.keyed_on_id for each in parts)
         # A dispute can turn again, and an open event then explains a ledger that is behind.
         return bool(payment.fact.object == "dispute" or {d.operation.name for d in duties} - used)
 
@@ -180,6 +183,7 @@ class Judge:
 
     def _keys_gone(
         self,
+        payments: Sequence[StripePayment],
         duties: Sequence[list[Duty]],
         commits: Sequence[Mapping[str, Commit]],
         rows: Sequence[Sequence[Row]],
@@ -190,12 +194,15 @@ class Judge:
         """
         named = defaultdict[str, dict[int, list[str]]](dict)
         for place, owed in enumerate(duties):
-            for operation in (o for o, _ in owed if o.name not in commits[place]):
-                for record in (operation.record_in(row.operations) for row in rows[place]):
-                    if not (record and record.key and record.outcome in COMMITTED):
-                        continue
-                    if not self.books.may_have_other_keys(operation.name, record.at):
-                        key_id = OperationKey(operation.key_name, record.key).id
+            for operation, _ in owed:
+                if operation.group and payments[place].fact in UNDOINGS:
+                    vouching = self._last_commits(operation, rows[place])
+                elif operation.name not in commits[place]:
+                    vouching = _records(operation, rows[place], COMMITTED)
+                else:
+                    continue
+                for key_id, at in vouching:
+                    if not self.books.may_have_other_keys(operation.name, at):
                         named[operation.name].setdefault(place, []).append(key_id)
         gone: list[set[str]] = [set() for _ in duties]
         for name, by_place in named.items():
@@ -204,6 +211,15 @@ class Judge:
                 if found is not None and found.keys().isdisjoint(key_ids):
                     gone[place].add(name)
         return gone
+
+    def _last_commits(
+        self, part: OperationOutline, rows: Sequence[Row]
+    ) -> list[tuple[str, datetime]]:
+        """A reversal that was undone has a key for each state, and a restore takes the latest."""
+        parts = self.books.app.named(part.public_name)
+        found = [key for each in parts for key in _records(each, rows, [Outcome.COMMITTED])]
+        last = max((at for _, at in found), default=None)
+        return [(key_id, at) for key_id, at in found if at == last]
 
     def _read_keys(self, operation: str, key_ids: list[str]) -> dict[str, Commit] | None:
         return self._ask(operation, lambda keys: keys.commits(key_ids))
@@ -248,6 +264,18 @@ class Judge:
         named = {r.winner for row in rows.values() for r in row.operations.values() if r.winner}
         unread = self.books.reader.summaries(sorted(named - rows.keys()))
         return rows | {row.id: row for row in unread}
+
+
+def _records(
+    operation: OperationOutline, rows: Sequence[Row], outcomes: Collection[Outcome]
+) -> list[tuple[str, datetime]]:
+    """The key's id and the time, for each row on which the operation has one of these outcomes."""
+    records = (operation.record_in(row.operations) for row in rows)
+    return [
+        (OperationKey(operation.key_name, each.key).id, each.at)
+        for each in records
+        if each and each.key and each.outcome in outcomes
+    ]
 
 
 def _has_committed(row: Row, operations: Sequence[str]) -> bool:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from stripe_inbox._clients.stripe import Pages, StripeGateway
 from stripe_inbox._clients.stripe_reads import StripeReads
-from stripe_inbox._core.clock import EPOCH
-from stripe_inbox._core.envelope import dig, id_of
+from stripe_inbox._core.clock import EPOCH, from_millis
+from stripe_inbox._core.envelope import dig, id_of, integer
 from stripe_inbox._core.facts import (
     CHECKOUT_PAID,
     CREDIT_NOTE_ISSUED,
@@ -28,6 +28,7 @@ from stripe_inbox.errors import ObjectDeletedError, StripeRequestError
 REACH = timedelta(days=90)
 # An invoice is linked to its SESSION and its INTENT. These are the other relations.
 _AWAITED = "awaited"  # an invoice that stands for a session of this span
+_PAID = "paid"  # an invoice that has a payment of this span
 _COUNTED = "counted"  # a payment intent that another object stands for
 
 
@@ -95,6 +96,7 @@ class Listing:
                 self._pass_over(facts[0].object, refusal, is_the_only_list=len(paths) == 1)
             if facts[0] is INVOICE_PAID:
                 yield from self._sessions_left()
+                yield from self._invoices_left()
 
     def _pass_over(
         self, kind: str, refusal: StripeRequestError, *, is_the_only_list: bool = False
@@ -143,6 +145,10 @@ class Listing:
             invoice, intent = paid.get("invoice"), dig(paid, "payment", "payment_intent")
             if (invoice := id_of(invoice)) and (intent := id_of(intent)):
                 self._links.add(INTENT, invoice, intent)
+                paid_at = dig(paid, "status_transitions", "paid_at") or paid.get("created")
+                at = from_millis((integer(paid_at) or 0) * 1000)
+                if self.span.has(StripePayment(INVOICE_PAID, invoice, at=at)):
+                    self._links.add(_PAID, invoice, invoice)
                 if self.bare_intents_only:
                     self._links.add(_COUNTED, intent, invoice)
 
@@ -152,6 +158,7 @@ class Listing:
             return None if self._links.take(_COUNTED, payment.id) else payment
         if payment.fact is INVOICE_PAID:
             self._links.take(_AWAITED, payment.id)
+            self._links.take(_PAID, payment.id)
             links = {kind: self._links.take(kind, payment.id) for kind in (SESSION, INTENT)}
             known = {kind: each for kind, each in links.items() if each}
             payment = replace(payment, aliases={**known, **payment.aliases})
@@ -169,7 +176,22 @@ class Listing:
         readable = [fact for fact in self.facts if fact.object not in self.not_read]
         for session in self._links.left(_AWAITED):
             parts = read(self.pages, session, readable)
+            for payment in parts:
+                self._links.take(_PAID, payment.id)
             yield [payment for payment in parts[:1] if self.span.has(payment)]
+
+    def _invoices_left(self) -> Iterator[list[StripePayment]]:
+        """Those that have a payment in the span, and were made too long before it to be listed."""
+        readable = [fact for fact in self.facts if fact.object not in self.not_read]
+        for invoice in self._links.left(_PAID) if INVOICE_PAID in readable else ():
+            with suppress(ObjectDeletedError):
+                parts = read(self.pages, invoice, readable)
+                # One that is paid only in part is no purchase yet.
+                for payment in (each for each in parts if each.id == invoice):
+                    self.saw(invoice)
+                    if intent := payment.aliases.get(INTENT):
+                        self._links.add(_COUNTED, intent, invoice)
+                    yield [payment] if self.span.has(payment) else []
 
 
 def payment_of(fact: Fact, found: Json, read_at: datetime) -> StripePayment:

@@ -81,6 +81,7 @@ class Effect:
     is_anothers: bool = False  # an operation that the app no longer has committed for it
     steps: str | None = None  # what a person must do, where no command can safely mend it
     is_key_gone: bool = False  # a row says that it committed, and the store has no such key
+    replay_is_void: bool = False  # its event has a commit or a duplicate, and those stand
     matters_when_free: bool = False  # even a payment of zero is owed this
 
     def view(self) -> Json:

@@ -152,8 +152,9 @@ def _checked(payment: StripePayment, duty: Duty, evidence: Evidence, app: Manife
     if len(events := _events_that_committed(payment, operation, evidence)) > 1:
         reason = f"{name} committed {len(events)} times for it: {', '.join(events[:3])}."
         steps = (
-            f"Take back by hand what {name} gave too much, and then close {payment.id}. To stop "
-            'it recurring, key the operation on the payment: see "Renaming" in the manual.'
+            f"Take back by hand what {name} gave too much. Close {payment.id} once nothing else is "
+            "owed for it, since that gives up all its operations. To stop it recurring, key the "
+            'operation on the payment: see "Renaming" in the manual.'
         )
         return replace(effect, state=WRONG, reason=reason, steps=steps)
     ledger = evidence.ledgers.get(operation.group or "")
@@ -235,7 +236,8 @@ def _seen_on(row: Row, duty: Duty, evidence: Evidence, app: Manifest) -> Iterato
         done = row.operations.get(each)
         if done and done.outcome in COMMITTED:
             doubt = _doubt(row, done, operation, evidence)
-            yield Effect(*about, UNEXPLAINED if doubt else DONE, row.id, doubt, done.result)
+            state, stands = UNEXPLAINED if doubt else DONE, bool(doubt)
+            yield Effect(*about, state, row.id, doubt, done.result, replay_is_void=stands)
 
     record = operation.record_in(row.operations)
     if not record and operation.takes(row.type) and (gone := _done_by_one_that_is_gone(row, app)):
