@@ -249,12 +249,12 @@ def test_replacing_an_operation_does_not_excuse_what_the_old_one_missed(business
     assert shop.states() == {handled.id: "skipped", lost.id: "missing"}
 
 
-def test_the_starter_gives_a_reason_for_an_invoice_that_brought_no_money(business):
+def test_the_starter_accounts_for_an_invoice_that_was_paid_from_the_balance(business):
     shop = business(starter.app)
     invoice = shop.stripe.add(testing.invoice(amount_paid=0, total=1000))
     shop.deliver(testing.event("invoice.paid", invoice))
 
-    assert shop.states() == {invoice["id"]: "skipped"}
+    assert shop.states() == {invoice["id"]: "done"}
 
 
 def test_an_adopted_purchase_has_figures_too(shop):
@@ -321,7 +321,8 @@ def test_a_restore_to_before_money_came_back(shop, undone_by, first_by):
 
 def test_a_restore_of_postgres_to_before_a_refund_that_failed(business, postgres, database):
     shop = business(on_postgres(postgres))
-    shop.hear_of(shop.pay.checkout())  # with no key at all left, the operation would be held
+    earlier = shop.pay.refund(kept := shop.pay.checkout())
+    shop.hear_of(kept, earlier, shop.pay.change(earlier, "failed"))  # with no key left, it is held
     refund = shop.pay.refund(purchase := shop.pay.checkout())
     for step in (purchase, refund, shop.pay.change(refund, "failed")):
         shop.advance(5)
@@ -349,3 +350,11 @@ def test_no_command_is_given_that_would_do_nothing(business):
     }
     shop.import_keys(*(f"grant#{each['id']}" for each in found if "by hand" in each["steps"][0]))
     assert findings(shop, since=days_ago(60)) == {}
+
+
+def test_a_report_says_that_a_release_hides_lost_keys(shop):
+    shop.hear_of(shop.pay.invoice())
+    shop.advance(5)
+    shop.runtime.memory.release("credits", shop.app.manifest())
+
+    assert any("lost before then" in each for each in shop.verify()["notes"])

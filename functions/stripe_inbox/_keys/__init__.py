@@ -4,7 +4,7 @@ Every store keeps this contract, and nothing outside this package asks which sto
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -160,8 +160,11 @@ class KeyStore(Protocol):
     def states(self, names: Sequence[str], format: int) -> dict[str, str]:
         """Those of these states that exist, by name, in few reads."""
 
-    def search_states(self, prefix: str, text: str, format: int) -> dict[str, str]:
-        """The states with this prefix whose name or content holds `text`. It reads them all."""
+    def search_states(self, prefix: str, text: str, format: int) -> Iterator[tuple[str, str]]:
+        """The states with this prefix whose name or content holds `text`, each after its name.
+
+        It reads them all, a page at a time.
+        """
 
     def search_subscriptions(self, text: str) -> dict[str, dict[str, str]]:
         """The same for the states of `Subscriptions`, by customer and then by name."""

@@ -1,6 +1,6 @@
 """Operation keys in DynamoDB: claimed with a lease, committed in one transaction."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -152,14 +152,15 @@ class DynamoKeys:
         items = self._dynamo.get_many(self._table, [_STATE + name for name in names])
         return _by_name(items.values(), format)
 
-    def search_states(self, prefix: str, text: str, format: int) -> dict[str, str]:
+    def search_states(self, prefix: str, text: str, format: int) -> Iterator[tuple[str, str]]:
         wanted = expressions(
             {"prefix": _STATE + prefix, "text": text},
             FilterExpression=(
                 "begins_with(#id, :prefix) AND (contains(#id, :text) OR contains(#state, :text))"
             ),
         )
-        return _by_name(self._dynamo.scan(self._table, wanted), format)
+        for item in self._dynamo.scan(self._table, wanted):
+            yield from _by_name([item], format).items()
 
     def search_subscriptions(self, text: str) -> dict[str, dict[str, str]]:
         return search_states(self._dynamo, self._inbox.settings.tables[STATES.name], text)

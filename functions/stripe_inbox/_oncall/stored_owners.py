@@ -75,7 +75,7 @@ class LedgerOwners:
         prefix = state_name("")
         found = self.store.states([*map(state_name, self.payments)], LEDGER_FORMAT)
         if self.owner:  # by a search, since a ledger outlives its rows and has no index
-            found |= self.store.search_states(prefix, _as_stored(self.owner), LEDGER_FORMAT)
+            found.update(self.store.search_states(prefix, _as_stored(self.owner), LEDGER_FORMAT))
         return sorted((name.removeprefix(prefix), text) for name, text in found.items())
 
     def _meant(self, payment: str, stored: StoredLedgers) -> list[Ledger]:

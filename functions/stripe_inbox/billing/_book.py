@@ -27,6 +27,8 @@ from stripe_inbox.billing._price_memory import PriceMemory
 from stripe_inbox.errors import ObjectDeletedError, Reject, Skip
 
 NOT_OUR_SALE = "This is a connected account's. To grant for those, pass connected=True."
+# Each costs two requests, and an attempt that outlasts its share of Stripe's limit starts over.
+_MOST_LOOKED_UP = 50
 
 
 class OpenBooks:
@@ -41,6 +43,7 @@ class OpenBooks:
         self._commits: dict[str, Commit | None] = {}  # by key
         self.ledgers = LinkedLedgers(self._load)
         self.prices = PriceMemory(self._claim, names)
+        self.looked_up: set[str] = set()  # the credited invoices that only Stripe could tell of
 
     def keys(self, *ids: str | None) -> set[tuple[str, str]]:
         """Each name, ours or one that we replace, with each of these ids that is a key of it."""
@@ -258,6 +261,13 @@ class Bookkeeper:
             return books.ledgers[invoice_id].has_any_line(lines)
         if has_key:
             return False
+        books.looked_up.add(invoice_id)
+        if len(books.looked_up) > _MOST_LOOKED_UP:
+            raise Reject(
+                f"This credits unused time of over {_MOST_LOOKED_UP} invoices that {self.name!r} "
+                "has no record of, which is too many to ask Stripe about. Backfill those that are "
+                "owed, import the keys of those that an earlier system granted, and replay this."
+            )
         with suppress(ObjectDeletedError):
             invoice = event._reads.fetch(INVOICE, invoice_id)
             listed = {id_of(line) for line in objects_in(invoice.get("lines"))}

@@ -117,6 +117,8 @@ def preview(
                 records = grants_in(table)
             loaded = load_app(app, Path.cwd())
             loaded.bind_secrets(_secret_from_environment)
+            for store in loaded.stores():  # as before an event, since `owner=` may read from it
+                store.wake(loaded.secret)
             advance = opened.enter_context(_progress_bar())
             try:
                 run(

@@ -83,10 +83,14 @@ _LOCK_STATE = (
 )
 _STATES = "SELECT id, format, state FROM {state} WHERE state IS NOT NULL"
 _STATES_NAMED = f"{_STATES} AND id = ANY(%s)"
-_STATES_HOLDING = f"{_STATES} AND strpos(id, %s) = 1 AND strpos(id || ' ' || state, %s) > 0"
+_STATES_HOLDING = (
+    f"{_STATES} AND strpos(id, %s) = 1 AND strpos(id || ' ' || state, %s) > 0 "
+    "AND id > %s ORDER BY id LIMIT %s"
+)
 _WRITE_STATE = "UPDATE {state} SET state = %s, format = %s WHERE id = %s"
 
 _WAIT_AS_USUAL = "SET LOCAL lock_timeout TO DEFAULT"  # the handler may wait
+_PAGE = 1000
 _LONGEST_COMMAND = timedelta(minutes=1)
 _DROPPED = "The connection to Postgres dropped, and nothing was committed. It will be retried."
 _ABORTED, _NO_PRIVILEGE, _NO_TABLE, _CANCELLED = "25P02", "42501", "42P01", "57014"
@@ -163,12 +167,15 @@ class PostgresKeys:
     def states(self, names: Sequence[str], format: int) -> dict[str, str]:
         return self._states(format, _STATES_NAMED, [*names])
 
-    def search_states(self, prefix: str, text: str, format: int) -> dict[str, str]:
-        return self._states(format, _STATES_HOLDING, prefix, text)
+    def search_states(self, prefix: str, text: str, format: int) -> Iterator[tuple[str, str]]:
+        after = ""
+        while page := self._states(format, _STATES_HOLDING, prefix, text, after, _PAGE):
+            yield from page.items()
+            *_, after = page
 
     def search_subscriptions(self, text: str) -> dict[str, dict[str, str]]:
         found: dict[str, dict[str, str]] = {}
-        for state_id, state in self.search_states(STATE_PREFIX, text, KEY_FORMAT).items():
+        for state_id, state in self.search_states(STATE_PREFIX, text, KEY_FORMAT):
             customer, _, name = state_id.removeprefix(STATE_PREFIX).partition("#")
             found.setdefault(customer, {})[name] = state
         return found

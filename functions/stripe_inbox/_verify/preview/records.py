@@ -124,7 +124,7 @@ class InboxRecords:
     def without(self, is_paid: Callable[[str], bool]) -> Iterator[tuple[str, Recorded]]:
         if self._is_whole:
             prefix = state_name("")
-            for name, text in self._store.search_states(prefix, prefix, LEDGER_FORMAT).items():
+            for name, text in self._store.search_states(prefix, prefix, LEDGER_FORMAT):
                 payment = name.removeprefix(prefix)
                 if not is_paid(payment) and (record := self._record(payment, text)):
                     yield payment, record
