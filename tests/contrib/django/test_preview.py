@@ -18,10 +18,11 @@ def test_owners_come_from_the_models(database, django_settings, monkeypatch, sec
     database.run("INSERT INTO grants VALUES ('cus_1', 7)")
     if secret:
         django_settings["PASSWORD"] = django_settings["USER"] = "only the secret is right"
-    app = App(
-        store=Django(secret=secret),
-        owner=lambda event: Grant.objects.get(pk=event.customer).credits,
-    )
+
+    def owner(event):
+        return Grant.objects.get(pk=event.customer).credits
+
+    app = App(store=Django(secret=secret), owner=owner)
     billing.grants(app, "credits", worth=billing.by_price(WORTH))(lambda change, op: None)
     monkeypatch.setattr("stripe_inbox.cli._preview.load_app", lambda *_: app)
 
