@@ -352,9 +352,11 @@ def test_no_command_is_given_that_would_do_nothing(business):
     assert findings(shop, since=days_ago(60)) == {}
 
 
-def test_a_report_says_that_a_release_hides_lost_keys(shop):
-    shop.hear_of(shop.pay.invoice())
+def test_releasing_an_operation_whose_keys_are_all_gone_hides_nothing(shop):
+    empty = shop.back_up()
+    shop.hear_of(purchase := shop.pay.invoice())
+    shop.restore(empty)
     shop.advance(5)
     shop.runtime.memory.release("credits", shop.app.manifest())
 
-    assert any("lost before then" in each for each in shop.verify()["notes"])
+    assert findings(shop) == {purchase.id: "wrong"}

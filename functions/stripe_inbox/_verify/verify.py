@@ -117,14 +117,8 @@ def verify(
             require_same_account(books.pages, books.reader)
     except (StripeRequestError, StripeUnavailableError) as error:
         report.errors.append(str(error))
-    judged_by = dict.fromkeys(each.name for found in report.scope.values() for each in found)
-    report.notes.extend(
-        f"Until its release at {at:%F %T}Z, the rows of {name} are believed. Keys and data that "
-        "were lost before then go unnoticed."
-        for name, at in books.released_at.items()
-        if name in judged_by and at >= span.since
-    )
     if report.need_a_person:
+        judged_by = dict.fromkeys(each.name for found in report.scope.values() for each in found)
         report.notes.extend(books.held[name] for name in judged_by if name in books.held)
         report.notes.extend(
             f"{name} was released from a hold at {at:%F %T}Z. It may have handled earlier payments "
