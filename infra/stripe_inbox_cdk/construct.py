@@ -27,7 +27,7 @@ from stripe_inbox._core.settings import (
     parameter_path,
 )
 from stripe_inbox._keys.postgres.address import HOST_VARIABLES
-from stripe_inbox_cdk import arguments
+from stripe_inbox_cdk import arguments, findings
 from stripe_inbox_cdk.access import Grants
 from stripe_inbox_cdk.api import Api
 from stripe_inbox_cdk.bundling.assets import lambda_code
@@ -41,7 +41,6 @@ from stripe_inbox_cdk.operators import Operators
 from stripe_inbox_cdk.queues import Queues
 from stripe_inbox_cdk.secrets import Secrets, secret_id
 from stripe_inbox_cdk.tables import Tables
-from stripe_inbox_cdk.undo import Undo
 
 DEFAULT_TIMEOUT = Duration.seconds(30)
 DEFAULT_RETENTION = Duration.days(DEFAULT_RETENTION_DAYS)
@@ -157,7 +156,6 @@ class StripeInbox(Construct):
         )
 
         core_code, consumer_code = lambda_code(self, project, include)
-        Undo(self, "Undo", stack, core_code, storage)
         functions = Functions(
             self, "Functions", settings, core_code, storage, queues, stripe_secrets
         )
@@ -185,7 +183,7 @@ class StripeInbox(Construct):
         signals = Signals(settings.name, api.http, queues, functions.by_name)
         alarms = Alarms(self, "Alarms", signals, alarm_topic)
         if partner:
-            alarms.watch_event_source(partner)
+            alarms.watch_event_source(partner, signals)
         dashboard = add_dashboard(self, signals, alarms.all, list(project.app.operations))
 
         self.webhook_url = api.webhook_url
@@ -246,6 +244,7 @@ class StripeInbox(Construct):
         may = Grants(self, role)
         may.find_inboxes(_address(self)[0])
         self._operators.allow(may)
+        findings.explain_operator(role)
 
     def _record(self, parameter: str, value: Mapping[str, object]) -> ssm.StringParameter:
         return ssm.StringParameter(

@@ -10,6 +10,9 @@ from aws_cdk import aws_kms as kms
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
+from stripe_inbox._core.monitoring import Metric
+from stripe_inbox_cdk.monitoring.signals import PERIOD, Signals
+
 BRIDGE_TIMEOUT = Duration.seconds(30)
 _VISIBILITY = Duration.minutes(3)
 _RECEIVES = 1000  # SQS's most: an outage of two days mends itself
@@ -45,8 +48,13 @@ class EventSource(Construct):
             targets=[target],
         )
 
-    def trouble(self, period: Duration) -> cloudwatch.IMetric:
-        """Above zero while an event is set aside or has waited long, or when one was dropped."""
+    def trouble(self, signals: Signals) -> cloudwatch.IMetric:
+        """Above zero while an event is set aside, dropped, long in waiting or failing to be stored.
+
+        SQS leaves a message out of its queue's age once it has been received three times. So the
+        age shows only a bridge that is not called, and the bridge's failures are counted as well.
+        """
+        bridge = signals.functions["Bridge"]
         dropped = cloudwatch.Metric(
             namespace="AWS/Events",
             metric_name="InvocationsFailedToBeSentToDlq",
@@ -54,14 +62,19 @@ class EventSource(Construct):
             statistic="Sum",
         )
         return cloudwatch.MathExpression(
-            expression=f"unstored + dropped + IF(waited > {_LONGEST_WAIT.to_seconds():g}, 1, 0)",
+            expression="unstored + dropped + failed + crashed + IF(throttled > ran, 1, 0)"
+            f" + IF(waited > {_LONGEST_WAIT.to_seconds():g}, 1, 0)",
             using_metrics={
                 "unstored": self.unstored.metric_approximate_number_of_messages_visible(),
                 "dropped": dropped,
+                "failed": signals.metric(Metric.INGEST_UNAVAILABLE),
+                "crashed": bridge.metric_errors(),
+                "throttled": bridge.metric_throttles(),
+                "ran": bridge.metric_invocations(),
                 "waited": self.arrivals.metric_approximate_age_of_oldest_message(),
             },
             label="Unstored events",
-            period=period,
+            period=PERIOD,
         )
 
     def _queue(self, id: str, dead_letters: sqs.DeadLetterQueue | None = None) -> sqs.Queue:

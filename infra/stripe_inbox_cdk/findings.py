@@ -4,7 +4,9 @@ These are the CDK's own acknowledgements and plain template metadata, so they ne
 also hold when users run them on their own app. Each covers only the resources that it is about.
 """
 
-from aws_cdk import Acknowledgment, CfnResource, Stack, Validations
+from typing import Any
+
+from aws_cdk import Acknowledgment, CfnResource, Validations
 from aws_cdk import aws_apigatewayv2 as apigatewayv2
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
@@ -53,23 +55,19 @@ def explain_function(function: lambda_.Function) -> None:
     )
 
 
-def explain_wildcard(role: iam.Role, reason: str) -> None:
+def explain_wildcard(role: Construct, reason: str) -> None:
     _acknowledge(role, "IAM5[Resource::*]", reason)
 
 
-def explain_generated_names(role: iam.Role, arns: list[str]) -> None:
-    reason = "CloudFormation ends each table's name, and a stack's id, at random."
-    for arn in arns:
-        _acknowledge(role, f"IAM5[Resource::{_as_reported(Stack.of(role).resolve(arn))}]", reason)
-
-
-def _as_reported(value: object) -> str:
-    match value:
-        case {"Fn::Join": [_, parts]}:
-            return "".join(map(_as_reported, parts))
-        case {"Ref": name}:
-            return f"<{name}>"
-    return str(value)
+def explain_operator(grantee: iam.IGrantable) -> None:
+    """The user's role, user or group, which holds the policy that `grant_operator` adds to."""
+    principal: Any = grantee.grant_principal
+    if Construct.is_construct(principal):
+        explain_wildcard(
+            principal,
+            "cloudwatch:PutMetricData and lambda:GetAccountSettings take no resource. The first is "
+            "limited to the namespace of stripe-inbox.",
+        )
 
 
 def _acknowledge(scope: Construct, rule: str, reason: str) -> None:

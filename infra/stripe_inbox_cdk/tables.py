@@ -23,7 +23,7 @@ class Tables(Construct):
     ) -> None:
         super().__init__(scope, id)
         self.key = key
-        self.created: list[dynamodb.Table] = []
+        self._created: list[dynamodb.Table] = []
         self.inbox = self._create("Inbox", INBOX)
         self.keys = self._create("Keys", KEYS)
         self.control = self._create("Control", CONTROL)
@@ -38,8 +38,8 @@ class Tables(Construct):
         stack = Stack.of(self).stack_name
         prefix = _LONGEST_STACK_NAME if Token.is_unresolved(stack) else len(stack)
         return {
-            table.table_name: prefix + len(logical_id(table)) + len("--1A2B3C4D5E6F7")
-            for table in self.created
+            table.table_name: prefix + len(_logical_id(table)) + len("--1A2B3C4D5E6F7")
+            for table in self._created
         }
 
     def _create(self, id: str, spec: Table) -> dynamodb.Table:
@@ -69,11 +69,11 @@ class Tables(Construct):
                 projection_type=projection.INCLUDE if index.include else projection.KEYS_ONLY,
                 non_key_attributes=list(index.include) or None,
             )
-        self.created.append(table)
+        self._created.append(table)
         return table
 
 
-def logical_id(table: dynamodb.Table) -> str:
+def _logical_id(table: dynamodb.Table) -> str:
     resource = table.node.default_child
     assert isinstance(resource, CfnResource)
     return str(Stack.of(table).resolve(resource.logical_id))

@@ -1,4 +1,4 @@
-"""app.py under another stack's name. It runs on the first release too."""
+"""A user's stack, with the handlers in the folder `code`. It runs on the last release too."""
 
 from aws_cdk import App, CustomResource, Stack
 
@@ -8,7 +8,9 @@ app = App()
 stack = Stack(app, app.node.get_context("stack"))
 source = app.node.try_get_context("event_source")
 options = {"event_source": source} if source else {"audit_endpoint": True}
-inbox = StripeInbox(stack, "Inbox", handlers="stripe_inbox.starter.handlers:app", **options)
+inbox = StripeInbox(
+    stack, "Inbox", handlers="handlers:app", source=app.node.get_context("code"), **options
+)
 if source:  # MiniStack refuses an alarm with metric math
     alarm = inbox.node.find_child("Alarms").node.find_child("UnstoredEvents").node.default_child
     alarm.add_property_deletion_override("Metrics")

@@ -1,4 +1,4 @@
-"""A stack of the first release is updated, and a first deploy fails."""
+"""A stack of the last release is updated: first by a deploy that fails, and then for good."""
 
 from pathlib import Path
 
@@ -9,35 +9,64 @@ from tests.deploy.test_deploy import Deployed, invoice_paid, pytestmark, receipt
 from tests.dev.dev_process import eventually
 from tests.support.eventbridge import SOURCE, wrapped
 
-FIRST_RELEASE = "369b084"
+LAST_RELEASE = "de1fee1"
 APP = f"python3 {Path(__file__).with_name('other_app.py')}"
 
 
 @pytest.fixture(scope="module")
-def first_release(cloud):
+def last_release(cloud):
     folder, archive = cloud.scratch / "released", cloud.scratch / "released.tar"
     folder.mkdir()
-    run("git", "archive", f"--output={archive}", FIRST_RELEASE, "functions", "infra", cwd=ROOT)
+    run("git", "archive", f"--output={archive}", LAST_RELEASE, "functions", "infra", cwd=ROOT)
     run("tar", "-xf", archive, cwd=folder)
-    return f"--app=env PYTHONPATH={folder}/functions:{folder}/infra {APP}"
+    return folder
 
 
-def test_an_update_keeps_what_the_first_release_stored_and_opens_a_second_door(
-    cloud, first_release
-):
-    old = Deployed(cloud, first_release, "--context=stack=Old", stack="Old")
-    assert old.deployment.fulfil_function is None, "this is not the first release"
+def tables_of(cloud):
+    dynamodb = cloud.client("dynamodb")
+    names = (name for name in dynamodb.list_tables()["TableNames"] if name.startswith("Old-"))
+    tables = (dynamodb.describe_table(TableName=name)["Table"] for name in names)
+    return {
+        each["TableName"]: (each["CreationDateTime"], each["DeletionProtectionEnabled"])
+        for each in tables
+    }
+
+
+def can_undo(cloud):
+    """Whether the stack has 0.2.0's resource, which deletes empty tables in a rollback."""
+    resources = cloud.client("cloudformation").list_stack_resources(StackName="Old")
+    kinds = {each["ResourceType"] for each in resources["StackResourceSummaries"]}
+    return "Custom::StripeInboxUndo" in kinds
+
+
+def test_an_update_keeps_what_the_last_release_stored_and_opens_a_second_door(cloud, last_release):
+    # The user keeps the handlers that `init` wrote, so only stripe-inbox changes.
+    code = last_release / "functions" / "stripe_inbox" / "starter"
+    same = ("--context=stack=Old", f"--context=code={code}")
+    released = f"--app=env PYTHONPATH={last_release}/functions:{last_release}/infra {APP}"
+    old = Deployed(cloud, released, *same, stack="Old")
+    tables = tables_of(cloud)
+    assert can_undo(cloud), "this is not the last release"
+    assert {is_protected for _, is_protected in tables.values()} == {True}
+
+    # The tables are still empty, so nothing but the absence of a Delete can save them.
+    with pytest.raises(AssertionError, match="Failing"):
+        cloud.deploy(f"--app={APP}", *same, "--context=fail=1")
+    [stack] = cloud.client("cloudformation").describe_stacks(StackName="Old")["Stacks"]
+    assert (stack["StackStatus"], tables_of(cloud)) == ("UPDATE_ROLLBACK_COMPLETE", tables)
+
     old.set_secret()
     assert old.post(invoice_paid("evt_old", "in_old")).status == 200
     old.settled_rows()
-    stored = old.scan(old.settings.inbox_table)
+    stored, keys = old.scan(old.settings.inbox_table), old.keys()
 
-    options = ("--context=stack=Old", f"--context=event_source={SOURCE}")
+    options = (*same, f"--context=event_source={SOURCE}")
     new = Deployed(cloud, f"--app={APP}", *options, stack="Old")
 
     assert new.deployment.webhook_url == old.deployment.webhook_url
     assert (new.deployment.audit_url, bool(old.deployment.audit_url)) == (None, True)
-    assert new.scan(new.settings.inbox_table) == stored
+    assert (can_undo(cloud), tables_of(cloud)) == (False, tables)
+    assert (new.scan(new.settings.inbox_table), new.keys(), new.balance()) == (stored, keys, 500)
     assert new.post(invoice_paid("evt_old", "in_old")).json()["duplicate"]
     assert new.post(invoice_paid("evt_posted", "in_posted")).status == 200
 
@@ -74,20 +103,3 @@ def test_an_update_keeps_what_the_first_release_stored_and_opens_a_second_door(
     assert new.keys() == {f"grant-credits#in_{each}": f"evt_{each}" for each in invoices}
     assert new.balance() == 3 * 500
     assert new.scan(new.settings.inbox_table)["evt_bridged"]["bridged"]
-
-
-def test_a_first_deploy_that_fails_leaves_no_table(cloud):
-    with pytest.raises(AssertionError, match="Failing"):
-        cloud.deploy(f"--app={APP}", "--context=stack=Failed", "--context=fail=1")
-
-    stacks = cloud.client("cloudformation")
-    [stack] = stacks.describe_stacks(StackName="Failed")["Stacks"]
-    assert stack["StackStatus"] == "ROLLBACK_COMPLETE"
-    events = stacks.get_paginator("describe_stack_events").paginate(StackName="Failed")
-    made = {
-        each["PhysicalResourceId"]
-        for each in events.search("StackEvents[?ResourceType=='AWS::DynamoDB::Table']")
-        if each["ResourceStatus"] == "CREATE_COMPLETE"
-    }
-    assert made
-    assert made & set(cloud.client("dynamodb").list_tables()["TableNames"]) == set()

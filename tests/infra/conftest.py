@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 
@@ -22,6 +23,26 @@ def audited():
     from tests.infra.stacks import synthesize
 
     return synthesize(audit_endpoint=True)
+
+
+@pytest.fixture
+def offline(tmp_path, monkeypatch):
+    """No index, no setting of this machine, and a stripe-inbox that needs only `runtime`."""
+    from stripe_inbox_cdk.bundling import requirements
+
+    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "the cache"))
+    (tmp_path / "pins.txt").write_text("runtime==1.0\n")
+    monkeypatch.setattr(requirements, "PINNED", tmp_path / "pins.txt")
+    monkeypatch.setattr(requirements, "requires", lambda _: ["runtime[crt]>=0.9,<2", "typer"])
+
+
+@pytest.fixture
+def uncompiled(monkeypatch):
+    monkeypatch.setattr("stripe_inbox_cdk.bundling.bytecode.find_compiler", lambda: None)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Takes every command down its paths, and notes its AWS calls."""
 
 import json
+import os
 import threading
 from dataclasses import replace
 from datetime import timedelta
@@ -145,12 +146,17 @@ class CommandRecording:
         clock = self.stepper.clock
         payments = Payments(self.stripe, start=clock.now() + timedelta(minutes=1))
         lost, unwanted = payments.invoice(), payments.invoice()
+        payments.subscribe(session=False)  # `verify` compares it with the tracker's state
         listed = {"created": payments.now, "pending_webhooks": 0}
         self.stripe.add(event("evt_missed", "charge.updated", id="ch_4") | listed)
         clock.sleep(7200)
         self.run("reconcile")
         self.run("verify", exit_code=1)
         self.run(f"backfill --operation credits {lost.id} --yes")
+        key = {"STRIPE_API_KEY": self.stripe.api_key, "STRIPE_API_BASE": self.stripe.url}
+        with patch.dict(os.environ, key):
+            preview = f"preview --app {__name__}:app --against inbox --until 2100-01-01"
+            assert unwanted.id in self.run(preview, exit_code=1)
         self.run(f"close {unwanted.id} --reason unwanted --yes")
 
     def _erase_an_owner(self):

@@ -1,20 +1,20 @@
-"""The real pip, on tiny wheels made here. tests/deploy runs the full bundles."""
+"""The real uv, on tiny wheels made here. tests/deploy runs the full bundles."""
 
 import json
 import shutil
 import subprocess
-import zipfile
 from pathlib import Path
 
 import pytest
 from aws_cdk import App, Stack
 
 from stripe_inbox.errors import ConfigurationError
-from stripe_inbox_cdk.bundling import packages, requirements, target
+from stripe_inbox_cdk.bundling import packages, target
 from stripe_inbox_cdk.bundling.bytecode import find_compiler
 from stripe_inbox_cdk.bundling.files import source_files
-from stripe_inbox_cdk.bundling.requirements import PINNED, Requirements
+from stripe_inbox_cdk.bundling.requirements import PINNED, pins, ranges
 from tests.infra.stacks import HANDLERS, add_inbox, short
+from tests.infra.wheels import write_wheel
 
 pytestmark = pytest.mark.slow
 
@@ -27,38 +27,23 @@ app.operation("grant", on="invoice.paid", key=lambda event: event.id)(lambda eve
 """
 
 
-def write_wheel(folder, name, tag, files=()):
-    about = f"{name}-1.0.dist-info"
-    with zipfile.ZipFile(folder / f"{name}-1.0-{tag}.whl", "w") as wheel:
-        wheel.writestr(f"{name}.py", f"TAG = {tag!r}\n")
-        wheel.writestr(f"{about}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
-        wheel.writestr(f"{about}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n")
-        wheel.writestr(f"{about}/RECORD", "")
-        for file in files:
-            wheel.writestr(file, "{}")
-
-
 @pytest.fixture(scope="module")
 def index(tmp_path_factory):
     folder = tmp_path_factory.mktemp("index")
-    write_wheel(folder, "runtime", "py3-none-any", SDK_DATA)
-    write_wheel(folder, "native", "cp313-cp313-manylinux_2_28_aarch64")
-    write_wheel(folder, "native", "cp313-cp313-manylinux_2_28_x86_64")
-    write_wheel(folder, "intel", "cp313-cp313-manylinux_2_28_x86_64")
-    write_wheel(folder, "psycopg", "py3-none-any")
-    write_wheel(folder, "psycopg_binary", "cp313-cp313-manylinux_2_28_aarch64")
-    (folder / "pins.txt").write_text("runtime==1.0\n")
+    write_wheel(folder, "runtime-1.0", "py3-none-any", files=SDK_DATA)
+    write_wheel(folder, "native-1.0", "cp313-cp313-manylinux_2_28_aarch64")
+    write_wheel(folder, "native-1.0", "cp313-cp313-manylinux_2_28_x86_64")
+    write_wheel(folder, "intel-1.0", "cp313-cp313-manylinux_2_28_x86_64")
+    write_wheel(folder, "psycopg-1.0", "py3-none-any")
+    write_wheel(folder, "psycopg_binary-1.0", "cp313-cp313-manylinux_2_28_aarch64")
     (folder / "native.py").touch()  # as installed where the user synthesizes
     return folder
 
 
 @pytest.fixture
-def bundle(index, monkeypatch):
+def bundle(index, offline, monkeypatch):
     """Synthesizes shop.py's inbox, and returns each Lambda's folder."""
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(index))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(index / "cache"))
-    monkeypatch.setattr(requirements, "PINNED", index / "pins.txt")
     monkeypatch.syspath_prepend(index)
 
     def synthesize(folder, output="out"):
@@ -93,18 +78,18 @@ def test_only_the_consumer_holds_the_users_code_and_lambdas_own_wheels(project, 
     assert not names_in(code["Ingest"] / "stripe_inbox") & {"cli", "_dev", "testing"}
 
 
-def test_a_hash_changes_with_the_code_and_with_nothing_else(project, bundle, index, monkeypatch):
+def test_a_hash_changes_with_the_code_and_with_nothing_else(project, bundle, tmp_path, monkeypatch):
     def hashes(output):
         code = bundle(folder, output)
         return code["Ingest"].name, code["Consumer"].name
 
     folder = project(SHOP)
     ingest, consumer = hashes("first")
-    shutil.rmtree(index / "cache")
+    shutil.rmtree(tmp_path / "the cache")
     (folder / "shop.py").touch()
     assert hashes("second") == (ingest, consumer)
 
-    monkeypatch.delattr(packages, "_pip_install")  # the cache must do from here on
+    monkeypatch.delattr(packages, "compile_folder")  # the cache must do from here on
     project({"prices.json": "{}"})
     ingest_after, consumer_after = hashes("third")
     assert ingest_after == ingest
@@ -135,8 +120,8 @@ def test_bytecode_is_used_whatever_the_file_times(project, bundle):
     ("files", "message"),
     [
         ({"needs.txt": ""}, "shop.py imports native, which would be missing"),
-        ({"needs.txt": "intel"}, "(?s)pip could not install.*intel.*Linux arm64"),
-        ({"needs.txt": "-r more.txt", "more.txt": "stripe_inbox[cdk]"}, "lists stripe-inbox"),
+        ({"needs.txt": "intel"}, "(?s)uv could not install.*intel.*Linux arm64"),
+        ({"needs.txt": "-r more.txt", "more.txt": "-r needs.txt"}, "includes itself"),
         ({"shop.py": ON_POSTGRES}, r"'grant' keeps its keys in Postgres.*psycopg\[binary\]"),
         ({"shop.py": ON_POSTGRES, "needs.txt": "psycopg"}, r"psycopg\[binary\], with that extra"),
         ({"shop.py": f"from stripe_inbox import testing\n{HANDLERS}"}, "left out of Lambda"),
@@ -149,7 +134,9 @@ def test_bytecode_is_used_whatever_the_file_times(project, bundle):
         ),
     ],
 )
-def test_a_bundle_that_would_fail_in_lambda_fails_at_synth(project, bundle, files, message):
+def test_a_bundle_that_would_fail_in_lambda_fails_at_synth(
+    project, bundle, uncompiled, files, message
+):
     with pytest.raises(ConfigurationError, match=message):
         bundle(project(SHOP | files))
 
@@ -188,19 +175,11 @@ def test_secrets_and_tools_never_enter_a_bundle(project):
     assert sorted(source_files(folder)) == sorted(kept)
 
 
-def test_a_users_pin_replaces_an_indirect_one_only(project):
-    file = project({"needs.txt": ""}) / "needs.txt"
-    file.write_text("Requests==2.32.0  # ours\nstripe==1.0\nurllib3\n", encoding="utf-16")
-    names = {pin.partition("==")[0] for pin in Requirements.read(file).pins}
-    assert "requests" not in names
-    assert {"stripe", "urllib3"} <= names
-
-
 def test_no_bundle_gets_the_package_that_only_a_sign_in_needs():
     """botocore imports it wherever it is installed, which every cold start would pay for."""
-    assert [pin for pin in Requirements.read().pins if "crt" in pin] == []
+    assert [pin for pin in pins() + ranges() if "crt" in pin] == []
 
 
 def test_lambda_gets_the_versions_that_the_tests_run_against():
     tested = (Path(__file__).parents[2] / "constraints.txt").read_text().splitlines()
-    assert set(Requirements.read().pins) - set(tested) == set(), f"update {PINNED.name}"
+    assert set(pins()) - set(tested) == set(), f"update {PINNED.name}"

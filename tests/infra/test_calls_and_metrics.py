@@ -122,7 +122,7 @@ def granted(recording, name):
 
 def test_the_recording_takes_in_every_lambda(recording):
     deployed = {short(name) for name in recording.template.resources("Lambda::Function")}
-    assert deployed == {f"Functions{name}" for name in LAMBDAS} | {"UndoFunction"}
+    assert deployed == {f"Functions{name}" for name in LAMBDAS}
 
 
 @pytest.mark.parametrize("name", LAMBDAS)

@@ -51,7 +51,27 @@ def test_whatever_fails_on_the_way_is_kept_and_raises_the_alarm(bridged):
         ("ApproximateNumberOfMessagesVisible", UNSTORED),
         ("ApproximateAgeOfOldestMessage", ARRIVALS),
         ("InvocationsFailedToBeSentToDlq", SOURCE),
+        ("IngestUnavailable", "StripeInbox/Inbox"),
+        *((name, "<FunctionsBridge>") for name in ("Errors", "Throttles", "Invocations")),
     }
+
+
+@pytest.mark.parametrize(
+    ("seen", "goes_off"),
+    [
+        ({"Invocations": 50, "Throttles": 2, "ApproximateAgeOfOldestMessage": 200}, False),
+        ({"Invocations": 1, "IngestUnavailable": 1}, True),
+        ({"Invocations": 1, "Errors": 1}, True),
+        ({"Throttles": 1}, True),
+        ({"ApproximateAgeOfOldestMessage": 901}, True),
+    ],
+)
+def test_a_bridge_that_cannot_store_raises_the_alarm_whatever_the_age(bridged, seen, goes_off):
+    alarm = bridged.alarms()["unstored-events"]
+    formula, *metrics = alarm["Metrics"]
+    values = {e["Id"]: seen.get(e["MetricStat"]["Metric"]["MetricName"], 0) for e in metrics}
+    value = eval(formula["Expression"], {"IF": lambda test, a, b: a if test else b}, values)
+    assert (value >= alarm["Threshold"]) == goes_off
 
 
 def test_the_queues_are_ready_before_the_bus_and_outlive_the_stack(bridged):

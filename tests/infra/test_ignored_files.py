@@ -142,7 +142,7 @@ def test_an_ignored_file_that_the_app_does_not_import_is_only_left_out(tmp_path,
     assert selection.ignored_names() == ["ignoring/local.py", "ignoring_account.py"]
 
 
-def test_the_copy_that_pip_built_of_the_users_own_package_is_left_out_too(tmp_path):
+def test_the_copy_that_uv_built_of_the_users_own_package_is_left_out_too(tmp_path):
     source = write(tmp_path / "app", {".gitignore": "local.py", "src/shop/local.py": ""})
     built = ["shop/local.py", "shop/__pycache__/local.cpython-313.pyc", "shop/a.py", "x/local.py"]
     packages = write(tmp_path / "packages", dict.fromkeys(built, ""))

@@ -21,7 +21,7 @@ def stack():
     """An inbox with the defaults, one with every option that adds something, and a user's flaws."""
     stack = new_stack()
     plain = add_inbox(stack, "Plain")
-    add_inbox(
+    full = add_inbox(
         stack,
         "Full",
         audit_endpoint=True,
@@ -30,6 +30,9 @@ def stack():
         encryption_key=kms.Key(stack, "Key", enable_key_rotation=True),
         secrets={"db": secretsmanager.Secret(stack, "Db")},
     )
+    full.grant_operator(iam.Role(stack, "OnCall", assumed_by=iam.AccountRootPrincipal()))
+    plain.grant_operator(iam.Group(stack, "Support"))
+    plain.grant_operator(iam.Role.from_role_name(stack, "Imported", "support"))
     plain.consumer.add_to_role_policy(
         iam.PolicyStatement(actions=["s3:GetObject"], resources=["*"])
     )

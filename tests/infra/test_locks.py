@@ -1,21 +1,20 @@
 """A `src` layout, and what the real uv and pip-compile write for it, with no index."""
 
-import os
 import re
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
-from zipfile import ZipFile
 
 import pytest
 from aws_cdk import App, Stack
 from packaging.requirements import Requirement
 
 from stripe_inbox.errors import ConfigurationError
-from stripe_inbox_cdk.bundling import locks, packages, requirements
+from stripe_inbox_cdk.bundling import locks, packages
 from stripe_inbox_cdk.bundling.requirements import PINNED, Requirements
 from tests.infra.stacks import HANDLERS, add_inbox
+from tests.infra.wheels import write_wheel
 
 NEEDS = ["stripe-inbox[cdk,postgres]", "winter; sys_platform == 'win32'"]
 WHEELS = {
@@ -25,7 +24,8 @@ WHEELS = {
     "aws_cdk_lib-1.0": ["jsii", "shared"],
     "driver-1.0": ["shared"],
     **{name: [] for name in ("runtime-1.0", "runtime-1.1", "typer-1.0", "jsii-1.0")},
-    **{name: [] for name in ("shared-1.0", "winter-1.0")},
+    **{name: [] for name in ("shared-1.0", "winter-1.0", "runtime-0.8", "runtime-0.9")},
+    "old_plugin-1.0": ["runtime<0.9"],
 }
 PROJECT = {
     "src/shop/__init__.py": "",
@@ -68,25 +68,12 @@ COMMANDS = {
 
 
 @pytest.fixture
-def index(tmp_path, monkeypatch):
+def index(tmp_path, offline, uncompiled, monkeypatch):
     folder = tmp_path / "index"
     folder.mkdir()
     for release, needs in WHEELS.items():
-        name, version = release.split("-")
-        lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-        lines += ["Provides-Extra: cdk", "Provides-Extra: postgres"]
-        lines += [f"Requires-Dist: {each}" for each in needs]
-        with ZipFile(folder / f"{release}-py3-none-any.whl", "w") as wheel:
-            wheel.writestr(f"{name}.py", "")
-            wheel.writestr(f"{release}.dist-info/METADATA", "\n".join(lines))
-            wheel.writestr(f"{release}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any")
-            wheel.writestr(f"{release}.dist-info/RECORD", "")
-    (folder / "pins.txt").write_text("runtime==1.0\n")
-    monkeypatch.setattr(requirements, "PINNED", folder / "pins.txt")
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+        write_wheel(folder, release, needs=needs)
     monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("UV_PYTHON", sys.executable)
     return folder
 
@@ -126,38 +113,64 @@ def test_handlers_at_the_top_get_the_package_in_src(project, index):
     assert not (consumer / "web").exists()
 
 
+def installed(folder):
+    found = packages.install_theirs(Requirements.read(folder / "needs.txt"))
+    return {path.stem for path in found.folder.glob("*.dist-info")}
+
+
+FROZEN = """aws-cdk-lib==1.0
+jsii==1.0
+runtime==0.9
+shared==1.0
+# Editable Git install with no remote (shop==1.0)
+-e {project}
+stripe-inbox @ git+file:///gone@0123456789012345678901234567890123456789
+"""
+MARKED = """driver ; platform_machine == 'aarch64' and python_full_version >= '3.13'
+winter ; python_full_version < '3.13'
+typer ; (sys_platform == "darwin")
+"""
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("lock", "message"),
+    ("text", "expected"),
     [
-        (f"shared==1.0 --hash=sha256:{'0' * 64}", "for shared has none of the hashes"),
-        ("driver==1.0\n    # via shop\nstripe-inbox==1.0", "driver needs shared.*--universal"),
-        ("runtime==0.9\n    # via shop", "pip could not install"),
+        ("runtime", {"runtime-1.0"}),  # our pin, though there is a later release
+        ("Runtime>1.0  # the newest", {"runtime-1.1"}),
+        (FROZEN, {"runtime-0.9", "shared-1.0", "shop-1.0"}),
+        (MARKED, {"runtime-1.0", "driver-1.0", "shared-1.0"}),
+        ("-e git+file:///gone#egg=stripe_inbox", {"runtime-1.0"}),
+        # As a lock that was written for another platform can be: it lacks what `driver` needs.
+        ("driver==1.0\n    # via shop", {"runtime-1.0", "driver-1.0", "shared-1.0"}),
     ],
 )
-def test_a_lock_that_does_not_hold_is_refused(project, index, lock, message):
-    with pytest.raises(ConfigurationError, match=message):
-        packages.install(Requirements.read(project({"needs.txt": lock}) / "needs.txt"))
+def test_the_handlers_get_what_they_name_and_otherwise_our_pins(project, index, text, expected):
+    folder = project(PROJECT)
+    (folder / "needs.txt").write_text(text.format(project=folder), "utf-16", newline="\r\n")
+    assert installed(folder) == expected
 
 
+@pytest.mark.slow
+def test_a_new_release_does_not_change_an_unchanged_project(project, index):
+    folder = project({"needs.txt": "shared"})
+    before = installed(folder)
+    write_wheel(index, "shared-2.0")
+    assert installed(folder) == before == {"runtime-1.0", "shared-1.0"}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("text", "cause"),
-    [("-e .", "shop, and so stripe-inbox"), ("aws-cdk-lib==2.0 --hash=sha256:0", "aws-cdk-lib")],
+    ("text", "message"),
+    [
+        (f"shared==1.0 \\\n    --hash=sha256:{'0' * 64}", "Hash mismatch for `shared"),
+        ("runtime==0.8", r"(?s)runtime==0\.8.*stripe-inbox itself requires runtime<2,>=0\.9"),
+        ("old-plugin", r"(?s)old-plugin.* on runtime<0\.9.*itself requires runtime<2,>=0\.9"),
+    ],
 )
-def test_what_cannot_be_pruned_names_the_command(project, text, cause):
-    with pytest.raises(ConfigurationError, match=f"lists {cause}.*`uv export --no-dev -o"):
-        Requirements.read(project(PROJECT | {"needs.txt": text}) / "needs.txt")
-
-
-def test_markers_are_read_for_lambda(project):
-    text = """
-        arm==1 ; platform_machine == 'aarch64' and python_full_version >= '3.13'
-        old==1 ; python_full_version < '3.13'
-        mac==1 ; (sys_platform == "darwin")
-        new @ https://example.com/new;v=1.whl ; python_version >= "3.13"
-    """
-    read = Requirements.read(project({"needs.txt": text}) / "needs.txt")
-    assert read.lines == ["arm==1", "new @ https://example.com/new;v=1.whl"]
+def test_requirements_that_do_not_hold_are_refused(project, index, text, message):
+    with pytest.raises(ConfigurationError, match=message):
+        installed(project({"needs.txt": text}))
 
 
 def test_each_of_our_dependencies_is_pinned_for_lambda_or_known_as_a_tool():

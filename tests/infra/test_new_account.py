@@ -1,12 +1,13 @@
 """What a first deploy needs, on an account with AWS's lowest limits."""
 
 import json
+from fnmatch import fnmatch
 
 import pytest
 from aws_cdk import CfnParameter, assertions
 
 from stripe_inbox.errors import ConfigurationError
-from tests.infra.stacks import add_inbox, new_stack, short, synthesize, text
+from tests.infra.stacks import add_inbox, listed, new_stack, short, synthesize
 
 pytestmark = pytest.mark.slow
 
@@ -24,15 +25,18 @@ def test_the_stage_is_the_same_with_and_without_the_audit_routes(starter, audite
     assert list(audited["ApiStage"]["RouteSettings"]) == ["POST /webhook"]
 
 
-def test_no_table_is_made_before_what_would_undo_it(starter):
-    tables, given = starter.resources("DynamoDB::Table"), starter["UndoFirstDeploy"]
-    assert (set(given["Tables"]), short(given["Control"])) == (set(tables), "TablesControl")
-    assert all("UndoFirstDeploy" in map(short, each["DependsOn"]) for each in tables.values())
-    statements = starter["UndoRoleDefaultPolicy"]["PolicyDocument"]["Statement"]
-    [deleting] = [each for each in statements if "dynamodb:DeleteTable" in each["Action"]]
-    assert {text(arn).partition(":table/")[2] for arn in deleting["Resource"]} == {
-        f"<AWS::StackName>-{name}-*" for name in tables
+def test_nothing_in_the_stack_may_delete_a_table_or_lift_its_protection(audited):
+    allowed = {
+        action
+        for policy in audited.all("IAM::Policy")
+        for statement in policy["PolicyDocument"]["Statement"]
+        for action in listed(statement["Action"])
     }
+    assert "dynamodb:PutItem" in allowed
+    for forbidden in ("dynamodb:DeleteTable", "dynamodb:UpdateTable"):
+        assert [each for each in allowed if fnmatch(forbidden, each)] == []
+    for role in audited.all("IAM::Role"):
+        assert not role.keys() & {"Policies", "ManagedPolicyArns"}
 
 
 def test_variables_are_measured_as_lambda_will_get_them(starter):

@@ -20,7 +20,7 @@ from tests.infra.test_calls_and_metrics import PARAMETERS, deployed_names, needs
 
 pytestmark = pytest.mark.slow
 
-WITHOUT_A_STACK = {"demo", "init", "dev", "schema"}
+WITHOUT_A_STACK = {"demo", "init", "dev", "schema", "simulate", "daily-check"}  # or only for `dev`
 
 
 def new_role(stack):
@@ -90,7 +90,7 @@ def commands(group, prefix=""):
 
 def test_the_recording_takes_in_every_command_and_every_client_that_they_make(recording):
     not_run = {
-        name
+        name.partition(" ")[0] if name.startswith("simulate ") else name
         for name in commands(get_command(cli.app))
         if not any(f"{line} ".startswith(f"{name} ") for line in recording.commands)
     }

@@ -57,6 +57,6 @@ def test_each_client_is_made_as_from_the_whole_data(data, monkeypatch):
     put = cut.get_service_model("dynamodb").operation_model("PutItem")
     assert (put.documentation, put.input_shape.required_members) == ("", ["TableName", "Item"])
     assert cut.get_waiter_model("dynamodb").get_waiter("TableExists")
-    assert cut.get_paginator_model("cloudformation").get_paginator("DescribeStackEvents")
+    assert cut.get_paginator_model("dynamodb").get_paginator("Query")
     with pytest.raises(UnknownServiceError):
         cut.create_client("ses", "us-east-1")

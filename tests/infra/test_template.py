@@ -120,7 +120,7 @@ def test_lambdas_are_arm64_python_with_logs_that_expire(audited):
     functions = audited.all("Lambda::Function")
     names = ("ingest", "preflight", "relay", "consumer", "sweeper", "reconciler", "fulfil", "audit")
     assert {each["Handler"] for each in functions} == {
-        f"stripe_inbox.lambdas.{name}.handler" for name in (*names, "undo")
+        f"stripe_inbox.lambdas.{name}.handler" for name in names
     }
     assert {(each["Runtime"], *each["Architectures"]) for each in functions} == {
         ("python3.13", "arm64")

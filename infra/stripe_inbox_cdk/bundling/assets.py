@@ -23,10 +23,8 @@ from stripe_inbox_cdk.bundling.imports import (
     check_postgres_driver,
     top_level,
 )
-from stripe_inbox_cdk.bundling.origins import built_from_around
-from stripe_inbox_cdk.bundling.packages import Packages, install
+from stripe_inbox_cdk.bundling.packages import Packages, install_ours, install_theirs
 from stripe_inbox_cdk.bundling.project import Project
-from stripe_inbox_cdk.bundling.requirements import Requirements
 from stripe_inbox_cdk.bundling.selection import Selection
 
 _OUR_PACKAGE = Path(stripe_inbox.__file__).parent
@@ -54,11 +52,12 @@ def lambda_code(
     theirs = dict(selection.bundled)
     ignored_copies: list[str] = []
 
-    packages = install(project.requirements)
+    pinned = install_ours()
+    packages = install_theirs(project.requirements) if project.requirements else pinned
     installed = {path.name.partition(".")[0] for path in packages.folder.iterdir()}
     others = {"stripe_inbox", *installed}
     if project.source:
-        own = built_from_around(project.source, packages.folder)
+        own = packages.built_from_around(project.source)
         ignored_copies = selection.copies_in(packages.folder, own)
         if len(import_roots(project.source, project.module)) > 1:
             theirs = _moved_up_from_src(theirs, taken=others - own) | theirs
@@ -68,7 +67,7 @@ def lambda_code(
     check_postgres_driver(driver_modules(stores), installed)
     consumer = _Bundle(packages, ours | theirs, without=ignored_copies)
     consumer.require_fits()
-    return _Bundle(install(Requirements.read()), ours, only_ours=True).code(), consumer.code()
+    return _Bundle(pinned, ours, only_ours=True).code(), consumer.code()
 
 
 def _select(scope: Construct, project: Project, include: Sequence[str]) -> Selection:

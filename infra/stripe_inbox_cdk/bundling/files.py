@@ -38,6 +38,13 @@ def _belongs_to_a_tool(folder: Path) -> bool:
     return any((folder / mark).is_file() for mark in _MARKS_OF_A_TOOL)
 
 
+def read_text(file: Path) -> str:
+    """The text of a file that a person saved, with each line ended by a newline alone."""
+    raw = file.read_bytes()
+    is_wide = raw.startswith((b"\xff\xfe", b"\xfe\xff"))  # UTF-16, as PowerShell writes it
+    return "\n".join(raw.decode("utf-16" if is_wide else "utf-8-sig", "replace").splitlines())
+
+
 def fingerprint(files: Files, *labels: str) -> str:
     """Depends on names and contents, and not on times or on where the files are."""
     digest = sha256(repr(labels).encode())

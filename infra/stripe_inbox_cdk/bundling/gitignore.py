@@ -7,6 +7,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec, RegexPattern
 
 from stripe_inbox.errors import ConfigurationError
+from stripe_inbox_cdk.bundling.files import read_text
 
 
 class IgnoredFiles:
@@ -64,9 +65,7 @@ def _is_top(folder: Path) -> bool:
 
 def _read(file: Path) -> list[tuple[RegexPattern, bool]]:
     """Each line's pattern, and whether the line is only for folders."""
-    raw = file.read_bytes() if file.is_file() else b""
-    is_wide = raw.startswith((b"\xff\xfe", b"\xfe\xff"))  # UTF-16, as PowerShell writes it
-    text = raw.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+    text = read_text(file) if file.is_file() else ""
     try:
         return [
             (pattern, line.endswith("/"))

@@ -22,7 +22,7 @@ class Project:
     app: App
     module: str
     source: Path | None  # None for an app that ships inside stripe_inbox
-    requirements: Requirements
+    requirements: Requirements | None
     imported: frozenset[str]  # the app's module, and those that were loaded for it
 
     @classmethod
@@ -53,8 +53,8 @@ class Project:
         imported |= sys.modules.keys() - before
         if folder and not built_in:
             _require_loaded_from(folder, module)
-        file = Path(requirements).resolve() if requirements else None
-        return cls(app, module, folder, Requirements.read(file), frozenset(imported))
+        needs = Requirements.read(Path(requirements).resolve()) if requirements else None
+        return cls(app, module, folder, needs, frozenset(imported))
 
 
 def _require_loaded_from(folder: Path, module: str) -> None:

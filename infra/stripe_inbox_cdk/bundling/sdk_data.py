@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 # Each is also its own prefix in endpoints.json.
-SERVICES = ("cloudformation", "dynamodb", "secretsmanager", "sqs", "ssm")
+SERVICES = ("dynamodb", "secretsmanager", "sqs", "ssm")
 
 
 def copy_for_our_clients(packages: Path, bundle: Path) -> None:

@@ -52,7 +52,7 @@ class Selection:
             )
 
     def copies_in(self, packages: Path, own: Collection[str]) -> list[str]:
-        """The ignored files that pip copied when it built the user's `own` packages (`-e .`)."""
+        """The ignored files that uv copied when it built the user's `own` packages (`-e .`)."""
         ends = {
             "/".join(path.parts[start:])
             for path in self.ignored.values()

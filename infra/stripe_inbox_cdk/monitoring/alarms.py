@@ -20,7 +20,7 @@ from stripe_inbox._core.monitoring import (
 )
 from stripe_inbox._reconciler.progress import STALLED_AFTER
 from stripe_inbox_cdk.event_source import EventSource
-from stripe_inbox_cdk.monitoring.signals import PERIOD, Signals
+from stripe_inbox_cdk.monitoring.signals import Signals
 
 _SWEEP = AWS_TIMING.sweep_every
 # Three periods of an hour's twelve: a stray request is not enough, and Stripe's retries are sparse.
@@ -133,11 +133,11 @@ class Alarms(Construct):
             missing=_KEEP_STATE,
         )
 
-    def watch_event_source(self, source: EventSource) -> None:
+    def watch_event_source(self, source: EventSource, signals: Signals) -> None:
         self._add(
             Alarm.UNSTORED_EVENTS,
             "An event that came by EventBridge is not stored, and Stripe will not send it again.",
-            source.trouble(PERIOD),
+            source.trouble(signals),
         )
 
     def _add_heartbeat(
