@@ -1,4 +1,9 @@
-"""Stripe webhooks that take effect exactly once."""
+"""Stripe webhooks that take effect exactly once.
+
+Make one `App`, and register handlers on it. A handler's writes commit in one transaction with a
+business key, such as the invoice's id, so they happen once however often Stripe reports the fact.
+For credits, start with `billing.grants`. For tests, use `stripe_inbox.testing`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -59,7 +64,8 @@ __all__ = [
     "billing",
 ]
 
-# Loaded on first use, so that ingest's cold start pays for none of them.
+# The module of each name that is imported on first use. The ingest Lambda needs none of them, so
+# its cold start does not pay for them.
 _HOMES = {
     "App": "_app.app",
     "Client": "_client",

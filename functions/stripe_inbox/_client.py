@@ -23,16 +23,24 @@ _LOCK = Lock()  # a boto3 client may be shared among threads, but not made by se
 
 @dataclass(frozen=True)
 class Fulfilment:
+    """What the inbox has done about a payment, as `Client.fulfil` reports it.
+
+    Attributes:
+        state: `done`, `skipped`, `pending`, `failed`, `unexplained` or `missing`.
+        reason: Why it is in that state. It is for your log, and not for the customer.
+        operations: What each operation did about the payment.
+    """
+
     state: str
     """As `stripe-inbox verify` has it: done, skipped, pending, failed, unexplained or missing."""
     reason: str | None = None
     """For your log. It may hold what a handler gave to `Skip`, so it is not for the customer."""
     operations: list[dict[str, Any]] = field(default_factory=list)
-    """Each with its `name`, `state`, `event` and `result`."""
+    """A dict for each operation, with its `name`, `state`, `event` and `result`."""
 
     @property
     def done(self) -> bool:
-        """The effect has committed."""
+        """Whether the payment's effect has committed, so that the page may show the purchase."""
         return self.state == "done"
 
     @classmethod
@@ -43,16 +51,36 @@ class Fulfilment:
 
 
 class Client:
-    """One may serve every thread. It asks AWS nothing until it is used."""
+    """Lets your web app have a payment handled at once, as on Checkout's success page.
+
+    One client may serve every thread. It asks AWS nothing until it is used. The web app's role
+    needs `inbox.grant_fulfil(role)` in the stack.
+
+        result = Client().fulfil(request.args["session_id"])
+        page = "thanks.html" if result.done else "not_ready.html"
+
+    Args:
+        stack: The name of the stack. By default it is `STRIPE_INBOX_STACK` in the environment, or
+            else `StripeInbox`.
+        inbox: Which inbox to ask, if the stack has more than one.
+    """
 
     def __init__(self, stack: str | None = None, inbox: str | None = None) -> None:
         self._stack, self._inbox = stack, inbox
 
     def fulfil(self, id: str, timeout: float = 5) -> Fulfilment:
-        """Have this Checkout session, invoice or payment intent handled now, and wait for it.
+        """Have a payment handled now, without waiting for its webhook, and report how that went.
 
-        The id may come straight from a URL: the inbox reads the object from Stripe itself. What
-        will pass, such as a busy Lambda, is `pending`. A mistake in the set-up raises.
+        It uses the same keys as the webhook, so the effect commits once whichever comes first. A
+        passing fault, such as a busy Lambda, gives the state `pending`.
+
+        Args:
+            id: A Checkout session, invoice or payment intent. It may come straight from a URL,
+                because the inbox reads the object from Stripe itself.
+            timeout: How many seconds to wait for the effect, up to 25.
+
+        Raises:
+            ConfigurationError: The inbox cannot be found, or this role may not call it.
         """
         if not isinstance(timeout, int | float) or not 0 <= timeout <= LONGEST_FULFIL_SECONDS:
             raise ConfigurationError(
@@ -71,7 +99,8 @@ class Client:
 
     def _invoke(self, stack: str, request: dict[str, Any]) -> dict[str, Any]:
         where = (stack, self._inbox, os.environ.get("AWS_ENDPOINT_URL"), _region())
-        if not _LOCK.acquire(timeout=_SPARE_SECONDS):  # or in an outage each would wait its turn
+        # The wait is limited, because in an outage each thread would wait for all those before it.
+        if not _LOCK.acquire(timeout=_SPARE_SECONDS):
             raise aws.ConnectionError(error=TimeoutError("Parameter Store has yet to answer"))
         try:
             client, function = _connect(*where, round(request["timeout"]))
@@ -113,6 +142,7 @@ def _connect(
 
 
 def _will_pass(error: Exception) -> bool:
+    """Whether the error is a passing one, such as throttling, and not a mistake in the set-up."""
     if not isinstance(error, aws.ClientError):
         return isinstance(error, _MAY_PASS)
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)

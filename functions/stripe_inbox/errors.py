@@ -7,21 +7,44 @@ _LONGEST_WAIT = timedelta(days=3650)
 
 
 class Reject(Exception):  # noqa: N818
-    """No retry can help. The row goes `dead` and the alarm fires; the key stays unused."""
+    """Raise this from a handler or sender when no retry can help.
+
+    Nothing is written, and the key stays unused. Once the event's other operations have ended, its
+    row goes `dead` and the alarm fires. A person can replay it after fixing the cause.
+
+    Args:
+        reason: What is wrong. It is kept on the row, and `stripe-inbox explain` shows it.
+    """
 
     def __init__(self, reason: str = "") -> None:
         super().__init__(reason)
 
 
 class Skip(Exception):  # noqa: N818
-    """The operation does not apply after all. Nothing is written and the key stays unused."""
+    """Raise this from a handler when the operation does not apply to this event after all.
+
+    Nothing is written, and no alarm fires. The key stays unused, so a later event may still use it.
+
+    Args:
+        reason: Why it does not apply. It is kept on the row, and `stripe-inbox explain` shows it.
+    """
 
     def __init__(self, reason: str = "") -> None:
         super().__init__(reason)
 
 
 class RetryLater(Exception):  # noqa: N818
-    """Not ready yet. Run again after `seconds`; no error is counted, but the deadline holds."""
+    """Raise this from a handler or sender to run again later, without counting a failure.
+
+    Nothing is written. The deadline of `retry_for` still holds, so an event cannot wait for ever.
+
+        if op.get(users, Key={"customer": event.customer}) is None:
+            raise RetryLater(60, "sign-up has not written the user")
+
+    Args:
+        seconds: How long to wait before the next run.
+        reason: What it is waiting for. `stripe-inbox explain` shows it.
+    """
 
     def __init__(self, seconds: float, reason: str = "") -> None:
         if not isinstance(seconds, int | float) or math.isnan(seconds):
@@ -52,7 +75,10 @@ class OutsideWriteError(StagingError):
 
 
 class ConditionFailedError(StripeInboxError):
-    """A `ConditionExpression` of the handler's own was false at commit."""
+    """A `ConditionExpression` that the handler gave was false when its writes were to commit.
+
+    Nothing was committed. It counts as a failure, never as a duplicate, so the event is retried.
+    """
 
 
 class SecretUnavailableError(StripeInboxError):
@@ -76,7 +102,7 @@ class LeaseLostError(StripeInboxError):
 
 
 class KeyBusyError(StripeInboxError):
-    """A live claimant holds the operation key."""
+    """Another worker has claimed the operation's key, and its claim has not expired."""
 
 
 class StaleReadError(StripeInboxError):
@@ -100,7 +126,7 @@ class UnreadableRowError(StripeInboxError):
 
 
 class WorkerLostError(StripeInboxError):
-    """Workers took the row and never reported back."""
+    """Workers took the row and recorded no outcome, as after a timeout or a lack of memory."""
 
 
 class DeadlineExceededError(StripeInboxError):
@@ -112,11 +138,14 @@ class PostgresUnavailableError(StripeInboxError):
 
 
 class NoApiKeyError(StripeInboxError):
-    """Stripe must be asked, and no API key is stored. Retried, since one may be stored soon."""
+    """Stripe must be asked, and no API key is stored.
+
+    The event is retried, since a key may be stored soon.
+    """
 
 
 class StripeUnavailableError(StripeInboxError):
-    """Stripe was unreachable, slow, failing or limiting the rate. Retried."""
+    """Stripe was unreachable, slow, failing or limiting the rate. The event is retried."""
 
 
 class StripeRateLimitError(StripeUnavailableError, RetryLater):
@@ -134,7 +163,7 @@ class StripeRateLimitError(StripeUnavailableError, RetryLater):
 
 
 class StripeRequestError(StripeInboxError):
-    """Stripe refused the key or the request, or the event gives nothing safe to ask for."""
+    """Stripe refused the API key or the request, or the event names nothing to ask for."""
 
     is_about_the_key = False
     status: int | None = None  # where Stripe refused the request itself

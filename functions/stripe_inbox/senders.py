@@ -52,9 +52,22 @@ def http(
     retry_for: timedelta = DEFAULT_RETRY_FOR,
     clock: Clock | None = None,
 ) -> None:
-    """Register a sender that posts each body as JSON, with the message's key as `webhook-id`.
+    """Register a sender that posts each message as JSON, signed as Standard Webhooks specifies.
 
-    `secret` is the `app.secret` name of the signing secret, `whsec_` and then base64.
+    The receiver drops repeats by the `webhook-id` header, which is the message's key. A 2xx is
+    success, a 410 makes the message `dead`, and anything else is retried.
+
+        senders.http(app, "crm", url="https://crm.example.com/hooks", secret="crm-signing")
+
+    Args:
+        app: The app to add it to.
+        name: What handlers call it in `op.send`.
+        url: Where to post. Redirects are not followed. A user and password become Basic auth.
+        secret: The `app.secret` name of the signing secret, whose value is `whsec_` and then
+            base64.
+        timeout: How long to wait for the answer. Keep it below the consumer's timeout.
+        retry_for: How long a failing message is retried before it is `dead`.
+        clock: Where the signature's time comes from. It is for tests.
     """
     target, authorization = _split_credentials(name, url)
     if not isinstance(secret, str) or not secret or secret.startswith("whsec_"):
@@ -94,7 +107,7 @@ def _post(url: Url, headers: dict[str, str], body: str, timeout: timedelta) -> R
         return post(url, headers, body.encode(), timeout)
     except NO_ANSWER as error:
         cause = type(error).__name__
-    # Raised out here, so that it does not carry the original as its context.
+    # Raised outside the `except`, so that it does not carry the original, which may hold the URL.
     raise DeliveryError(f"The receiver did not answer ({cause}). Check that it is up and in reach.")
 
 
@@ -129,9 +142,20 @@ def eventbridge(
     client: "EventBridgeClient | None" = None,
     retry_for: timedelta = DEFAULT_RETRY_FOR,
 ) -> None:
-    """Register a sender whose events have the detail-type `name` and the detail {key, body}.
+    """Register a sender that puts each message on an EventBridge bus.
 
-    EventBridge gives every attempt a new id, so a target drops repeats by `detail.key`.
+    The event's detail is `{"key": ..., "body": ...}`. EventBridge gives every attempt a new id, so
+    a target must drop repeats by `detail.key`.
+
+        senders.eventbridge(app, "credits-granted", bus="shop", source="shop.billing")
+
+    Args:
+        app: The app to add it to.
+        name: What handlers call it in `op.send`. It is also the event's detail-type.
+        bus: The name or ARN of the bus. The consumer needs permission to put events on it.
+        source: The event's source. It may not start with `aws.`.
+        client: A boto3 `events` client, to use in place of the default one.
+        retry_for: How long a failing message is retried before it is `dead`.
     """
     if not all(isinstance(each, str) and each for each in (bus, source)) or source[:4] == "aws.":
         raise ConfigurationError(

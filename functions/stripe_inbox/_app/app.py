@@ -53,12 +53,29 @@ class OperationSpec:
 
 @dataclass(frozen=True)
 class SenderSpec:
+    """A sender as it was registered with `@app.sender`."""
+
     name: str
     send: Callable[[Message], Any]
     retry_for: timedelta
 
 
 class App:
+    """Your tables, operations and senders. Make one at the top level of a module.
+
+    For credits, register your handler with `billing.grants`, which also follows refunds and
+    disputes. For any other effect, use `operation`.
+
+        app = App(owner=lambda event: billing.reference(event, "user_id"))
+
+    Args:
+        store: Where each key commits together with your writes: `DynamoDB()`, which is the default,
+            `Postgres(...)`, `SQLAlchemy(...)` or `Django(...)`.
+        owner: A function from an event to your own id for whoever paid, or to None if it names
+            nobody. Handlers read the answer as `event.owner`. By default the owner is the Stripe
+            customer.
+    """
+
     def __init__(
         self, *, store: Store | None = None, owner: Callable[[Event], object] | None = None
     ) -> None:
@@ -76,7 +93,18 @@ class App:
         self._read_secret: ReadSecret | None = None
 
     def table(self, name: str, *, partition_key: str, sort_key: str | None = None) -> Table:
-        """Declare a DynamoDB table with string keys. The stack creates it, or binds yours."""
+        """Declare a DynamoDB table for handlers to use. The stack creates it, or binds yours.
+
+            credits = app.table("credits", partition_key="customer")
+
+        Args:
+            name: What the app calls the table. Its name on AWS is a different one.
+            partition_key: The name of its partition key, which holds strings.
+            sort_key: The name of its sort key, if it has one. That holds strings too.
+
+        Returns:
+            The table, to pass to `op.get`, `op.put`, `op.update` and `op.delete`.
+        """
         _require_new_name("table", name, self.tables)
         keys = [partition_key] if sort_key is None else [partition_key, sort_key]
         if not all(isinstance(key, str) and key for key in keys) or partition_key == sort_key:
@@ -99,11 +127,32 @@ class App:
         formerly: str | None = None,
         fulfils: bool | None = None,
     ) -> Callable[[Handler], Handler]:
-        """Register a handler that commits once for each key.
+        """Register a handler of `(event, op)`, whose writes commit once for each key.
 
-        The shape of `key` is permanent. To rename the operation, give its first name as `formerly`.
-        `fulfils=True` says that this is what the customer paid for, so that `verify` judges by it.
-        `fulfils=False` keeps it out of `verify`, as suits a receipt or a bonus.
+        The handler can run more than once. Only its commit happens once, so make every change
+        through `op`. What it returns is kept with the key, as JSON.
+
+            @app.operation("record-sale", on=billing.invoice_paid())  # once for each invoice
+            def record_sale(event: Event, op: Operation) -> None:
+                op.put(sales, Item={"invoice": event.object["id"], "customer": event.customer})
+                op.send("receipt", {"invoice": event.object["id"]})
+
+        Args:
+            name: What its keys are kept under. To change it later, see `formerly`.
+            on: An event type, a pattern such as `"invoice.*"`, a list of those, or a trigger such
+                as `billing.invoice_paid()`, which brings its own key and condition.
+            key: A function from the event to what must happen only once, such as the invoice's id.
+                It replaces a trigger's key, and is required without one. Never change its shape:
+                the keys that are stored would no longer stop a repeat.
+            when: A function of the event. If it is false, the handler does not run and the key
+                stays unused. It adds to a trigger's condition.
+            retry_for: How long a failing event is retried before it is `dead`. Three days by
+                default.
+            store: Where the keys and your writes commit. By default, the app's store.
+            formerly: The operation's first name, if you have renamed it, so that it keeps its keys.
+            fulfils: True says that this delivers what the customer paid for, so that `stripe-inbox
+                verify` judges payments by it. False keeps it out of `verify`, as suits a receipt or
+                a bonus.
         """
         self._require_unused(name, formerly)
         _require_duration(name, retry_for)
@@ -152,6 +201,13 @@ class App:
 
         `verify` then calls them `skipped`, with the reason. It covers only what no operation
         takes, so ignoring `payment_succeeded()` never hides an invoice that a card paid.
+
+            app.ignore(billing.payment_succeeded(), "Donations bring no credits.")
+
+        Args:
+            trigger: `billing.invoice_paid()`, `billing.checkout_paid()` or
+                `billing.payment_succeeded()`.
+            reason: Why nothing is owed for them, in up to 200 characters.
         """
         facts = trigger.facts if isinstance(trigger, Trigger) else ()
         if len(facts) != 1 or facts[0] not in PURCHASES:
@@ -167,7 +223,14 @@ class App:
         self._ignored.append(Ignored(facts[0].name, trigger.narrowed_to, reason.strip()))
 
     def retire(self, name: str) -> None:
-        """Say that an operation is gone on purpose, so that a new one may take its events."""
+        """Say that an operation is gone on purpose, so that a new one may take its events.
+
+        Without this, a new operation on the same events looks like a rename that has lost its keys,
+        and is held so that it does not repeat the old one's work.
+
+        Args:
+            name: The operation that you have removed from the app.
+        """
         _require_new_name("operation", name, ())
         if name in self._operation_names():
             raise ConfigurationError(f"{name!r} is still in use. Remove it before you retire it.")
@@ -176,7 +239,20 @@ class App:
     def sender(
         self, name: str, *, retry_for: timedelta = DEFAULT_RETRY_FOR
     ) -> Callable[[Sender], Sender]:
-        """Register the function that delivers `op.send(name, ...)`, at least once."""
+        """Register the function that delivers each message of `op.send(name, ...)`.
+
+        It runs after the handler's commit, at least once. If it raises, it is retried. So pass
+        `message.key` to the receiver, which alone can drop a repeat.
+
+            @app.sender("receipt")
+            def send_receipt(message: Message) -> None:
+                mailer.send_receipt(message.body["invoice"], idempotency_key=message.key)
+
+        Args:
+            name: What handlers call it in `op.send`.
+            retry_for: How long a failing message is retried before it is `dead`. Three days by
+                default. Keep it shorter than the time for which the receiver remembers a key.
+        """
         _require_new_name("sender", name, self.senders)
         _require_duration(name, retry_for)
 
@@ -189,9 +265,17 @@ class App:
         return register
 
     def around(self, hook: AnyHook) -> AnyHook:
-        """Register a function of `run` that returns a context manager, as for Sentry or tracing.
+        """Register a hook around every run of your code, as for Sentry or tracing.
 
-        It wraps `when=`, `key=`, the handler and the commit, and each call of a sender.
+        It wraps `when=`, `key=`, the handler and the commit, and each call of a sender. It sees
+        each failure, but can neither swallow one nor cause one.
+
+            @app.around
+            def trace(run: Run):
+                return tracer.start_as_current_span(run.name)
+
+        Args:
+            hook: A function that takes a `Run` and returns a context manager. It may not be async.
         """
         inner = inspect.unwrap(hook) if callable(hook) else hook
         is_async = inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner)
@@ -205,7 +289,15 @@ class App:
         return hook
 
     def secret(self, name: str, *, fresh: bool = False) -> str:
-        """A value from Secrets Manager, cached for five minutes. `fresh` reads past the cache."""
+        """Read a value from Secrets Manager, cached for five minutes.
+
+        Call it inside a handler or a sender. While the app is being imported there is no AWS to
+        ask, so it raises `ConfigurationError`.
+
+        Args:
+            name: One of the names that the `StripeInbox` construct was given in `secrets=`.
+            fresh: Whether to read past the cache, as after a password has been rotated.
+        """
         if self._read_secret is None:
             raise ConfigurationError(
                 f"app.secret({name!r}) was called while the app was being imported, when there is "
@@ -221,7 +313,10 @@ class App:
     def adding_grants(
         self, name: str, replaces: Sequence[str], *, assumes_credit_notes: bool
     ) -> Iterator[None]:
-        """For `billing.grants`: what it registers inside is one group, which replaces others."""
+        """For `billing.grants`: make the operations that it registers in this block one group.
+
+        The operations that it `replaces` are retired.
+        """
         assuming, self._assume_credit_notes = self._assume_credit_notes, []
         try:
             yield
@@ -239,7 +334,10 @@ class App:
         self._require_one_taker_of_credit_notes()
 
     def _require_one_taker_of_credit_notes(self) -> None:
-        """The app's own operation may take back the same credits as a `grants` would."""
+        """Refuse an app whose own operation and a `grants` could both act on a credit note.
+
+        Both might take back the same credits, so the `grants` must give `credit_notes=`.
+        """
         if not self._assume_credit_notes:
             return
         types = [twin for each in _CREDIT_NOTE_TYPES for twin in (each, thin_twin(each))]
@@ -269,7 +367,7 @@ class App:
         return {*self.operations, *(spec.outline.key_name for spec in self.operations.values())}
 
     def _require_unused(self, name: str, formerly: str | None) -> None:
-        """Two operations under one name would take each other's keys for their own."""
+        """Refuse a name that is taken or retired: two operations would then share their keys."""
         for each in (name,) if formerly is None else (name, formerly):
             _require_new_name("operation", each, self._operation_names())
             if each in self.retired:
@@ -308,7 +406,8 @@ def _require_duration(name: str, retry_for: object) -> None:
 
 
 def require_function(what: str, function: Any, *parameters: str) -> None:
-    # These would return without having run, and the key would be spent on nothing.
+    """Refuse a value that cannot be called with these parameters, or that is a generator."""
+    # A generator returns without having run, so the key would be spent on nothing.
     deferred = (inspect.isgeneratorfunction, inspect.isasyncgenfunction)
     try:
         inspect.signature(function).bind(*parameters)
@@ -334,7 +433,7 @@ def _event_types(name: str, on: object) -> tuple[str, ...]:
 
 
 def _warn_of_unknown_types(name: str, types: Sequence[str]) -> None:
-    """Only a warning, since Stripe adds types faster than we release."""
+    """Warn of a type that may be misspelt. It is no error, because Stripe keeps adding types."""
     known = known_event_types() | (known_thin_types() if any(map(is_thin, types)) else set())
     for unknown in (each for each in types if not is_known(each, known)):
         nearest = get_close_matches(unknown.lower(), sorted(known), n=1)

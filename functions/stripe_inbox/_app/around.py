@@ -8,12 +8,20 @@ from typing import Literal
 from stripe_inbox._app.user_code import call_outside
 from stripe_inbox.errors import KeyBusyError, RetryLater, Skip, StaleReadError
 
-NOT_NOW = (RetryLater, KeyBusyError, StaleReadError)  # it runs again, and no failure is counted
+# These mean "run again later". They are not counted as failures, and hooks do not see them.
+NOT_NOW = (RetryLater, KeyBusyError, StaleReadError)
 
 
 @dataclass(frozen=True)
 class Run:
-    """One turn of an operation at an event, or of a sender at a message."""
+    """What an `@app.around` hook is told about the run that it wraps.
+
+    Attributes:
+        name: The name of the operation or sender.
+        kind: Which of the two is running.
+        event_id: The event's id. For a sender, the event whose operation sent the message.
+        attempt: How many times a worker has taken this event or message, starting at 1.
+    """
 
     name: str
     kind: Literal["operation", "sender"]
@@ -27,6 +35,8 @@ Hook = Callable[[Run], AbstractContextManager[object]]
 
 @dataclass
 class Around:
+    """The app's hooks as one context manager for one attempt. A hook's own error is logged."""
+
     hooks: Sequence[Hook]
     report: Callable[[Exception], None]  # of a hook's own failure
     seen: list[Exception] = field(default_factory=list)
@@ -35,7 +45,7 @@ class Around:
     def __call__(self, run: Run) -> Iterator[None]:
         entered = [
             ExitStack() for _ in self.hooks
-        ]  # one each, so none hides a failure from another
+        ]  # Each hook has a stack of its own, so that none can hide a failure from another.
         for hook, stack in zip(self.hooks, entered, strict=True):
             self._guarded(_enter, stack, hook, run)
         failure = None
@@ -50,7 +60,7 @@ class Around:
                 self._guarded(_leave, stack, failure)
 
     def show(self, run: Run, failure: Exception) -> None:
-        """For a failure that nothing raised in this attempt, such as an earlier one's timeout."""
+        """Show the hooks a failure that they have not seen, such as an earlier timeout."""
         if not any(failure is each for each in self.seen):
             with suppress(Exception), self(run):
                 raise failure

@@ -28,7 +28,10 @@ if TYPE_CHECKING:
 
 @dataclass
 class Owners:
-    """The app's `owner=`, and its answers so far in one attempt, which may have cost a request."""
+    """The app's `owner=` function, and its answers so far in one attempt.
+
+    The answers are kept because each may have cost a request to Stripe.
+    """
 
     function: "Callable[[Event], object] | None" = None
     by_event: dict[str, Owner | None] = field(default_factory=dict)
@@ -39,12 +42,23 @@ class Owners:
     """Why `billing.reference` could not read a customer, who may have named the owner."""
 
     def for_row(self, event_id: str) -> Owner | None:
+        """The owner to record on the event's row: the payer if known, or else the event's owner."""
         answers = (self.payer, self.by_event.get(event_id), self.by_event.get(f"{event_id}:thin"))
         return next((each for each in answers if each is not None), None)
 
 
 class Event:
-    """A verified snapshot or thin event. Each run of a handler gets a copy of its own."""
+    """A verified Stripe event, as your handler, `key=`, `when=` and `owner=` receive it.
+
+    Each run of a handler gets a copy of its own. In a test, build the payload with `testing.event`
+    and deliver it to a harness.
+
+    Attributes:
+        id: Stripe's id for the event. One payment can come under several, so do not key on it.
+        type: The event's type, such as `invoice.paid`.
+        livemode: Whether the event is from live mode.
+        api_version: The version of Stripe's API that shaped `object`, or None if it gives none.
+    """
 
     def __init__(
         self,
@@ -56,17 +70,20 @@ class Event:
         self.id: str = envelope.id
         self.type: str = envelope.type
         self.created: int = envelope.created
-        """Unix seconds."""
+        """When Stripe made the event, in Unix seconds."""
         self.livemode: bool = bool(envelope.livemode)
         gateway = gateway or StripeGateway()
         self.account: str | None = gateway.account_of(envelope)
-        """The connected account that the event is from."""
+        """The connected account that the event is from, or None for your own."""
         self.api_version: str | None = envelope.api_version
         self.customer: str | None = envelope.customer
-        """The object's customer, or its own id if it is one."""
+        """The id of the object's customer, the object's own id if it is a customer, or None."""
         self.object: dict[str, Any] = envelope.object
-        """The object as it was when the event was made. Of a thin event, a trigger gets it as it is
-        now, and any other operation gets nothing."""
+        """The object as it was when the event was made.
+
+        A thin event carries no object. An operation on a `billing` trigger then gets the object as
+        it is now, and any other gets an empty dict.
+        """
         self.object_id: str | None = envelope.object_id
         """The object's id, for a thin event too."""
         self.previous: dict[str, Any] = envelope.previous
@@ -86,7 +103,7 @@ class Event:
             return self.customer
         asked = (
             self.id if self.object else f"{self.id}:thin"
-        )  # the same event can be seen both ways
+        )  # A thin event is seen both with and without its object, and the answers may differ.
         if asked not in answers:
             try:
                 answer = call(function, self)
@@ -123,11 +140,12 @@ class Event:
         return PaymentObjects(self._reads, self._subject)
 
     def _note_payer(self, owner: Owner) -> None:
+        """Record on the row who made the payment that this event, such as a refund, is about."""
         if owner != self.customer:  # a row has that already
             self._owners.payer = owner
 
     def _about(self, event_type: str, found: dict[str, Any]) -> "Event":
-        """The event of the same moment that would have reported another object."""
+        """Make the event that would have reported the object `found` at the same moment."""
         document = self._envelope.document | {"type": event_type, "data": {"object": found}}
         envelope = Envelope(
             f"{self.id}:{found['id']}", event_type, document, self._envelope.read_at
@@ -136,18 +154,26 @@ class Event:
 
     @property
     def stripe(self) -> "StripeClient":
-        """The Stripe SDK's client for the event's account, with a timeout."""
+        """The Stripe SDK's client for the event's account, with a timeout and no retries."""
         return self.api.client()
 
     def fetch(self) -> dict[str, Any]:
-        """The object as Stripe has it now, in the event's API version. Never cached."""
+        """Read the event's object as Stripe has it now, in the event's API version. Never cached.
+
+        Raises:
+            NoApiKeyError: No API key is stored.
+            StripeUnavailableError: Stripe did not answer, failed, or is limiting the rate.
+            StripeRequestError: Stripe refused, or the event names no object that it can return.
+            ObjectDeletedError: Stripe no longer has the object.
+        """
         return self.api.at_version(self.api_version).get(object_path(self._envelope))
 
     def __repr__(self) -> str:
         return f"<Event {self.id} {self.type}>"  # no payload: this may end up in a log
 
 
-# The kinds that are not at the plural of their name. A field is one of the object's own.
+# The API paths of the kinds of object that are not at the plural of their name. Each {field} is
+# filled in from the object.
 _IRREGULAR = {
     "balance": "balance",
     "billing.credit_balance_transaction": "billing/credit_balance_transactions/{id}",
@@ -164,6 +190,7 @@ _NOT_RETRIEVABLE = {"application", "discount", "source_transaction"}
 
 
 def object_path(envelope: Envelope) -> str:
+    """The path in Stripe's API at which the event's object can be read."""
     if isinstance(url := envelope.related_object.get("url"), str):
         return url  # the gateway accepts only a plain path
     kind = envelope.object.get("object")

@@ -8,7 +8,7 @@ from pathlib import Path
 from stripe_inbox._app.app import App
 from stripe_inbox.errors import ConfigurationError
 
-RUNS_USER_CODE = True  # so what libraries log beneath this module is the user's to decide
+RUNS_USER_CODE = True  # so the log filter keeps what libraries log for the code that this calls
 _OUR_CODE = Path(__file__).parents[1]
 
 
@@ -38,7 +38,10 @@ def load_app(reference: str, folder: Path | None = None) -> App:
 
 
 def import_roots(folder: Path, module_name: str) -> list[Path]:
-    """A `src` that is itself imported, or that is no Python project's, is an ordinary folder."""
+    """The folders to put on `sys.path`: `folder`, and its `src` if the project has that layout.
+
+    A `src` that is itself a package, or that belongs to no Python project, is an ordinary folder.
+    """
     src, top = folder / "src", module_name.partition(".")[0]
     marks = (src / top, src / f"{top}.py", folder / "pyproject.toml", folder / "setup.py")
     is_package = top == "src" or (src / "__init__.py").exists()

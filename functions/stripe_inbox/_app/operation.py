@@ -25,8 +25,16 @@ S = TypeVar("S")
 
 @dataclass(frozen=True)
 class Message:
+    """What a sender receives: one `op.send` of a handler that has committed.
+
+    Attributes:
+        key: The message's id, which is the same on every attempt.
+        body: The value that the handler gave to `op.send`, after a round trip through JSON.
+        attempt: How many times a worker has taken this message, starting at 1.
+    """
+
     key: str
-    """The same on every attempt. Pass it on: only the receiver can drop a repeat."""
+    """The same on every attempt. Pass it to the receiver, which alone can drop a repeat."""
     body: Any = field(repr=False)
     attempt: int = 1
 
@@ -36,7 +44,14 @@ _MAX_MESSAGE_BYTES = 256 * 1024
 
 
 class Operation:
-    """Nothing here takes effect until the handler returns; then all of it does, with the key."""
+    """The `op` that a handler receives: its way to write, and to send messages, exactly once.
+
+    Nothing takes effect until the handler returns. Then all of it commits with the operation's key.
+    If the handler raises, none of it does.
+
+    With keys in DynamoDB, use `get`, `put`, `update` and `delete`. With `Postgres`, use `sql`, and
+    with `SQLAlchemy`, use `session`. `send` works with every store.
+    """
 
     def __init__(
         self,
@@ -63,14 +78,24 @@ class Operation:
 
     @property
     def idempotency_key(self) -> str:
-        """The same on every run for this key. Pass it to a provider that you call directly."""
-        # In a later run it would make the provider drop that run's call. A test may still look.
+        """A string that is the same on every run for this operation and key.
+
+        Pass it to a provider that the handler must call directly, with a suffix for each call, so
+        that the provider drops the repeats.
+        """
+        # An `op` kept for a later run would give that run the wrong key, and the provider would
+        # drop its call. So the user's code is refused an ended `op`, but a test may read it.
         with self._running() if is_user_code_running() else nullcontext():
             return self._key.idempotency_key
 
     @property
     def sql(self) -> "Connection[Any]":
-        """The Postgres connection whose transaction holds the key. Do not commit it."""
+        """The psycopg connection whose transaction holds the key, with `store=Postgres(...)`.
+
+        Do not commit it. Your statements commit with the key when the handler returns.
+
+            op.sql.execute("INSERT INTO sales (invoice) VALUES (%s)", [event.object["id"]])
+        """
         with self._running():
             connection: Connection[Any] = self._claim.connection()
             self._handles.add(connection)
@@ -78,14 +103,21 @@ class Operation:
 
     @property
     def session(self) -> Any:
-        """Your `Session` or `AsyncSession`, in the key's transaction. `commit()` is a savepoint."""
+        """Your `Session` or `AsyncSession` in the key's transaction, with `store=SQLAlchemy(...)`.
+
+        Its `commit()` only ends a savepoint. The real commit comes when the handler returns.
+        """
         with self._running():
             session = self._claim.session()
             self._handles.add(session)
         return session
 
     def session_as(self, kind: type[S]) -> S:
-        """`session`, typed for mypy and pyright as `Session`, `AsyncSession` or your subclass."""
+        """Return `session`, typed for mypy and pyright.
+
+        Args:
+            kind: The class that your sessionmaker makes: `Session`, `AsyncSession` or a subclass.
+        """
         session = self.session
         if not isinstance(session, kind):
             raise StagingError(
@@ -95,31 +127,70 @@ class Operation:
         return session
 
     def put(self, table: Table, **arguments: Any) -> None:
-        """Stage a write, with the arguments of boto3's `Table.put_item`."""
+        """Stage the writing of a whole item, which commits with the key.
+
+            op.put(sales, Item={"invoice": event.object["id"], "customer": event.customer})
+
+        Args:
+            table: A table from `app.table`.
+            **arguments: As for boto3's `Table.put_item`: `Item`, and any condition.
+        """
         with self._running():
             self._staging.write("Put", table, arguments)
 
     def update(self, table: Table, **arguments: Any) -> None:
-        """Stage a write, with the arguments of boto3's `Table.update_item`."""
+        """Stage a change to an item, which commits with the key.
+
+            op.update(
+                credits,
+                Key={"customer": change.owner},
+                UpdateExpression="ADD balance :n",
+                ExpressionAttributeValues={":n": change.amount},
+            )
+
+        Args:
+            table: A table from `app.table`.
+            **arguments: As for boto3's `Table.update_item`: `Key`, `UpdateExpression`, its names
+                and values, and any condition.
+        """
         with self._running():
             self._staging.write("Update", table, arguments)
 
     def delete(self, table: Table, **arguments: Any) -> None:
-        """Stage a write, with the arguments of boto3's `Table.delete_item`."""
+        """Stage the deletion of an item, which commits with the key.
+
+        Args:
+            table: A table from `app.table`.
+            **arguments: As for boto3's `Table.delete_item`: `Key`, and any condition.
+        """
         with self._running():
             self._staging.write("Delete", table, arguments)
 
     def get(self, table: Table, *, Key: Mapping[str, Any]) -> dict[str, Any] | None:  # noqa: N803
-        """The stored item, without this run's staged writes, or None.
+        """Read an item as it is stored, without this run's staged writes.
 
         If what the handler saw of it has changed by commit, the handler runs again. That covers
         what it looked for and did not find, up to about 120 attributes.
+
+        Args:
+            table: A table from `app.table`.
+            Key: The item's partition key, and its sort key if the table has one.
+
+        Returns:
+            The item, with its numbers as `Decimal`, or None if there is none.
         """
         with self._running():
             return self._staging.read(table, Key)
 
     def send(self, name: str, body: Any) -> None:
-        """Stage a message for `@app.sender(name)`, which gets it after the commit."""
+        """Stage a message, which its sender gets only after the commit, and at least once.
+
+        Use it for what cannot be rolled back, such as mail or a call to another service.
+
+        Args:
+            name: The name of a sender, from `@app.sender(name)` or `stripe_inbox.senders`.
+            body: Any JSON value of up to 256 KB. The sender gets it as `message.body`.
+        """
         if name not in self._senders:
             raise StagingError(f"There is no sender {name!r}. Add one with @app.sender({name!r}).")
         encoded = _to_json(body, f"The message to {name!r}", _MAX_MESSAGE_BYTES, _exact_number)
@@ -144,6 +215,7 @@ class Operation:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
+        """Refuse, and report, any use of this `op` after its handler has returned."""
         with self._lock:
             if self._has_ended:
                 self._was_used_late = True
@@ -153,6 +225,7 @@ class Operation:
 
 
 def result_json(returned: object) -> str | None:
+    """What a handler returned, as the JSON that is kept with its key."""
     if returned is None:
         return None
     return _to_json(returned, "The handler's result", _MAX_RESULT_BYTES, _number).decode()

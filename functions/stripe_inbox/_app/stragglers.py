@@ -25,7 +25,7 @@ from stripe_inbox._core.loop import unfinished_tasks
 from stripe_inbox._keys.late_use import fail_this_call
 from stripe_inbox.errors import StagingError
 
-RUNS_USER_CODE = True  # so what libraries log beneath this module is the user's to decide
+RUNS_USER_CODE = True  # so the log filter keeps what libraries log for the code that this calls
 
 T = TypeVar("T")
 

@@ -8,7 +8,8 @@ from stripe_inbox._core.facts import Fact
 from stripe_inbox._keys.encoding import KeyValue
 
 Condition = Callable[[Event], object]
-# Wider than `KeyValue`, so that `event.customer` type-checks. A None fails when it is met.
+# This type is wider than `KeyValue`, so that a key of `event.customer` type-checks. A key that
+# really is None fails the attempt.
 KeyFunction = Callable[[Event], KeyValue | tuple[str | int | None, ...] | None]
 
 
@@ -24,5 +25,6 @@ class Trigger:
     types: tuple[str, ...]
     when: Condition
     key: KeyFunction
-    facts: tuple[Fact, ...] = ()  # which say how to find its objects without their events
+    # The facts that it reports. They say how to find its objects at Stripe without their events.
+    facts: tuple[Fact, ...] = ()
     narrowed_to: tuple[str, ...] = ()  # the only session mode or billing reasons that it takes

@@ -1,4 +1,8 @@
-"""The one door into the user's code. Nothing that left its work undone passes for success."""
+"""Calling the user's code. Every handler, sender, hook and key function is called from here.
+
+A call that left its work undone, such as by `sys.exit` or a forgotten `await`, raises an error, so
+that the key does not commit for it.
+"""
 
 import inspect
 import warnings
@@ -14,7 +18,7 @@ from stripe_inbox._core.outside import allowing_outside_writes
 from stripe_inbox._keys.late_use import fail_this_call, failing_on_late_use
 from stripe_inbox.errors import ConfigurationError, HandlerExitedError
 
-RUNS_USER_CODE = True  # so what libraries log beneath this module is the user's to decide
+RUNS_USER_CODE = True  # so the log filter keeps what libraries log for the code that this calls
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -39,6 +43,7 @@ def call_outside(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _finished(result: Any) -> Any:
+    """Wait for a result that is a future or a coroutine, and refuse one that is a generator."""
     if isinstance(result, Future):  # from a decorator that hands the work to a pool
         return _finished(result.result())
     if inspect.isawaitable(result):
@@ -51,7 +56,11 @@ def _finished(result: Any) -> Any:
 
 
 def _notice_forgotten_awaits() -> None:
-    """Python only warns, and through filters that anyone may reset. This is its hook for that."""
+    """Make a coroutine that is never awaited fail the call that made it.
+
+    Python only warns of one, through filters that anyone may reset. So this wraps the function that
+    gives the warning.
+    """
     warn = vars(warnings)["_warn_unawaited_coroutine"]
 
     def fail_and_warn(coroutine: Any) -> None:

@@ -1,0 +1,1 @@
+"""Stores for the ORMs that an app may already use: Django and SQLAlchemy."""

@@ -13,7 +13,8 @@ from stripe_inbox._core.outside import KEY_CONNECTIONS, are_outside_writes_allow
 from stripe_inbox._keys.late_use import as_part_of_this_call, fail_this_call, is_in_user_code
 from stripe_inbox.errors import OutsideWriteError
 
-RUNS_INSIDE_LIBRARIES = True  # so its frames say nothing of whose call a library is logging
+# Tells the log filter to pass over these frames when it asks whose call a library is logging.
+RUNS_INSIDE_LIBRARIES = True
 
 _REMEDIES = {
     "SQLAlchemy": "Set store=SQLAlchemy(sessions), and write through op.session",
@@ -57,7 +58,7 @@ def _refuse(library: str, write: str) -> NoReturn:
 
 
 def _hook_thread_pools(module: Any) -> None:
-    """A pool's thread has no context of its caller's, so pass on whose work it is given."""
+    """Guard the work that a handler gives to a pool, whose threads do not inherit its context."""
     submit = module.ThreadPoolExecutor.submit
 
     @wraps(submit)
@@ -69,7 +70,7 @@ def _hook_thread_pools(module: Any) -> None:
 
 
 def _hook_sqlalchemy(sqlalchemy: Any) -> None:
-    """A listener on the class hears every engine, whether old or new, sync or async."""
+    """Check each statement of every engine, old or new, sync or async, by a class listener."""
 
     def before_execute(connection: Any, _cursor: Any, statement: str, *_: Any) -> None:
         if _is_guarded():
@@ -79,7 +80,7 @@ def _hook_sqlalchemy(sqlalchemy: Any) -> None:
 
 
 def _hook_django(signals: Any) -> None:
-    """Each thread has its own connection for each alias, and each gets an execute wrapper."""
+    """Check each statement of every Django connection. Each thread has one for each alias."""
     from django.conf import settings
     from django.db import connections
 
@@ -121,9 +122,9 @@ def _hook_psycopg(psycopg: Any) -> None:
 
 
 def _hook_botocore(module: Any) -> None:
-    """A client copies its hooks when it is made, so a new hook would miss the clients that exist.
+    """Check each call of every boto3 client, by wrapping the step in which it calls its hooks.
 
-    Wrap instead the step in which every client calls its hooks.
+    A new hook would miss the clients that exist, because each copies its hooks when it is made.
     """
     emit = module.BaseClient._emit_api_params
 
@@ -137,7 +138,7 @@ def _hook_botocore(module: Any) -> None:
 
 
 def _hook_aiobotocore(module: Any) -> None:
-    """aioboto3's clients replace that step with a coroutine."""
+    """Do for aioboto3 what `_hook_botocore` does. In its clients, that step is a coroutine."""
     emit = module.AioBaseClient._emit_api_params
 
     @wraps(emit)

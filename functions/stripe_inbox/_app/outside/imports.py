@@ -6,7 +6,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-RUNS_INSIDE_LIBRARIES = True  # so its frames say nothing of whose call a library is logging
+# Tells the log filter to pass over these frames when it asks whose call a library is logging.
+RUNS_INSIDE_LIBRARIES = True
 
 Actions = Mapping[str, Callable[[Any], None]]
 

@@ -36,7 +36,7 @@ def _write_in(words: list[str]) -> str | None:
     # A query can hold a write, as in `WITH moved AS (DELETE FROM ...) SELECT ...`.
     if (
         "update" in words and "set" in words[words.index("update") :]
-    ):  # `FOR UPDATE` alone only locks
+    ):  # An UPDATE has a SET. `FOR UPDATE` alone only locks.
         return "update"
     for word, following in pairwise(words):
         if (word, following) == ("delete", "from"):

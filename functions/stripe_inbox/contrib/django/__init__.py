@@ -14,7 +14,7 @@ __all__ = ["Django"]
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """Loaded on first use, so that a site with this in INSTALLED_APPS does not import boto3."""
+        """Import the store on first use, so that listing this app does not import boto3."""
         if name != "Django":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from stripe_inbox.contrib.django._store import Django

@@ -26,12 +26,14 @@ _THIS_THREAD = threading.local()
 
 @dataclass(frozen=True)
 class DjangoDriver:
+    """Opens the key's transaction on the Django connection that `using` names."""
+
     using: str
     address: Callable[[bool], str] | None = None  # the secret; given True, past any cache
     errors = (db.Error,)
 
     def connection(self) -> BaseDatabaseWrapper:
-        """It may not be open yet."""
+        """This thread's Django connection, which must be to Postgres. It may not be open yet."""
         try:
             found = connections[self.using]
         except ConnectionDoesNotExist:
@@ -77,6 +79,7 @@ class DjangoDriver:
         return AtomicTransaction(connection, clock, until)
 
     def _opened(self) -> BaseDatabaseWrapper:
+        """An open connection on which our commit will be a real one."""
         connection = self.connection()
         if not (_commits_by_itself(connection) or is_in_a_test(connection)):
             # In someone else's transaction, ours would be a savepoint that they could still undo.
@@ -93,7 +96,10 @@ class DjangoDriver:
 
 
 def wake_connections() -> None:
-    """Django does this between requests, and here there are none."""
+    """Close this thread's connections that have died, so that Django opens new ones.
+
+    Django checks its connections between requests, and a consumer has no requests.
+    """
     kept = connections.all(initialized_only=True)
     for each in kept:
         if each.connection is not None and not each.in_atomic_block and not each.is_usable():
@@ -122,11 +128,13 @@ def _commits_by_itself(connection: BaseDatabaseWrapper) -> bool:
 
 
 def _parameters(connection: Any, address: str) -> dict[str, Any]:
+    """The connection parameters in a secret, which must name the database that Django has."""
     driver = connection.Database  # psycopg or psycopg2
     is_psycopg2 = driver.__name__ == "psycopg2"
     parse = driver.extensions.parse_dsn if is_psycopg2 else driver.conninfo.conninfo_to_dict
     given = parameters_in(address, parse, driver.Error)
-    # Never replaced: a test runner empties, and then drops, the database of that name.
+    # The name is checked and never replaced, because a test runner empties and then drops the
+    # database of that name.
     if given.pop("dbname", given.get("user")) != (name := connection.settings_dict["NAME"]):
         raise ConfigurationError(
             f"The secret is not for the database {name!r} of DATABASES[{connection.alias!r}]. Give "

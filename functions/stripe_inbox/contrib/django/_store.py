@@ -14,14 +14,22 @@ from stripe_inbox._keys.postgres import SqlStore, require_secret_name
 from stripe_inbox.contrib.django._driver import DjangoDriver, close_if_idle, wake_connections
 from stripe_inbox.errors import ConfigurationError, StripeInboxError
 
-RUNS_USER_CODE = True  # so what libraries log beneath this module is the user's to decide
+RUNS_USER_CODE = True  # so the log filter keeps what libraries log for the code that this calls
 
 
 class Django(SqlStore):
-    """Runs the handler inside `transaction.atomic(using)`, in which its key commits too.
+    """Keeps keys in your Django project's Postgres, so that they commit with the ORM's writes.
 
-    `secret` is the `app.secret` name of a DSN or of RDS's JSON. Its host and login then replace
-    those in `DATABASES[using]`.
+    The handler runs inside `transaction.atomic(using)`, and must be a plain `def`. Add
+    `"stripe_inbox.contrib.django"` to `INSTALLED_APPS`, and run `migrate`.
+
+        django.setup()
+        app = App(store=Django())
+
+    Args:
+        using: The database's name in `DATABASES`.
+        secret: The `app.secret` name of a DSN or of RDS's JSON. Its host and login then replace
+            those in `DATABASES[using]`.
     """
 
     def __init__(self, using: str = DEFAULT_DB_ALIAS, *, secret: str | None = None) -> None:
@@ -30,7 +38,7 @@ class Django(SqlStore):
         if secret is not None:
             require_secret_name(secret, "Put the login in DATABASES instead")
         self.using, self.secret = using, secret
-        # With no engine, it may be a synth whose settings have no database.
+        # Check the database now, unless the settings have none, as they may during `cdk synth`.
         if settings.configured and "dummy" not in _engine(using):
             DjangoDriver(using).connection()
 

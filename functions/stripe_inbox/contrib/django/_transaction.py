@@ -20,7 +20,10 @@ _IDLE, _IN_TRANSACTION = 0, 2  # libpq's numbers, in psycopg and psycopg2 alike
 
 
 def is_in_a_test(connection: BaseDatabaseWrapper) -> bool:
-    """Inside the block that a `TestCase` will roll back. `atomic(durable=True)` asks the same."""
+    """Whether the connection is in the block that a `TestCase` will roll back.
+
+    This is the check that Django's own `atomic(durable=True)` makes.
+    """
     blocks = connection.atomic_blocks if connection.in_atomic_block else []
     return bool(blocks) and getattr(blocks[-1], "_from_testcase", False)
 
@@ -33,7 +36,7 @@ class AtomicTransaction(Transaction):
         self._django, self._link = connection, connection.connection
         super().__init__(clock, until, self._link, _MEMOS.setdefault(self._link, {}))
         self._is_in_a_test = is_in_a_test(connection)
-        self._depth = len(connection.atomic_blocks)  # outside ours
+        self._depth = len(connection.atomic_blocks)  # how many blocks were open before ours
         self._misuse: StagingError | None = None  # remembered, since a handler may swallow it
         self._undo = ExitStack()
 
@@ -47,7 +50,7 @@ class AtomicTransaction(Transaction):
         super().start(for_handler=for_handler)
 
     def execute(self, statement: str, values: Sequence[Any]) -> Rows:
-        # Beneath Django's cursor, which would log the values and count in `assertNumQueries`.
+        # Use the driver's cursor. Django's would log the values and count in `assertNumQueries`.
         with self._django.wrap_database_errors, self._link.cursor() as cursor:
             cursor.execute(statement, values or None)
             return cursor.fetchall() if cursor.description else []
@@ -57,7 +60,8 @@ class AtomicTransaction(Transaction):
             super().execute_all(statements)
 
     def enter_handler(self) -> None:
-        # Ahead of the guard on outside writes, which would give a reopened link the wrong remedy.
+        # This goes ahead of the guard on outside writes, whose error would name the wrong remedy
+        # for a connection that was reopened.
         self._django.execute_wrappers.insert(0, self._guard)
         self._undo.callback(self._django.execute_wrappers.remove, self._guard)
 
@@ -79,7 +83,8 @@ class AtomicTransaction(Transaction):
 
     def commit(self) -> None:
         if not self._is_in_a_test:
-            # Django would raise a hook's error as if the commit had failed, and drop the rest.
+            # Take the `on_commit` hooks, to run them ourselves. Django would raise a hook's error
+            # as if the commit had failed, and drop the hooks after it.
             self.callbacks = [hook for _, hook, _ in self._django.run_on_commit]
             self._django.run_on_commit = []
         self._django.atomic_blocks[-1].__exit__(None, None, None)
@@ -110,7 +115,7 @@ class AtomicTransaction(Transaction):
         return self._django
 
     def _guard(self, execute: Callable[..., Any], statement: Any, *rest: Any) -> Any:
-        """Around each of the handler's statements."""
+        """Run one of the handler's statements, unless it would end or escape the transaction."""
         if isinstance(statement, str) and (ending := ending_in(statement)):
             self._refuse(f"ran {ending}")
         if self._django.connection is not self._link:

@@ -1,3 +1,5 @@
+"""The Django app that `INSTALLED_APPS` names. Its migration makes the tables for the keys."""
+
 import django
 from django.apps import AppConfig
 

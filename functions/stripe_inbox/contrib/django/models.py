@@ -1,4 +1,7 @@
-"""What your app may read. The keys have no model, so neither `flush` nor the admin reaches them."""
+"""The model of the table that your app may read.
+
+The keys have no model, so that neither `flush` nor the admin can delete them.
+"""
 
 from django.db import models
 

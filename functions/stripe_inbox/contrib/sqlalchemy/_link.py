@@ -27,6 +27,8 @@ _KEPT, _PARAMETERS = "stripe_inbox.kept", "stripe_inbox.parameters"
 
 @dataclass(frozen=True)
 class Source:
+    """The user's sessionmaker, and the one Postgres engine that it is bound to."""
+
     sessions: Any
     bind: Any  # an `Engine` or an `AsyncEngine`
     engine: Engine
@@ -60,6 +62,7 @@ class Source:
         return (*common, own.PostgresError, own.InterfaceError, own.InternalClientError)
 
     def as_bind(self, connection: Connection) -> Any:
+        """The connection as the user's session needs it: wrapped, if the engine is async."""
         if self.bind is self.engine:
             return connection
         from sqlalchemy.ext.asyncio import AsyncConnection  # it needs greenlet
@@ -67,7 +70,10 @@ class Source:
         return AsyncConnection(self.bind, connection)
 
     def run(self, work: Callable[[], T]) -> T:
-        """An async driver works only on the loop, where SQLAlchemy's events already are."""
+        """Run blocking SQLAlchemy code, on the event loop if the driver is async.
+
+        An async driver works only there. Inside one of SQLAlchemy's events, we are on it already.
+        """
 
         async def on_the_loop() -> T:
             return await greenlet_spawn(work)
@@ -78,10 +84,13 @@ class Source:
 
 
 def mark_kept(_: Any, record: Any) -> None:
+    """Mark a connection that goes back to the pool, where it may die before its next use."""
     record.info[_KEPT] = True
 
 
 class Link:
+    """One connection from the user's engine, in an open transaction."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self._is_asyncpg = source.driver == "asyncpg"
@@ -157,7 +166,7 @@ class Link:
         self.source.run(self.connection.commit)
 
     def roll_back(self) -> None:
-        """At the driver: after a failed commit, SQLAlchemy takes it as done."""
+        """Roll back through the driver. After a failed commit, SQLAlchemy would send nothing."""
         self.source.run(self._dbapi.rollback)
 
     def close(self, *, discard: bool = False) -> None:

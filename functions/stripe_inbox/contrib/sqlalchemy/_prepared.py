@@ -14,7 +14,10 @@ _STATEMENT_NAME = ContextVar("statement_name", default="")  # "" is Postgres's u
 
 
 def stop_preparing(engine: Engine) -> None:
-    """Cover the whole engine, since a handler may also read through a session of its own."""
+    """Turn off prepared statements on the whole engine.
+
+    The key's connection is not enough, since a handler may also read through a session of its own.
+    """
     for name, listener in _LISTENERS.get(engine.driver, {}).items():  # psycopg2 never prepares
         if not event.contains(engine, name, listener):
             event.listen(engine, name, listener)
@@ -25,7 +28,10 @@ def _on_psycopg_checkout(_: Any, record: Any, __: Any) -> None:
 
 
 def _on_asyncpg_connect(_: Any, __: Any, ___: Any, parameters: dict[str, Any]) -> None:
-    """A checkout would be too late: SQLAlchemy prepares its own queries as it first connects."""
+    """Turn off both caches before connecting.
+
+    A checkout would be too late: SQLAlchemy prepares its own queries as it first connects.
+    """
     parameters.update(
         statement_cache_size=0,  # asyncpg's cache
         prepared_statement_cache_size=0,  # SQLAlchemy's cache

@@ -19,7 +19,7 @@ from stripe_inbox._keys.postgres.endings import ending_in
 from stripe_inbox.contrib.sqlalchemy._link import Link
 from stripe_inbox.errors import StagingError
 
-RUNS_USER_CODE = True  # so what libraries log beneath this module is the user's to decide
+RUNS_USER_CODE = True  # so the log filter keeps what libraries log for the code that this calls
 
 # Postgres gives a savepoint an id at its first write, however that was made, and locks the id.
 _COUNT_WRITERS = (
@@ -49,6 +49,8 @@ _NOT_AWAITED = (
 
 
 class GuardedSession:
+    """Makes `op.session`, and watches it for any use that would part a write from the key."""
+
     def __init__(self, link: Link, sessions: Any, keep_to_lease: Callable[[], None]) -> None:
         self._link, self._keep_to_lease = link, keep_to_lease
         self._misuse: StagingError | None = None
@@ -62,7 +64,7 @@ class GuardedSession:
             twophase=False,
         )
         self._sync: Session = getattr(self.session, "sync_session", self.session)
-        # No event comes before `close` forgets what is pending.
+        # Wrap these methods, because SQLAlchemy has no event before they discard pending writes.
         for name in _DISCARDING:
             setattr(self._sync, name, self._noting_pending(getattr(self._sync, name)))
         for name in _AWAITED if self._sync is not self.session else ():
@@ -82,7 +84,7 @@ class GuardedSession:
             raise self._misuse
 
     def finish(self) -> None:
-        """The handler has returned: write what it left pending."""
+        """Write what the handler left pending, or raise if it misused the session."""
         for name, call in self._calls:
             if inspect.getcoroutinestate(call) != inspect.CORO_CLOSED:
                 self._note(_NOT_AWAITED.format(name))
@@ -166,6 +168,7 @@ class GuardedSession:
         self._keep_to_lease()
 
     def _on_savepoint_rollback(self, _: Connection, name: str, __: None) -> None:
+        """Fail the operation if rolling back the session's own transaction discards a write."""
         if not self._is_watching or name != self._own_savepoint:
             return
         with suppress(*self._link.source.errors):  # aborted, so there is no telling

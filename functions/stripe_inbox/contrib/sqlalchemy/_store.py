@@ -18,9 +18,16 @@ from stripe_inbox.errors import ConfigurationError, PostgresUnavailableError
 
 
 class SQLAlchemy(SqlStore):
-    """Keeps an operation's keys in your Postgres, where `op.session` is in the key's transaction.
+    """Keeps keys in your Postgres, so that they commit with the writes of `op.session`.
 
-    Give it your `sessionmaker` or `async_sessionmaker`.
+    Call `add_tables` on your metadata too, so that your migrations make the tables for the keys.
+
+        add_tables(Base.metadata)
+        app = App(store=SQLAlchemy(sessionmaker(engine)))
+
+    Args:
+        sessions: Your `sessionmaker` or `async_sessionmaker`. It must be bound to one Postgres
+            engine, through psycopg, psycopg2 or asyncpg.
     """
 
     def __init__(self, sessions: Any) -> None:
@@ -44,7 +51,7 @@ class SQLAlchemy(SqlStore):
         return driver
 
     def wake(self, read_secret: ReadSecret) -> None:
-        """`when=` and `key=` may query on the engine before the store is opened."""
+        """Set up the engine now, since `when=` and `key=` may query before the store is opened."""
         with suppress(ConfigurationError):  # whatever needs this store meets it again
             self.driver(read_secret)
 
@@ -63,7 +70,7 @@ class SQLAlchemy(SqlStore):
         return bool(self._sessions.kw.get("bind") or self._sessions.kw.get("binds"))
 
     def _current(self) -> "_Driver":
-        """`sessions.configure(bind=...)` may come at any time."""
+        """The driver for the sessions' present engine, which `configure(bind=...)` may change."""
         if self._driver is None or self._driver.source.bind is not self._sessions.kw.get("bind"):
             self._driver = _Driver(Source.of(self._sessions))
         return self._driver
@@ -77,7 +84,10 @@ class _Driver:
             event.listen(source.engine, "checkin", mark_kept)
 
     def parameters(self) -> Mapping[str, Any]:
-        """From a connection, since a `do_connect` hook may supply what the URL leaves out."""
+        """The database's address, read from a connection.
+
+        The URL is not enough, since a `do_connect` hook may supply what it leaves out.
+        """
         if self._parameters is None:
             with closing(Link(self.source)) as link:
                 self._parameters = link.parameters

@@ -53,7 +53,10 @@ class SessionTransaction(Transaction):
 
     @property
     def is_usable(self) -> bool:
-        """asyncpg cannot say if it is aborted. Then the next statement fails, ours or theirs."""
+        """Whether the connection is open.
+
+        asyncpg cannot say if the transaction is aborted. If it is, the next statement fails.
+        """
         return not self.is_broken
 
     def connection(self) -> NoReturn:
