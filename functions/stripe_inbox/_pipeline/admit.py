@@ -1,4 +1,8 @@
-"""The one way in. Every source of events ends in `admit`, and so in one conditional put."""
+"""Storing a verified event as a row of the inbox.
+
+Every source of events ends in `admit`, which makes one conditional put. So an event is stored once,
+whether it came by webhook, by EventBridge or from the reconciler.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +16,7 @@ from stripe_inbox.errors import StripeInboxError
 
 
 class WrongModeError(StripeInboxError):
-    """A test event at a live inbox, or the other way round."""
+    """A test event came to a live inbox, or a live event to a test inbox."""
 
 
 class TooLargeError(StripeInboxError):
@@ -21,7 +25,7 @@ class TooLargeError(StripeInboxError):
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    """How an event came, as its row will say."""
+    """How an event reached the inbox. These fields are copied to its `Row`, which explains them."""
 
     secret: str | None = None  # the name of the signing secret that matched
     bridged: bool = False

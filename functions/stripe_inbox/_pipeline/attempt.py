@@ -1,4 +1,8 @@
-"""One worker's turn at one row: what it may still run, and how that leaves the row."""
+"""One attempt: a worker's turn at one row, from claiming it to recording the outcome.
+
+`Attempt` says which handlers may run and collects their outcomes. `decide` turns those into the
+row's next state. Nothing here reads or writes the table.
+"""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
@@ -39,6 +43,8 @@ from stripe_inbox.errors import (
 
 @dataclass(frozen=True)
 class Deadlines:
+    """How long each of a row's handlers may still be retried. Time spent paused does not count."""
+
     row: Row
     pauses: Pauses
     by_name: Mapping[str, timedelta]  # `retry_for`, of the handlers that the app still has
@@ -54,6 +60,10 @@ class Deadlines:
 
 
 def decide(records: Mapping[str, OperationRecord], deadlines: Deadlines, now: datetime) -> Verdict:
+    """The row's next state, given each operation's record.
+
+    It is finished if they are all done, `retrying` if any has a retry left, and otherwise `dead`.
+    """
     unfinished = [record for record in records.values() if not record.outcome.is_done]
     if not unfinished:
         took_effect = any(record.outcome is not Outcome.SKIPPED for record in records.values())
@@ -82,6 +92,7 @@ def decide(records: Mapping[str, OperationRecord], deadlines: Deadlines, now: da
 
 
 def deadline_exceeded(now: datetime, records: Iterable[OperationRecord]) -> Failure:
+    """The error for a row that ran out of time, with what it was waiting for, if it said."""
     waiting = next((record for record in records if not record.outcome.is_done), None)
     why = f" It was waiting: {waiting.reason.rstrip('.')}." if waiting and waiting.reason else ""
     error = DeadlineExceededError(
@@ -90,17 +101,23 @@ def deadline_exceeded(now: datetime, records: Iterable[OperationRecord]) -> Fail
     return Failure.of(error, now, waiting.name if waiting else None)
 
 
-# After this many silent workers in a row, the next records that and backs off. Otherwise an event
-# that kills its worker would show no error, and would keep its customer's queue group blocked.
+# After this many workers in a row have recorded nothing, the next one records that as a failure and
+# backs off. Otherwise an event that kills its worker would show no error, and would keep its
+# customer's queue group blocked.
 _LOST_WORKERS = 2
-_DOUBLINGS_AFTER_A_HANG = 4  # for the same reason, its first wait is not a short one
+_DOUBLINGS_AFTER_A_HANG = 4  # the first wait after lost workers is long, to free that group
 _DOUBLINGS_AFTER_A_429 = 8  # about six minutes: a longer wait would outlast most limits
-_IN_DOUBT = "To see whether a former operation left messages."  # stored, and read back
+_IN_DOUBT = "To see whether a former operation left messages."  # stored as a reason, and read back
 _MAX_RESULT_ON_ROW = 1024
 _ROOM_IN_A_ROW = 390 * 1024  # of DynamoDB's 400 KB; the rest is for the row's own attributes
 
 
 class Attempt:
+    """What one worker has learned about its row so far, with one record for each handler.
+
+    A handler is an operation if the row is an event, and a sender if it is a message.
+    """
+
     def __init__(
         self,
         lease: Lease,
@@ -117,7 +134,8 @@ class Attempt:
         self.body = body
         self.records = dict(lease.row.operations)
         self.fresh: dict[str, OperationRecord] = {}  # the records that this attempt made
-        # Former operations that are owed nothing, unless it turns out that they committed.
+        # Former operations that are only checked for a commit that was never recorded. If they have
+        # none, the event owes them nothing.
         self.in_doubt = {name for name, each in self.records.items() if each.reason == _IN_DOUBT}
         self.exceptions: dict[str, Exception] = {}  # behind this attempt's failures
         self.owners = Owners(owner, waited=clock.now() - lease.row.received_at)
@@ -133,11 +151,15 @@ class Attempt:
 
     @property
     def lost_workers(self) -> int:
-        """How many in a row have just taken this row, and recorded nothing."""
+        """How many workers in a row have taken this row before us and recorded nothing."""
         return self.row.unreported - 1
 
     def runnable(self, names: list[str]) -> list[str]:
-        """Those of the handlers that should run now, in order. The rest are accounted for."""
+        """The handlers that should run now, in order.
+
+        It leaves out those that are done or backing off. If workers keep being lost, it records a
+        failure for each handler in place of running it.
+        """
         now, lost = self._clock.now(), self.lost_workers
         runnable = []
         for name in names:
@@ -155,6 +177,7 @@ class Attempt:
         return runnable
 
     def run_of(self, name: str) -> Run:
+        """What the `@app.around` hooks are told about this handler's run."""
         if self.row.kind is Kind.MESSAGE:
             return Run(name, "sender", str(self.row.object_id), self.row.attempts)
         return Run(name, "operation", self.row.id, self.row.attempts)
@@ -169,7 +192,10 @@ class Attempt:
         return self.records[name].key if name in self.records else None
 
     def has_time_for(self, name: str) -> bool:
-        """False past the deadline, when a provider may have forgotten the idempotency key."""
+        """Whether the handler may still start. If not, it is recorded as waiting.
+
+        None starts past its deadline, when a provider may have forgotten the idempotency key.
+        """
         now = self._clock.now()
         if not self._deadlines.have_passed(now, name):
             return True
@@ -177,6 +203,7 @@ class Attempt:
         return False
 
     def record(self, record: OperationRecord) -> None:
+        """Keep a handler's outcome for the verdict, with its text cut to fit in the row."""
         if record.reason:
             record = replace(record, reason=self._cut(record.reason))
         if record.name in self.in_doubt and not record.outcome.is_done:
@@ -205,6 +232,7 @@ class Attempt:
         )
 
     def record_error(self, name: str, error: Exception, key: str | None = None) -> None:
+        """Record what a handler raised: as skipped, as waiting, or as failed with a backoff."""
         now, failures = self._clock.now(), self._failures(name)
         if isinstance(error, Skip):
             self.record(OperationRecord(name, Outcome.SKIPPED, now, key, reason=message_of(error)))
@@ -245,12 +273,16 @@ class Attempt:
             )
 
     def record_missing(self, name: str) -> None:
-        """Keep the row open, since a rollback may bring the handler back before the deadline."""
+        """Record a failure for a handler that the app no longer has.
+
+        The row stays open, since a rollback may bring the handler back before the deadline.
+        """
         if self._is_due(name, self._clock.now()):
             message = f"The app no longer has {name!r}. Deploy it again, or close this row."
             self.record_error(name, HandlerMissingError(message), self.key_of(name))
 
     def verdict(self, *with_records: OperationRecord) -> Verdict:
+        """How the row would end if the attempt stopped now, counting `with_records` as well."""
         records = self.records | {record.name: record for record in with_records}
         owner = self.owners.for_row(self.row.id)
         verdict = decide(records, self._deadlines, self._clock.now())
@@ -262,7 +294,8 @@ class Attempt:
             return True
         if record.retry_at is None:
             return False
-        # With no key, it may not even apply. That is settled before its deadline can kill the row.
+        # A handler that has no key yet may not apply to this event at all. It gets one more turn at
+        # its deadline to find out, so that the row does not die for nothing.
         return record.retry_at <= now or (not record.key and self._deadlines.have_passed(now, name))
 
     def _cut(self, text: str) -> str:

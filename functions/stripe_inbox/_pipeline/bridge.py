@@ -1,4 +1,8 @@
-"""The door for EventBridge. Stripe will not send these again, so none may be dropped."""
+"""Storing the events that Stripe sends through EventBridge.
+
+Stripe will not send these again, so none may be dropped. One that can never be stored is set aside
+in a queue of its own.
+"""
 
 import json
 from collections.abc import Callable
@@ -36,7 +40,7 @@ class Bridge:
     telemetry: Telemetry
 
     def receive(self, message: str) -> bool:
-        """Whether the message is safe elsewhere, so that its queue may forget it."""
+        """Store one message or set it aside. Return whether its queue may now delete it."""
         try:
             self._store_or_set_aside(message)
         except Exception as error:
@@ -55,7 +59,7 @@ class Bridge:
             self.telemetry.warning("set aside", code=code, id=event and event.id)
             return
         if not is_new:
-            with suppress(Exception):  # the count is a courtesy, and the event is safe
+            with suppress(Exception):  # the event is safe, and the count is only for people
                 self.inbox.count_delivery(event.id, now)
         counted = Metric.EVENTS_NEW if is_new else Metric.EVENTS_DUPLICATE
         self.telemetry.info(

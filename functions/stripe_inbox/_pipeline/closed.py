@@ -41,7 +41,10 @@ def _created_at(event: Envelope) -> int:
 
 
 def _is_judged(app: Manifest, operation: OperationOutline, row: Row) -> bool:
-    """Closing a payment gives up what was paid for, and not its receipt or its later states."""
+    """Whether closing a payment covers this operation.
+
+    Closing gives up what was paid for. It does not stop the payment's receipt or its later states.
+    """
     if operation.facts and not any(FACTS[name].moves_money for name in operation.facts):
         return False
     if operation.is_unjudged:

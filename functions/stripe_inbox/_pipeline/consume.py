@@ -56,7 +56,11 @@ class Consumer:
     telemetry: Telemetry
 
     def consume(self, row_id: str, context: Any, let_go: Callable[[], None]) -> None:
-        """Raises only when nothing could be recorded. A handler's failure goes on the row."""
+        """Make one attempt at a row, unless the inbox is paused or the row cannot be claimed.
+
+        A handler's failure goes on the row. This raises only when nothing could be recorded.
+        `let_go` deletes the queue's message early, so that filing holds up no later event.
+        """
         pauses = self.control.recent_pauses()
         if pauses.active:
             return
@@ -100,7 +104,10 @@ class Consumer:
             self.filer.file(attempt, let_go)
 
     def _is_for_the_app(self, event: Envelope) -> bool:
-        """A connected account's test event must move no real money. `doctor`'s probe is ours."""
+        """Whether handlers may see this event.
+
+        A connected account's test event must move no real money, and `doctor`'s probe is our own.
+        """
         is_a_test = self.inbox.settings.livemode and event.livemode is False
         return not is_a_test and event.type != PROBE_TYPE
 
@@ -119,7 +126,10 @@ class Consumer:
                 attempt.record(OperationRecord(name, Outcome.COMMITTED, self.clock.now()))
 
     def _report(self, attempt: Attempt) -> None:
-        """One line for the row, which also tells of its last operation if nothing failed."""
+        """Log the attempt: a line for each operation's outcome, and one for the row.
+
+        If nothing failed, the last operation shares the row's line, so most events log only one.
+        """
         row, verdict = attempt.row, attempt.settled
         counted = _OUTCOME_METRICS if row.kind is Kind.EVENT else {}
         records = [each for each in attempt.fresh.values() if each.outcome in counted or each.error]
@@ -150,6 +160,7 @@ class Consumer:
 
 
 def _failures(attempt: Attempt) -> dict[str, Exception]:
+    """The errors to show the `@app.around` hooks, by handler. A missed deadline is shown once."""
     error = attempt.settled and attempt.settled.error
     if error and error.error_class == DeadlineExceededError.__name__ and error != attempt.row.error:
         return {error.operation or attempt.row.type: DeadlineExceededError(error.message)}
@@ -158,7 +169,7 @@ def _failures(attempt: Attempt) -> dict[str, Exception]:
 
 def _metrics(attempt: Attempt, verdict: Verdict) -> dict[Metric, float]:
     row, metrics = attempt.row, dict[Metric, float]()
-    # What was fetched is no delivery, so it must not count as one completed.
+    # A row from backfill or `fulfil` was never delivered, so it does not count as completed.
     if finished := not row.fetched_by and _FINISH_METRICS.get((row.kind, verdict.state)):
         metrics[finished] = 1
     if finished is Metric.EVENTS_PROCESSED:

@@ -14,7 +14,12 @@ from stripe_inbox.errors import Skip
 
 
 def unfinished(app: App, attempt: Attempt, remembered: Mapping[str, Remembered]) -> list[str]:
-    """The operations that this event is for, and then those that an earlier deploy left on it."""
+    """The names of the operations that this attempt must deal with.
+
+    First come those that the event is for, then those that an earlier deploy left open on the row,
+    then those that may have committed unrecorded. It also moves a renamed operation's record to its
+    new name, and updates `attempt.in_doubt`.
+    """
     records = attempt.records
     done = {name for name, record in records.items() if record.outcome.is_done}
     current = []
@@ -42,8 +47,8 @@ def wind_up(
 ) -> None:
     """Settle an operation that has left the app, or that no longer takes this event.
 
-    What it committed is seen through. If it was still owed, the row stays open for a rollback to
-    bring it back, unless it was retired.
+    If it committed, its messages are sent and the commit is recorded. If it has left the app with
+    its work undone, the row stays open for a rollback to bring it back, unless it was retired.
     """
     spec = app.operations.get(name)
     first_name = next((key_name for key_name, old in remembered.items() if name in old.names), name)

@@ -1,8 +1,12 @@
 """The consumer's guard: it holds an operation whose keys would no longer stop a repeat.
 
-The memory judges what a manifest shows, such as a new name or store. This adds what takes the app's
-code or its database: a changed `key=`, and keys that are gone. Whatever costs a request to AWS is
-done once for each operation in a process. Where the guard cannot tell, it holds nothing.
+A held operation fails before its handler runs, until the change is undone or a person releases it.
+`Memory` finds the changes that a manifest shows, such as a new name or store. This module finds
+those that need the app's code or its database: a changed `key=`, and keys that are gone. It
+compares with the operation's precedent, a recent event whose key is known to have committed.
+
+Whatever costs a request to AWS is done once for each operation in a process. Where the guard cannot
+tell, it holds nothing.
 """
 
 import calendar
@@ -48,7 +52,10 @@ class Guard:
     def require_unchanged(
         self, attempt: Attempt, spec: OperationSpec, store: KeyStore, key: OperationKey
     ) -> None:
-        """Call this before the key is claimed. Raises `OperationHeldError`."""
+        """Raise `OperationHeldError` if the operation has changed so that its keys miss.
+
+        Call this before the key is claimed.
+        """
         app, operation = self.app.manifest(), spec.outline
         is_new_here = spec.name != TRACKER and spec.name not in self._compared
         if is_new_here:
@@ -71,7 +78,10 @@ class Guard:
         self._compared.add(spec.name)
 
     def require_keys(self, operation: OperationOutline, store: KeyStore, claim: Claim) -> None:
-        """Call this once the key is claimed, since a table can be emptied under a warm consumer."""
+        """Raise `OperationHeldError` if the store has lost the keys that the operation had.
+
+        Call this each time a key is claimed, since a table can be emptied under a warm consumer.
+        """
 
         def had_keys(whose: str) -> bool:
             each = self.memory.recall(whose)
@@ -87,7 +97,10 @@ class Guard:
     def note_key(
         self, attempt: Attempt, operation: OperationOutline, key: OperationKey, at: datetime
     ) -> None:
-        """Call this once the key is known to have committed. It keeps the precedent recent."""
+        """Make this event the operation's precedent, if the last one is old or of another form.
+
+        Call this once the key is known to have committed.
+        """
         old = self.memory.recall(operation.key_name).precedent
         if operation.name == TRACKER or (old and operation.name in self._noted):
             return
@@ -147,7 +160,7 @@ class Guard:
 
 
 def _relies_on(operation: OperationOutline) -> list[str]:
-    """The names whose keys keep it from repeating work. A refund relies on its purchase's too."""
+    """The names whose keys stop this operation's repeats. A refund needs its purchase's too."""
     purchase = [operation.group] if operation.group else []
     return list(dict.fromkeys([*operation.key_names, *purchase]))
 

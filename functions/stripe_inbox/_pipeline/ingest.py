@@ -1,4 +1,7 @@
-"""Verify, store, acknowledge: in that order."""
+"""Receiving a webhook: verify its signature, store it, and only then answer 200.
+
+Stripe stops retrying an event once it is acknowledged, so the row must exist by then.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,6 +30,8 @@ _TRIES = 3
 
 @dataclass(frozen=True)
 class Answer:
+    """The HTTP status and JSON body that Stripe gets back."""
+
     status: int
     body: dict[str, Any]
 
@@ -48,6 +53,7 @@ class Ingest:
     telemetry: Telemetry
 
     def receive(self, body: bytes, signature: str | None) -> Answer:
+        """Answer one request: 200 if its event is now stored, and otherwise an error."""
         started = self.clock.now()
         try:
             event, is_new = self._admit(body, self._verify(body, signature, started), started)
@@ -62,7 +68,7 @@ class Ingest:
             return Answer(503, {"error": "unavailable", "message": message})
 
         if not is_new and self._has_time(started):
-            with suppress(Exception):  # the count is a courtesy, and the event is safe
+            with suppress(Exception):  # the event is safe, and the count is only for people
                 self.inbox.count_delivery(event.id, started)
         took = (self.clock.now() - started) / timedelta(milliseconds=1)
         counted = Metric.EVENTS_NEW if is_new else Metric.EVENTS_DUPLICATE
@@ -109,6 +115,7 @@ class Ingest:
         return self.clock.now() - started < _LAST_CALL
 
     def _in_time(self, started: datetime, call: Callable[[], T]) -> T:
+        """Call `call`, trying again after an error for as long as the request has time."""
         failure: Exception = TimeoutError()
         for tries in range(_TRIES):
             if tries:

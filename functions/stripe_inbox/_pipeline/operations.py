@@ -152,7 +152,11 @@ class Operations:
         key: OperationKey,
         earlier: Commit,
     ) -> None:
-        """The handler did not run: a twin won the key, or an earlier attempt at this event did."""
+        """Record why the handler did not run: its key was used already.
+
+        Another event about the same fact committed it, or an earlier attempt at this event did, or
+        a person closed the payment.
+        """
         if earlier.is_closed:
             raise Skip(CLOSED_BY_A_PERSON)
         if Recovery(self.app, self.inbox, attempt).finish(spec.outline, store, key, earlier):

@@ -19,7 +19,10 @@ def rows_for(
     key: OperationKey,
     now: datetime,
 ) -> list[Row]:
-    """A row for each sender's name and body. Its id comes from the key, so no rerun changes it."""
+    """Make an inbox row for each message, given as its sender's name and its body.
+
+    The row's id comes from the operation's key, so it is the same if the handler runs again.
+    """
     messages, counts = [], Counter[str]()
     for sender, body in sent:
         counts[sender] += 1

@@ -18,7 +18,8 @@ from stripe_inbox._pipeline import outbox
 from stripe_inbox._pipeline.attempt import Attempt
 from stripe_inbox.errors import Skip
 
-# `key=` need not work where `when=` is false. Any other error may pass, and may hide a commit.
+# An error of these kinds from `key=` means that the event is not one for it: it need not work where
+# `when=` is false. Any other error may be a passing one that hides a commit, so it is raised.
 _EVENT_DOES_NOT_FIT = (LookupError, TypeError, AttributeError, ValueError, Skip)
 
 
@@ -64,7 +65,7 @@ class Recovery:
     def finish(
         self, operation: OperationOutline, store: KeyStore, key: OperationKey, commit: Commit
     ) -> bool:
-        """Send what any event's commit left waiting. If it was this event's, record it too."""
+        """Hand over a commit's waiting messages. If it was this event's commit, record it too."""
         attempt = self.attempt
         outbox.hand_over(self.inbox, attempt.lease, store, key, commit)
         if commit.event_id != attempt.row.id:

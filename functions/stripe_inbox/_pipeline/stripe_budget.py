@@ -115,12 +115,12 @@ class Pacer:
         self._refused_until = EPOCH
 
     def be_patient(self) -> None:
-        """Let even a first request wait long. For filing, which holds up no customer's events."""
+        """Let even a first request wait long. Filing does, since it holds up no other event."""
         self._is_patient = True
 
     @contextmanager
     def __call__(self, path: str) -> Iterator[None]:
-        """Wraps one request: waits for its place, or raises `StripeRateLimitError`."""
+        """Wrap one request: wait for its place in the budget, or raise `StripeRateLimitError`."""
         if self._refusal and self._clock.now() < self._refused_until:
             raise self._refusal  # so the attempt's other operations wait with the first
         try:

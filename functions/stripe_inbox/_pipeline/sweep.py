@@ -1,4 +1,8 @@
-"""The safety net: whatever is overdue goes back on the queue, or goes dead in plain sight."""
+"""The sweeper, which makes sure that no open row is forgotten.
+
+Each sweep puts overdue rows back on the queue. A row that no consumer takes before its deadline is
+made `dead`, so that an alarm fires. The sweep also publishes the gauges that alarms watch.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +29,8 @@ _MOST_UNREPORTED = 3  # a consumer that can write has recorded a failure by then
 
 
 class Step(Enum):
+    """What the sweeper does with a row that the index says is overdue."""
+
     LEAVE = auto()
     POSTPONE = auto()
     REDISPATCH = auto()
@@ -32,6 +38,7 @@ class Step(Enum):
 
 
 def next_step(row: Row, pauses: Pauses, now: datetime) -> Step:
+    """Decide what to do with an overdue row, from the row as the table has it now."""
     if not row.state.is_open or (row.due and row.due > now):
         return Step.LEAVE  # the index was stale
     if row.not_before and row.not_before > now:
@@ -63,7 +70,10 @@ class Sweeper:
     threads: int = 1
 
     def sweep(self, has_time: Callable[[], bool], part: Part = WHOLE) -> None:
-        """Parts may run side by side. The first also publishes the gauges, for all of them."""
+        """Move on the overdue rows in one part of the index, until `has_time` is false.
+
+        Parts may run side by side. The first also publishes the gauges, for all of them.
+        """
         pauses, now, moved = self.control.pauses(), self.clock.now(), _Moved()
         if part.number > 0:
             try:
@@ -97,7 +107,7 @@ class Sweeper:
     def _recover(
         self, pauses: Pauses, has_time: Callable[[], bool], ids: Sequence[str]
     ) -> tuple[int, int]:
-        """How many of these rows were queued, and how many buried."""
+        """Move these rows on. Return how many were queued, and how many were made `dead`."""
         rows = self.reader.summaries(ids, self._report) if has_time() else []
         moved = [after for row in rows if has_time() and (after := self._step(row, pauses))]
         ready = [row for row in moved if row.state.is_open]
@@ -133,7 +143,8 @@ class Sweeper:
     def _publish(
         self, open_rows: Census, dead_rows: Census, moved: _Moved, pauses: Pauses, now: datetime
     ) -> None:
-        # A stack that was born paused has no start to count from, so it counts from its first row.
+        # A stack that was deployed paused has no time at which its pause began, so the pause counts
+        # from its oldest open row.
         paused_for = now - (pauses.since or now)
         if pauses.since == EPOCH:
             paused_for = now - open_rows.oldest_opened_at

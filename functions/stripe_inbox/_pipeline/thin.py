@@ -1,4 +1,8 @@
-"""A thin event as a trigger sees it: its snapshot twin, around the object as Stripe has it now."""
+"""An attempt's event, as it was sent or as a trigger needs it.
+
+A thin event carries no object. A trigger sees it as the snapshot event of the same change, with the
+object as Stripe has it now.
+"""
 
 from dataclasses import dataclass, field, replace
 
@@ -27,6 +31,7 @@ class Body:
         return Envelope.parse(self.stored)
 
     def as_snapshot(self) -> Envelope:
+        """The event with its object, which for a thin event is read from Stripe."""
         if not is_thin((sent := self.as_sent()).type):
             return sent
         found = Event(sent, self.stripe, answers=self.answers)._subject
