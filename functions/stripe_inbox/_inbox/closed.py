@@ -1,7 +1,8 @@
-"""Who closed a payment, and why. Unlike a row, this lasts for ever.
+"""The record of who closed a payment, and why. Unlike a row, it lasts for ever.
 
-What stops a later event is the payment's keys, which `close` marks too. This record is for those
-who cannot reach the keys, and is all that release 0.2.0 kept of a payment that it closed.
+A person closes a payment to give up its effect. What stops a later event is the payment's keys,
+which `close` marks too. This record is for code that cannot reach the keys, and is all that release
+0.2.0 kept of a payment that it closed.
 """
 
 from collections.abc import Collection, Iterable
@@ -19,6 +20,8 @@ _PREFIX = "closed#"
 
 @dataclass(frozen=True)
 class Closure:
+    """Why a payment was closed, and for which operations."""
+
     reason: str | None = field(repr=False)
     operations: frozenset[str] | None  # None for all that the payment is judged by
 
@@ -48,7 +51,11 @@ class ClosedPayments:
             )
 
     def undo(self, ids: Iterable[str], operations: Collection[str] | None = None) -> None:
-        """The item stays, closed for no operation: no command may delete from this table."""
+        """Reopen the payment for these operations, or for all.
+
+        Its items stay, closed for fewer operations or none, because no command may delete from this
+        table.
+        """
         for item in self._items(ids).values():
             left = [] if operations is None else {*item.get("operations", ())} - {*operations}
             self._rewrite(
@@ -60,19 +67,22 @@ class ClosedPayments:
         return _closure_in(item) if item else None
 
     def closures(self, ids: Iterable[str]) -> dict[str, Closure]:
-        """For those of the objects that are closed."""
+        """The closure of each of these objects that is closed, by id."""
         found = {each: _closure_in(item) for each, item in self._items(ids).items()}
         return {each: closure for each, closure in found.items() if closure}
 
     def is_any_closed(self, ids: Iterable[str], operations: Collection[str]) -> bool:
-        """One read for each id, since the consumer may not read this table in batches."""
+        """Whether any of these objects is closed for any of these operations.
+
+        It makes one read for each id, since the consumer may not read this table in batches.
+        """
         return any(each.covers(operations) for each in filter(None, map(self.closure, ids)))
 
     def reasons(self, ids: Iterable[str]) -> dict[str, str | None]:
         return {each: closure.reason for each, closure in self.closures(ids).items()}
 
     def erase(self, ids: Iterable[str]) -> None:
-        """A reason is free text. The payment stays closed without it."""
+        """Remove the reasons, which are free text. The payments stay closed."""
         for item in self._items(ids).values():
             self._rewrite(item, reason=None)
 

@@ -16,6 +16,8 @@ CONTROL_FORMAT = 1
 
 @dataclass(frozen=True)
 class Pauses:
+    """Whether the inbox is paused, and when it was before. Deadlines do not count that time."""
+
     since: datetime | None = None  # set while paused
     by: str | None = None
     past: tuple[tuple[datetime, datetime], ...] = ()
@@ -33,6 +35,8 @@ class Pauses:
 
 @dataclass
 class Control:
+    """Reads and writes items of the control table."""
+
     dynamo: Dynamo
     settings: Settings
     _cached: tuple[datetime, Pauses] | None = None
@@ -54,7 +58,7 @@ class Control:
         self.dynamo.put({"TableName": self.settings.control_table, "Item": to_wire(item)})
 
     def revise(self, item_id: str, change: Callable[[str | None], str]) -> str:
-        """Replace an item's text with `change` of it, however many others are doing the same."""
+        """Replace an item's text with `change(text)`, trying again if another writer was first."""
         while True:
             before = (self.read(item_id) or {}).get("text")
             if (after := change(before)) == before:

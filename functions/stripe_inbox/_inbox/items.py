@@ -31,7 +31,7 @@ ROW_FORMAT = 1
 # the others once. These counts may grow, but never shrink: rows would drop out of sight.
 STATE_SHARDS = 8
 TIME_SHARDS = 4
-FETCHED_SHARD = f"{FETCHED}#0"  # apart, since the events' shards are counted as deliveries
+FETCHED_SHARD = f"{FETCHED}#0"  # kept apart, so that fetched rows do not count as deliveries
 
 # Everything that `to_row` reads, bar the body.
 SUMMARY = (
@@ -44,7 +44,7 @@ SUMMARY = (
 
 
 class StateIndex(StrEnum):
-    """Parts of the sparse index, stored as `lane`. A processed row, the common kind, is in none."""
+    """The parts of the index by state, stored as `lane`. A processed row is in none of them."""
 
     OPEN = "open"
     DEAD = "dead"
@@ -162,6 +162,7 @@ def commit_item(record: OperationRecord) -> Item:
 
 
 def notes_item(records: Mapping[str, OperationRecord]) -> Item:
+    """The row's `notes`: the records of the operations that have not committed."""
     return {
         name: present(
             outcome=record.outcome.value,

@@ -1,4 +1,4 @@
-"""Delivered against completed, by the hour in which each event arrived.
+"""Counts of the events that were delivered and completed, by the hour in which each arrived.
 
 Each sweep counts the rows since the last one, so the count costs an event no write, and `status`
 reads the same few items however large the table is.
@@ -30,6 +30,8 @@ def window_start(now: datetime) -> datetime:
 
 @dataclass(frozen=True)
 class ArrivalCounts:
+    """The number of events that arrived in each of the last 24 hours, as the sweeps keep it."""
+
     control: Control
     reader: InboxReader
 
@@ -41,10 +43,11 @@ class ArrivalCounts:
         """New events in each hour from `window_start(now)`, up to and including this moment."""
         counts, counted_until = self._stored(now)
         start = counted_until or window_start(now)
-        # The caller's clock may be behind.
+        # Count an hour ahead, since the caller's clock may be behind the Lambdas'.
         return counts + self.reader.arrivals(start, now + _HOUR)
 
     def record_sweep(self, now: datetime) -> None:
+        """Note the time of this sweep, and add the events since the last one to the counts."""
         counts, counted_until = self._stored(now)
         start = counted_until or window_start(now)
         # Rows that are still being written or indexed are left to a later sweep.
@@ -78,12 +81,14 @@ class Hour:
 
     @property
     def completed(self) -> int:
-        """Processed or ignored."""
+        """How many of the hour's events are processed or ignored."""
         return max(0, self.delivered - self.open - self.dead)
 
 
 @dataclass(frozen=True)
 class Overview:
+    """The last 24 hours' counts, and every row that is open or dead."""
+
     at: datetime
     hours: list[Hour]  # oldest first
     open: list[IndexEntry]  # of any age and oldest first, as is `dead`

@@ -22,7 +22,7 @@ def compress(body: bytes) -> bytes:
 
 
 def decompress(stored: bytes) -> bytes:
-    """Also opens plain zlib: the stream's header says whether it needs the dictionary."""
+    """Open a stored body, whether it was compressed with the dictionary or with plain zlib."""
     decompressor = zlib.decompressobj(zdict=DICTIONARY)
     body = decompressor.decompress(stored)
     if not decompressor.eof:

@@ -33,6 +33,8 @@ _ARRIVED_WITHIN = "#time_shard = :shard AND #received_at BETWEEN :first AND :las
 
 @dataclass(frozen=True)
 class IndexEntry:
+    """A row as the index by state has it, which may be a moment behind the table."""
+
     id: str
     kind: Kind
     due: datetime
@@ -42,6 +44,8 @@ class IndexEntry:
 
 @dataclass(frozen=True)
 class Census:
+    """How many rows are in one part of the index by state, and when the oldest was opened."""
+
     rows: int
     oldest_opened_at: datetime
 
@@ -58,7 +62,7 @@ class InboxReader:
         return described["Table"]["CreationDateTime"].astimezone(UTC)
 
     def cut_over(self, settings: Settings) -> datetime:
-        """What Stripe had before this second is an earlier system's."""
+        """The second at which this inbox took over. Earlier payments are an earlier system's."""
         return (settings.cut_over or self.created_at()).replace(microsecond=0)
 
     def get(self, row_id: str) -> Row | None:
@@ -81,7 +85,7 @@ class InboxReader:
         return rows
 
     def bodies(self, row_ids: Iterable[str]) -> dict[str, bytes]:
-        """Still compressed, of those rows that have one."""
+        """The compressed body of each of these rows that has one, by id."""
         found = self.dynamo.get_many(self.table, row_ids, ("id", "body"))
         return {row_id: bytes(item["body"]) for row_id, item in found.items() if "body" in item}
 
@@ -97,7 +101,11 @@ class InboxReader:
         return takewhile(lambda entry: entry.due <= now, in_order)
 
     def census(self, index: StateIndex, now: datetime) -> Census:
-        """DynamoDB does the counting, and sends only entries older than the oldest so far."""
+        """Count the open or dead rows, and find the oldest.
+
+        DynamoDB does the counting, and sends only the entries that are older than the oldest so
+        far.
+        """
         rows, oldest = 0, now
         for shard in items.shards(index, items.STATE_SHARDS):
             request = expressions(
@@ -140,7 +148,7 @@ class InboxReader:
 
 
 def _entry(on_wire: Item) -> IndexEntry:
-    """It trusts only the index's keys, so that a mangled row is found, and then reported."""
+    """Read an index entry, trusting only its keys, so that a mangled row can still be reported."""
     item = from_wire(on_wire)
     due = from_millis(int(item["due"]))
     received_at, replayed_at = (

@@ -41,6 +41,18 @@ class Kind(StrEnum):
 
 
 class State(StrEnum):
+    """How far an event or a message has got.
+
+    Attributes:
+        RECEIVED: It is stored, and waits for a worker.
+        PROCESSING: A worker has claimed it.
+        RETRYING: A handler failed or asked to wait, and will run again.
+        PROCESSED: Every handler is done, and one committed or found its key committed.
+        IGNORED: No handler applied, or all were skipped, or a person closed it.
+        DEAD: A handler was rejected or passed its deadline, and no other has a retry left. It needs
+            a person.
+    """
+
     RECEIVED = "received"
     PROCESSING = "processing"
     RETRYING = "retrying"
@@ -50,10 +62,12 @@ class State(StrEnum):
 
     @property
     def is_open(self) -> bool:
+        """Whether the inbox is still working on it."""
         return self in (State.RECEIVED, State.PROCESSING, State.RETRYING)
 
     @property
     def is_finished(self) -> bool:
+        """Whether it has ended and needs nobody. A dead row is neither open nor finished."""
         return self in (State.PROCESSED, State.IGNORED)
 
 
@@ -72,11 +86,21 @@ class FetchedBy(StrEnum):
 
 
 class Outcome(StrEnum):
+    """What became of one operation of an event, or of a message's sender.
+
+    Attributes:
+        COMMITTED: The handler's writes committed with its key, or the sender delivered.
+        DUPLICATE: The key was used already, so the handler did not run.
+        SKIPPED: It raised `Skip`, or a person closed its payment. Nothing was written.
+        FAILED: It raised an error. It is retried, unless that was a `Reject`.
+        WAITING: It raised `RetryLater`, or another worker had its key. No failure is counted.
+    """
+
     COMMITTED = "committed"
     DUPLICATE = "duplicate"
     SKIPPED = "skipped"
     FAILED = "failed"
-    WAITING = "waiting"  # asked to be retried later, or its key was busy: no outcome so far
+    WAITING = "waiting"
 
     @property
     def is_done(self) -> bool:
@@ -113,6 +137,24 @@ class HistoryEntry:
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
+    """A Stripe event or an outbox message as the inbox stores it, with how far it has got.
+
+    A test gets one from the harness:
+
+        row = harness.deliver(event)
+        assert row.state == "processed"
+        assert row.operations["grant-credits"].outcome == "committed"
+
+    Attributes:
+        id: The event's id, or the message's key.
+        type: The event's type, or the name of the message's sender.
+        state: How far it has got, as a `State`.
+        operations: The record of each handler by its name, with its `outcome`, `key` and `result`.
+        error: The failure for which it is retrying or dead, if there is one.
+        deliveries: How many times Stripe has sent the event.
+        attempts: How many times a worker has taken the row.
+    """
+
     id: str
     kind: Kind = Kind.EVENT
     type: str  # for a message: its sender
@@ -156,7 +198,7 @@ class Row:
 
     @property
     def came_by(self) -> str | None:
-        """The way that was first with this event."""
+        """How the event first came: webhook, eventbridge, reconciler, backfill or fulfil."""
         if self.fetched_by:
             return self.fetched_by.value
         if self.recovered:
@@ -171,6 +213,7 @@ class Row:
 
     @property
     def is_closed(self) -> bool:
+        """Whether a person has closed the row, and nobody has replayed it since."""
         decisions = [entry.what for entry in self.history if entry.what in (CLOSED, REPLAYED)]
         return decisions[-1:] == [CLOSED]
 

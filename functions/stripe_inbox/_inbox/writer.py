@@ -1,4 +1,4 @@
-"""The state machine. Each transition is one conditional write, and is safe to send twice."""
+"""Every change of a row's state. Each is one conditional write, and is safe to send twice."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -50,6 +50,8 @@ _INDEXED = {
 
 @dataclass(frozen=True)
 class Inbox:
+    """Writes rows of the inbox table. `InboxReader` reads them."""
+
     dynamo: Dynamo
     settings: Settings
 
@@ -68,11 +70,15 @@ class Inbox:
                 self.insertion(row, writer) | {"ConditionExpression": "attribute_not_exists(id)"}
             )
         except Refused as refused:
-            return bool(refused.item.get("writer") == writer)  # a resend meets its own write
+            # If the writer is us, the SDK resent a put that had already succeeded.
+            return bool(refused.item.get("writer") == writer)
         return True
 
     def connect(self) -> None:
-        """Open the connection with a write that no row allows: ingest has no right to read."""
+        """Open the connection to DynamoDB ahead of the first request.
+
+        It sends a write whose condition is never true, because ingest has no right to read.
+        """
         never = "attribute_exists(#id) AND attribute_not_exists(#id)"
         with suppress(Refused):
             self.dynamo.update(self._change("connect", {}, never, add="deliveries"))
@@ -103,7 +109,9 @@ class Inbox:
             self.dynamo.update(self._change(row_id, changes, "attribute_exists(#body)"))
 
     def claim(self, row_id: str, now: datetime, until: datetime) -> Lease | None:
-        """Take the row until `until`. None if it is closed, backing off, or in other hands."""
+        """Take the row until `until`. None if it has ended, is backing off, or another worker has
+        it.
+        """
         token = self.new_token()
         values = {"token": token, "now": to_millis(now), "until": to_millis(until), "one": 1}
         request = self._addressing(row_id) | expressions(
@@ -130,7 +138,7 @@ class Inbox:
     def commit_update(
         self, lease: Lease, commit: OperationRecord, verdict: Verdict | None
     ) -> Request:
-        """The row's side of a commit. With a verdict it also ends the attempt."""
+        """The update that records a commit on the row. With a verdict it also ends the attempt."""
         changes = self._changes_for(lease.row, verdict) if verdict else {}
         return self._change(
             lease.row.id,
@@ -141,30 +149,40 @@ class Inbox:
         )
 
     def write_fenced(self, request: Request) -> None:
+        """Send an update that needs our lease, and raise `LeaseLostError` if we have lost it."""
         try:
             self.dynamo.update(request)
         except Refused:
             raise LeaseLostError("The row has finished, or passed to another worker.") from None
 
     def settle(self, lease: Lease, verdict: Verdict) -> None:
+        """End the attempt: write its verdict on the row, and give up the lease."""
         changes = self._changes_for(lease.row, verdict)
         self.write_fenced(self._change(lease.row.id, changes, _HOLDS_LEASE, {"token": lease.token}))
 
     def redispatch(self, row: Row, due: datetime) -> Row | None:
-        """Count one more hand-off. This moves `due`, never the time from which claims succeed."""
+        """Note that the row is being queued again, and when the sweeper should next look at it.
+
+        It does not delay a claim. It returns None if the row has changed since it was read.
+        """
         changes = {"due": to_millis(due), "first_due": None}
         if not self._move(row, changes, add="dispatches unanswered"):
             return None
         return replace(row, due=due, dispatches=row.dispatches + 1, unanswered=row.unanswered + 1)
 
     def postpone(self, row: Row, due: datetime) -> None:
+        """Move the time at which the sweeper next looks at the row."""
         self._move(row, {"due": to_millis(due), "first_due": None})
 
     def bury(self, row: Row, verdict: Verdict) -> bool:
+        """Make the row `dead` without a lease. False if it has changed since it was read."""
         return self._move(row, self._changes_for(row, verdict))
 
     def reopen(self, row: Row, entry: HistoryEntry, body: bytes | None = None) -> Row | None:
-        """Start the row's deadline anew. Commits and duplicates stand; all else is tried again."""
+        """Open the row for a replay, with a new deadline. None if it has changed, or was erased.
+
+        Commits and duplicates stand, and every other operation is tried again.
+        """
         now = entry.at
         records = {
             name: record if record.outcome.is_done else _pending(record, now)
@@ -185,6 +203,7 @@ class Inbox:
         return self._if_as_seen(row, changes, add="dispatches", also="attribute_exists(#body)")
 
     def close(self, row: Row, entry: HistoryEntry) -> Row | None:
+        """Make the row `ignored` on a person's word. None if it has changed since it was read."""
         verdict = Verdict(
             state=State.IGNORED, at=entry.at, operations=row.operations, error=row.error
         )
@@ -220,13 +239,14 @@ class Inbox:
             self.dynamo.update(self._change(row_id, {"owner": None}, is_erased))
 
     def _if_as_seen(self, row: Row, changes: Item, add: str = "", also: str = "") -> Row | None:
+        """Apply the changes if the row is still as it was read, and return the new row or None."""
         request = self._as_seen(row, changes, add, also)
         with suppress(Refused):
             return items.to_row(self.dynamo.update(request | {"ReturnValues": "ALL_NEW"}))
         return None
 
     def _move(self, row: Row, changes: Item, add: str = "") -> bool:
-        """The same, without reading the row back, which would take much of a sweeper's time."""
+        """Do as `_if_as_seen` does, without reading the row back, which would slow a sweep."""
         try:
             self.dynamo.update(self._as_seen(row, changes, add))
         except Refused:
@@ -296,5 +316,6 @@ class Inbox:
 
 
 def _pending(record: OperationRecord, now: datetime) -> OperationRecord:
-    # Kept rather than dropped, so that an operation that has left the app is still missed.
+    # The record is kept as waiting, so that the row still notices if its operation has left the
+    # app.
     return OperationRecord(record.name, Outcome.WAITING, now, record.key, retry_at=now)

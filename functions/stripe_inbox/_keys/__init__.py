@@ -43,6 +43,8 @@ class Commit:
 
 
 class Imported(StrEnum):
+    """What importing one key found."""
+
     NEW = "imported"
     BEFORE = "already_imported"
     COMMITTED = "already_committed"  # by an event here, so both systems have done its work
@@ -53,12 +55,15 @@ class Subscriptions(Protocol):
     """One customer's subscription rows and the state behind them, in a key's transaction."""
 
     def read_state(self, name: str) -> str | None:
-        """As `StoredState.read_state`."""
+        """Read one of this customer's states, as `StoredState.read_state` does."""
 
     def write_state(self, name: str, state: str) -> None: ...
 
     def read_row(self, product: str) -> dict[str, Any] | None:
-        """An old row may lack the newer attributes, and an `owner` may have become text."""
+        """The customer's row for this product, or None.
+
+        An old row may lack the newer attributes, and an `owner` may have become text.
+        """
 
     def write_row(self, row: Mapping[str, Any]) -> None:
         """Set every attribute of ours, and leave any of the user's own."""
@@ -67,16 +72,17 @@ class Subscriptions(Protocol):
         """Empty the owner of a row that was read, and change nothing else."""
 
     def index_owners(self, before: Set[str], after: Set[str]) -> None:
-        """Keep the rows findable by owner, now that these are their owners."""
+        """Keep the rows findable by owner, now that their owners are `after` and not `before`."""
 
 
 class StoredState(Protocol):
     """What `billing` remembers between events, as one transaction reads and writes it."""
 
     def read_state(self, name: str, format: int = KEY_FORMAT) -> str | None:
-        """What was last committed under this name. Nothing commits unless that still stands.
+        """The state that was last committed under this name, or None.
 
-        Raises `NewerFormatError` if it was written in a format above this one.
+        The transaction commits only if the state is still the same then. Raises `NewerFormatError`
+        if it was written in a format above `format`.
         """
 
     def write_state(self, name: str, state: str, format: int = KEY_FORMAT) -> None:
@@ -104,7 +110,7 @@ class Claim(StoredState, Protocol):
         """The SQLAlchemy session in the transaction that holds the key."""
 
     def commits(self, key_ids: Sequence[str]) -> dict[str, Commit]:
-        """`KeyStore.commits`, from within this claim."""
+        """Those of these keys that have committed, read from within this claim."""
 
     def peek_state(self, name: str) -> str | None:
         """As `read_state`, but it takes no lock, and the key commits even if the state changes."""
@@ -120,13 +126,15 @@ class Claim(StoredState, Protocol):
 
 
 class KeyStore(Protocol):
+    """The keys of one store, opened for one inbox."""
+
     import_batch_size: int
 
     def place(self) -> str:
-        """Where the keys are, for a person to check."""
+        """Where the keys are, in words for a person to check."""
 
     def identity(self) -> str:
-        """The same for as long as the address is, and fit to be stored."""
+        """A name for the store that is safe to record, and changes only with its address."""
 
     def has_keys_of(self, operation: str, until: datetime) -> bool:
         """Whether any key of this operation is found here, where the store can search for one."""
@@ -167,7 +175,9 @@ class KeyStore(Protocol):
         """
 
     def search_subscriptions(self, text: str) -> dict[str, dict[str, str]]:
-        """The same for the states of `Subscriptions`, by customer and then by name."""
+        """Search as `search_states` does, in the states of `Subscriptions`, by customer
+        and name.
+        """
 
     def subscription_states(self, customers: Mapping[str, str]) -> dict[str, str]:
         """The tracker's state of each subscription that has one, given the customer of each."""
@@ -191,7 +201,8 @@ class ReadSecret(Protocol):
 class Store(ABC):
     """What `store=` takes. It touches nothing until it is opened for an inbox and used."""
 
-    # If not, messages wait with their key, and the pipeline copies them and then tells the row.
+    # Whether a key commits in one transaction with its event's row. If not, its messages wait with
+    # the key, and the pipeline copies them to the inbox and then updates the row.
     commits_with_row: ClassVar[bool]
 
     @abstractmethod
@@ -202,11 +213,11 @@ class Store(ABC):
         return ()
 
     def adopt(self, what: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        """The user's function as it will run in a key's transaction. Raises if it never could."""
+        """Prepare a handler to run in this store's transaction, or raise if it never could."""
         return function
 
     def wake(self, read_secret: ReadSecret) -> None:  # noqa: B027
-        """Before each row's code runs: ready a connection that `when=` or a sender may share."""
+        """Get ready, before each row's code runs, any connection that the user's code may share."""
 
     def close(self) -> None:  # noqa: B027
         """Close any connections that are kept between events. A later event opens a new one."""

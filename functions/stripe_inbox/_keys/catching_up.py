@@ -1,4 +1,7 @@
-"""Filling in the memory from the rows and the keys, where an earlier release left it short."""
+"""Filling in the inbox's memory of its operations, from the rows and keys that are stored.
+
+An earlier release kept less of that memory, or none, so this runs after an upgrade.
+"""
 
 from collections.abc import Iterable, Iterator
 
@@ -25,7 +28,7 @@ _HAS_KEY = (Outcome.COMMITTED, Outcome.DUPLICATE)
 
 
 def add_precedents(known: Operations, reader: InboxReader) -> None:
-    """Give each operation that committed under an earlier release its latest event."""
+    """Give each operation that committed under an earlier release its latest event as precedent."""
     lacking = {name: each for name, each in known.items() if not each.keeps_precedent}
     wanted = {name: each for name, each in lacking.items() if each.stores and not each.imported}
     types = sorted({pattern for each in wanted.values() for pattern in each.types})
@@ -50,7 +53,7 @@ def add_what_is_stored(
     app: Manifest,
     deployed: Manifest | None,
 ) -> None:
-    """For a stack from before this memory: its last app, its latest rows, and its keys."""
+    """Work out the memory of a stack that had none, from its last app, its rows and its keys."""
     settled = {n for name, each in known.items() if each.places for n in (name, *each.names)}
     settled.add(TRACKER)
     last = deployed or Manifest()

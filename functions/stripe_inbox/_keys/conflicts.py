@@ -12,6 +12,8 @@ _IsHere = Callable[[str, Remembered], bool]  # whether that operation's keys are
 
 
 class Conflict(NamedTuple):
+    """Why an operation is held."""
+
     reason: str
     stands_for: tuple[str, ...] = ()  # the operations that it may be a new name of
 
@@ -55,6 +57,8 @@ def changed_object(operation: OperationOutline, own: Remembered) -> str | None:
 
 
 def find_conflicts(known: Operations, app: Manifest) -> dict[str, Conflict]:
+    """The conflict of each operation that has one, judging its store only by its kind."""
+
     def by_kind(name: str) -> Conflict | None:
         kind = kind_of_store(app, name)
         return find_conflict(known, app, name, lambda _, each: each.may_be_in(kind))
@@ -64,6 +68,11 @@ def find_conflicts(known: Operations, app: Manifest) -> dict[str, Conflict]:
 
 
 def find_conflict(known: Operations, app: Manifest, name: str, is_here: _IsHere) -> Conflict | None:
+    """Why this operation could repeat work that was done, or None if it is safe to run.
+
+    It could if it was replaced and rolled back, now takes another kind of object, has moved to a
+    database without its keys, or looks like a renamed operation that does not say so.
+    """
     operation = app.operations[name]
     purchase = operation.public_name  # of a `grants`, whose refunds would miss the same keys
     if purchase != name and (held := find_conflict(known, app, purchase, is_here)):
@@ -110,7 +119,7 @@ def find_conflict(known: Operations, app: Manifest, name: str, is_here: _IsHere)
 
 
 def missing_operations(known: Operations, app: Manifest, name: str) -> list[str]:
-    """The operations that have left the app without a word, and whose work this one may repeat."""
+    """The operations that were removed without `app.retire`, and whose work this may repeat."""
     key_name = app.operations[name].key_name
     own = known.get(key_name, Remembered())
     running = (each.key_name for each in app.operations.values())

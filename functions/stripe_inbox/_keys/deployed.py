@@ -22,7 +22,9 @@ def driver_modules(stores: Mapping[str, Store]) -> dict[str, str | None]:
 
 
 def open_deployed(operation: OperationOutline, inbox: Inbox, secrets: Secrets) -> KeyStore:
-    """The operation's keys, without the app's code."""
+    """Open the store that holds an operation's keys, from its outline and without the
+    app's code.
+    """
     if not operation.in_postgres:
         return DynamoKeys(inbox)
     require_extra("postgres", "psycopg")

@@ -71,7 +71,11 @@ _WRITERS = 32  # the size of the client's connection pool
 
 @dataclass(frozen=True)
 class DynamoDB(Store):
-    """The default store. As `store=`, it keeps one operation out of an app's Postgres."""
+    """Keeps keys in DynamoDB, so that they commit with `op.put`, `op.update` and `op.delete`.
+
+    It is the default store, and takes no arguments. In an app whose store is Postgres, give
+    `store=DynamoDB()` to an operation that writes to a table from `app.table`.
+    """
 
     commits_with_row = True
 
@@ -83,6 +87,8 @@ class DynamoDB(Store):
 
 
 class DynamoKeys:
+    """The `KeyStore` on the inbox's own table of keys."""
+
     import_batch_size = 500
 
     def __init__(self, inbox: Inbox) -> None:
@@ -97,10 +103,11 @@ class DynamoKeys:
         return DYNAMODB
 
     def has_keys_of(self, operation: str, until: datetime) -> bool:
-        return False  # only a scan could tell, so `keys import` leaves word in the memory
+        # Only a scan could tell, so `keys import` records in the memory where its keys went.
+        return False
 
     def was_emptied(self, since: datetime) -> bool:
-        """Most keys are older than `since`, so in a sound table the first page settles it."""
+        """Scan for a key that committed by `since`. In a sound table the first page has one."""
         request = expressions({}, ProjectionExpression="#id, #committed_at")
         pages = self._dynamo.client.get_paginator("scan").paginate(
             TableName=self._table,
@@ -143,7 +150,8 @@ class DynamoKeys:
     def reopen_keys(self, key_ids: Sequence[str]) -> None:
         is_closed = "#result = :closed AND attribute_not_exists(#event_id)"
         condition = expressions({"closed": CLOSED_RESULT}, ConditionExpression=is_closed)
-        for key_id in key_ids:  # a lapsed claim is an unused key, and needs no right to delete
+        # An expired claim counts as an unused key, and writing one needs no right to delete.
+        for key_id in key_ids:
             item = to_wire({"id": key_id, "v": KEY_FORMAT, "lease_until": 0})
             with suppress(Refused):
                 self._dynamo.put({"TableName": self._table, "Item": item} | condition)
@@ -182,7 +190,7 @@ class DynamoKeys:
         return result
 
     def close(self) -> None:
-        """The client is the inbox's."""
+        """Do nothing: the DynamoDB client belongs to the inbox."""
 
     def _import(self, key_id: str, *, closed: bool) -> Imported:
         now = to_millis(self._dynamo.clock.now())
@@ -224,6 +232,8 @@ class DynamoState:
 
 
 class DynamoClaim(DynamoState):
+    """The `Claim` on a key in DynamoDB: an item that holds our token until the lease ends."""
+
     callbacks: Sequence[Callable[[], object]] = ()
 
     def __init__(self, inbox: Inbox, key: OperationKey, lease: Lease) -> None:
@@ -289,7 +299,9 @@ class DynamoClaim(DynamoState):
             self._dynamo.transact(actions)
         except Refused as refused:
             key = refused.items.get(_KEY, {})
-            if not (key.get("token") == self._token and _commit_in(key)):  # or a resend met it
+            # If the key has committed under our token, the SDK resent a transaction that had
+            # already succeeded. Any other refusal is real.
+            if not (key.get("token") == self._token and _commit_in(key)):
                 raise _explain(refused, writes) from None
         except ClientError as error:
             invalid = invalid_actions(error)
@@ -344,6 +356,7 @@ def _commit_in(item: Item) -> Commit | None:
 
 
 def _explain(refused: Refused, writes: Sequence[StagedItem]) -> Exception:
+    """The error for a refused commit, chosen by which of its conditions was false."""
     if _ROW in refused.items:
         return LeaseLostError("The event has passed to another worker.")
     if _KEY in refused.items:

@@ -15,7 +15,10 @@ _LONGEST = timedelta(minutes=1)
 
 
 def empty_for_a_test(store: Store, read_secret: ReadSecret, clock: Clock) -> None:
-    """Through the store's own connection, which a test may hold in a transaction of its own."""
+    """Delete every row of our tables, if the database or its schema is named like a test's.
+
+    It uses the store's own connection, which a test may hold in a transaction of its own.
+    """
     if not isinstance(store, SqlStore):
         return  # the harness made its tables
     transaction = begin(store.driver(read_secret), clock, clock.now() + _LONGEST, for_handler=False)

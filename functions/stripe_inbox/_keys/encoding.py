@@ -16,6 +16,8 @@ _ESCAPED = re.compile("[#%\x00-\x1f\x7f\ud800-\udfff]")
 
 @dataclass(frozen=True)
 class OperationKey:
+    """What `key=` returned, encoded as text, with the name of the operation that it is for."""
+
     operation: str
     text: str  # the parts, escaped and joined with "#"
 

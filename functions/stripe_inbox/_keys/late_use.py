@@ -1,4 +1,8 @@
-"""`op` and its connection last for one run. Using them later is an error that cannot be hidden."""
+"""Tracking each call of the user's code, so that it fails even if it swallows a refusal.
+
+`op` and its connection last for one run. Using them later is refused, and so is a write outside the
+key's transaction. A handler that caught such an error would otherwise commit without the write.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +17,7 @@ from stripe_inbox.errors import StagingError
 class _Call:
     """One call of the user's code."""
 
-    caller: "_Call | None"  # as a handler is of the `owner=` that it asks
+    caller: "_Call | None"  # the call that this one is inside, as `owner=` is inside a handler
     refusal: Exception | None = None
 
 
@@ -60,7 +64,8 @@ def refuse_late_use(what: str) -> NoReturn:
         f"{what} was used after its handler had returned, and is good for that run alone. Each run "
         "has an op of its own: pass it along, do not keep it, and wait for any thread that uses it."
     )
-    # A thread does not say whom it works for. To fail the wrong call costs only a retry.
+    # A bare thread does not say which call it works for, so then every running call is failed. To
+    # fail the wrong one costs only a retry.
     running = _RUNNING.copy()
     for call in running & {_CURRENT.get()} or running:
         call.refusal = call.refusal or error
@@ -69,7 +74,7 @@ def refuse_late_use(what: str) -> NoReturn:
 
 @contextmanager
 def failing_on_late_use() -> Iterator[None]:
-    """Raise the refusal again at the end of a block that swallowed it, in any thread."""
+    """Run one call of the user's code, and raise at its end any refusal that it swallowed."""
     call = _Call(_CURRENT.get())
     token = _CURRENT.set(call)
     _RUNNING.add(call)

@@ -38,6 +38,8 @@ _ITEM = "operations"
 
 
 class Memory:
+    """Reads and updates the memory, which is one item of the control table."""
+
     def __init__(self, control: Control, reader: InboxReader) -> None:
         self._control = control
         self._reader = reader
@@ -64,7 +66,10 @@ class Memory:
         self._revise(lambda known: _learn(known, app), app)
 
     def catch_up(self, app: Manifest, deployed: Manifest | None, *, is_kept: bool) -> None:
-        """Before `app` is judged. Unless the deployed release keeps this memory, it is behind."""
+        """Bring the memory up to date from what is stored, before a deploy of `app` is judged.
+
+        `is_kept` says whether the deployed release keeps this memory. If not, the memory is behind.
+        """
 
         def changed(text: str | None) -> str:
             known = load(text)
@@ -76,6 +81,9 @@ class Memory:
         self._control.revise(_ITEM, changed)
 
     def require_safe(self, name: str, app: Manifest, store: KeyStore, until: datetime) -> None:
+        """Raise `OperationHeldError` if a rename or a move has parted the operation from
+        its keys.
+        """
         if name == TRACKER:
             return
         identity, key_name = store.identity(), app.operations[name].key_name
@@ -96,7 +104,7 @@ class Memory:
             self.note_import(name, app, store)  # it has keys that it never committed
 
     def note_commit(self, name: str, app: Manifest, store: KeyStore) -> None:
-        """Call this before a key commits."""
+        """Remember that the operation has keys in this store. Call this before a key commits."""
         identity, key_name = store.identity(), app.operations[name].key_name
 
         def note(known: Operations) -> None:
@@ -116,7 +124,7 @@ class Memory:
             self._revise(note, app)
 
     def note_precedent(self, name: str, app: Manifest, precedent: Precedent) -> None:
-        """Call this once the key has committed."""
+        """Remember the operation's new precedent. Call this once its key has committed."""
 
         def note(known: Operations) -> None:
             remember(known, app, name).precedent = precedent
@@ -124,7 +132,7 @@ class Memory:
         self._revise(note, app)
 
     def note_import(self, name: str, app: Manifest, store: KeyStore) -> None:
-        """The operation now has the keys of whatever it may stand for."""
+        """Remember that keys were imported, so the operation has those of any that it replaces."""
         identity = store.identity()
 
         def note(known: Operations) -> None:
@@ -169,7 +177,10 @@ class Memory:
 
 
 def _learn(known: Operations, app: Manifest) -> None:
-    """Also what has yet to run, so that a rollback never looks like a rename."""
+    """Add the running app to the memory.
+
+    That includes operations that have yet to commit, so that a rollback never looks like a rename.
+    """
     conflicts = find_conflicts(known, app)
     names = app.operations.keys() - conflicts.keys() - {TRACKER}
     running = {app.operations[name].key_name: remember(known, app, name) for name in names}
@@ -183,7 +194,8 @@ def _learn(known: Operations, app: Manifest) -> None:
         for each in named or [known.setdefault(name, Remembered())]:
             each.retired = True
 
-    # What runs side by side, or once the other is retired, is other work: either may stay alone.
+    # Two operations that have run side by side do different work, and so do a retired one and its
+    # successor. Either may later stay without the other, and that is no rename.
     for name, own in running.items():
         for other_name, other in known.items():
             is_other_work = other.retired or (other_name in running and other is not own)

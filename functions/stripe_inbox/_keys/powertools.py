@@ -48,8 +48,11 @@ class _HandlerError(Exception):
 
 
 class FencedPersistence(BasePersistenceLayer):
-    """Serves one run of one operation. The claim already knows its key, so Powertools' own hash
-    of it is never stored, and an upgrade of Powertools cannot change a key."""
+    """Lets Powertools drive one `Claim`, for one run of one operation.
+
+    The claim already knows its key, so Powertools' own hash of it is never stored, and an upgrade
+    of Powertools cannot change a key.
+    """
 
     def __init__(self, claim: Claim, commit: Callable[[], None]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -66,14 +69,15 @@ class FencedPersistence(BasePersistenceLayer):
             raise _taken(data_record, "COMPLETED")
 
     def _get_record(self, idempotency_key: str) -> DataRecord:
-        # Unreached, as `_put_record` hands over the record. It would make Powertools claim anew.
+        # Never called, since `_put_record` puts the record in its error. If it were, this error
+        # would make Powertools claim the key again.
         raise IdempotencyItemNotFoundError
 
     def _update_record(self, data_record: DataRecord) -> None:
         self._commit()
 
     def _delete_record(self, data_record: DataRecord) -> None:
-        """`run_once` releases the claim, as Powertools would not after a failed commit."""
+        """Do nothing. `run_once` releases the claim, even after a failed commit."""
 
 
 def _taken(record: DataRecord, status: str) -> IdempotencyItemAlreadyExistsError:

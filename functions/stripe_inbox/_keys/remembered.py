@@ -17,8 +17,9 @@ from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._inbox.row import Row
 from stripe_inbox._keys import DYNAMODB, POSTGRES
 
-# From before this memory, a bare POSTGRES is a database where the rows say that keys committed.
-# This is one that may have no keys, so that finding none there proves nothing.
+# Stands for a Postgres database whose address is unknown, and that may have no keys yet, so that
+# finding none there proves nothing. A bare POSTGRES is also one of unknown address, but the rows
+# from before this memory say that keys committed in it.
 ANY_POSTGRES = f"{POSTGRES}:any"
 
 
@@ -83,7 +84,10 @@ class Remembered:
         return kind in map(store_kind, self.places)
 
     def is_in(self, identity: str, finds_keys: Callable[[], bool]) -> bool:
-        """A database can have many addresses, so an unknown one is asked for the keys."""
+        """Whether the operation's keys are all in the store that has this identity.
+
+        A database can have many addresses, so an unknown one is searched with `finds_keys`.
+        """
         kind = store_kind(identity)
         if identity in self.places or (kind == POSTGRES and ANY_POSTGRES in self.stores):
             return True
@@ -91,7 +95,7 @@ class Remembered:
         return (not is_behind or self._was_imported_to(identity)) and finds_keys()
 
     def commit_in(self, identity: str) -> None:
-        """From now on, every other store lacks a key."""
+        """Note that the operation commits in this store, so that any other now lacks a key."""
         kind = store_kind(identity)
         has_moved = identity not in self.stores and self._was_imported_to(identity)
         same = set() if has_moved else {each for each in self.stores if store_kind(each) == kind}
@@ -100,13 +104,13 @@ class Remembered:
         self.imported = None
 
     def accept_store(self, kind: str) -> None:
-        """Take whichever store of this kind it commits in next for its own."""
+        """Accept as the operation's own whichever store of this kind it next commits in."""
         self.left = {each for each in self.left | self.places if store_kind(each) != kind}
         self.stores = {ANY_POSTGRES if kind == POSTGRES else DYNAMODB}
         self.imported = None
 
     def _was_imported_to(self, identity: str) -> bool:
-        """By kind alone, since a command may reach the database through a tunnel."""
+        """Compare only the kind of store, since a command may reach a database by a tunnel."""
         return store_kind(self.imported or "") == store_kind(identity)
 
 
@@ -132,6 +136,7 @@ def dump(known: Operations) -> str:
 
 
 def remember(known: Operations, app: Manifest, name: str) -> Remembered:
+    """Update the operation's record with its present name and types, and return the record."""
     for each in known.values():
         each.names.discard(name)
     remembered = known.setdefault(app.operations[name].key_name, Remembered())

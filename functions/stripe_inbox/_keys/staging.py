@@ -102,6 +102,7 @@ class StagedItem:
         return has_gained or any(n not in found or found[n] != v for n, v in seen.items())
 
     def action(self) -> Request:
+        """The item's action in the transaction, on condition that what was read still stands."""
         verb, request = self.write or ("ConditionCheck", {"Key": to_wire(self.key)})
         if verb == "Put" and self.seen:
             request = self._as_update(request, self.seen)
@@ -110,7 +111,10 @@ class StagedItem:
         return {verb: self._guarded(request) if self.was_read else request}
 
     def _as_update(self, put: Request, seen: Item) -> Request:
-        """A put would erase whatever attribute another writer has added since the read."""
+        """Turn a put of an item that was read into an update of what the handler changed.
+
+        A put would erase any attribute that another writer has added since the read.
+        """
         rest = dict(put)
         item = rest.pop("Item")
         changed = [name for name, value in item.items() if seen.get(name) != value]
@@ -138,7 +142,10 @@ class StagedItem:
         return _with_placeholders(request, names, values) | {"ConditionExpression": condition}
 
     def _guarded_absent(self) -> list[str]:
-        """All that is written, so that no update is lost, and as many of the rest as fit."""
+        """The absent attributes that the commit checks are still absent.
+
+        They are all those that it writes, so that no update is lost, and as many others as fit.
+        """
         absent, written = self.absent, self._written
         if self.seen is None or self._condition(len(absent)):
             return absent
@@ -149,7 +156,10 @@ class StagedItem:
         return sorted(guarded)
 
     def _condition(self, absent: int) -> str | None:
-        """On what was seen and that many absent attributes, or None if DynamoDB would refuse it."""
+        """The condition that what was seen is unchanged, and so many attributes are absent.
+
+        It is None if it would be too long for DynamoDB.
+        """
         seen = len(self.seen or {})
         clauses = [f"#_{n} = :_{n}" for n in range(seen)]
         clauses += [f"attribute_not_exists(#_{n})" for n in range(seen, seen + absent)]
@@ -178,6 +188,8 @@ def _attributes_in(request: Request) -> set[str]:
 
 
 class Staging:
+    """The items that one run has read or means to write. Reads go to DynamoDB, and writes wait."""
+
     def __init__(self, dynamo: Dynamo, physical_names: Mapping[str, str]) -> None:
         self._dynamo = dynamo
         self._physical_names = physical_names
@@ -258,7 +270,11 @@ _TOO_MANY_STATES = (
 
 
 def require_one_transaction(actions: list[Request], states: int) -> None:
-    """`states` of the actions are on what `billing` remembers, which no handler can split."""
+    """Raise if the actions do not fit in one DynamoDB transaction.
+
+    `states` of them are on what `billing` remembers. If those are half or more, no change to the
+    handler can help, so the error is a `Reject`.
+    """
     is_billing = 2 * states >= len(actions)
     error, remedy = (Reject, _TOO_MANY_STATES) if is_billing else (StagingError, "Split it.")
     if len(actions) > MAX_ACTIONS:
@@ -315,7 +331,7 @@ def _on_the_wire(arguments: Mapping[str, Any]) -> Request:
 
 
 def _parenthesized(expression: str) -> str:
-    """DynamoDB refuses doubled parentheses, so an expression that has its own keeps them."""
+    """Put the expression in parentheses, unless it has them: DynamoDB refuses a double pair."""
     expression, depth = expression.strip(), 0
     for character in expression[:-1]:
         depth += {"(": 1, ")": -1}.get(character, 0)

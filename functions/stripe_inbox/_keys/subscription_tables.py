@@ -69,7 +69,7 @@ class DynamoSubscriptions:
 
 
 def search_states(dynamo: Dynamo, table: str, text: str) -> dict[str, dict[str, str]]:
-    """As `KeyStore.search_subscriptions`."""
+    """The states that hold `text`, by customer and then by name. It scans the whole table."""
     anywhere = " OR ".join(f"contains(#{name}, :text)" for name in ("customer", "id", "state"))
     found: dict[str, dict[str, str]] = {}
     for item in dynamo.scan(table, expressions({"text": text}, FilterExpression=anywhere)):
@@ -78,7 +78,7 @@ def search_states(dynamo: Dynamo, table: str, text: str) -> dict[str, dict[str, 
 
 
 def states_of(dynamo: Dynamo, table: str, customers: Mapping[str, str]) -> dict[str, str]:
-    """As `KeyStore.subscription_states`."""
+    """The tracker's state of each subscription that has one, given the customer of each."""
     keys = [{"customer": customer, "id": each} for each, customer in customers.items()]
     return {item["id"]: _state_in(item) for item in dynamo.get_each(table, keys)}
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class SqlStore(Store):
-    """Any store on our tables in Postgres. They differ only in how they reach it."""
+    """The base of the stores that keep keys in Postgres. They differ only in how they reach it."""
 
     commits_with_row = False
     secret: str | None = None  # the `app.secret` by which a command can reach it too
@@ -22,7 +22,7 @@ class SqlStore(Store):
     def driver(self, read_secret: ReadSecret) -> "Driver": ...
 
     def driver_module(self) -> str | None:
-        """What the consumer's bundle needs, if known, such as "psycopg2" or "async asyncpg".
+        """The database driver that the consumer's bundle needs, if known, such as "async asyncpg".
 
         Where either of two will do, they are joined by " or ".
         """
@@ -35,9 +35,17 @@ class SqlStore(Store):
 
 
 class Postgres(SqlStore):
-    """Keeps an operation's keys in your database, where `op.sql` is the key's transaction.
+    """Keeps keys in your Postgres, so that they commit with the statements of `op.sql`.
 
-    Give `secret`, the `app.secret` name of a DSN or of RDS's JSON, or else the `dsn` itself.
+    It needs the `postgres` extra, and the tables that `SCHEMA` makes. Give one of the two
+    arguments.
+
+        app = App(store=Postgres(secret="database"))
+
+    Args:
+        dsn: The database's address and login, such as `postgresql://localhost/shop`.
+        secret: The `app.secret` name of a DSN or of RDS's JSON. With this, commands such as
+            `stripe-inbox verify` can reach the keys too.
     """
 
     def __init__(self, *, dsn: str | None = None, secret: str | None = None) -> None:

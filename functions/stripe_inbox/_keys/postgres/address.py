@@ -20,7 +20,10 @@ _DRIVER_IN_URL = re.compile(r"^postgresql\+\w+:")  # as SQLAlchemy writes it
 
 
 def with_host(address: str, variables: Mapping[str, str]) -> str:
-    """The secret that RDS manages holds only a login. libpq's variables say where it is for."""
+    """Add the host, port and database in libpq's variables to a secret that has no host.
+
+    The secret that RDS manages holds only a login.
+    """
     with suppress(ValueError):
         fields = json.loads(address)
         if isinstance(fields, dict) and not fields.get("host") and variables.get("PGHOST"):

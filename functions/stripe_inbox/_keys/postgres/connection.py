@@ -19,7 +19,7 @@ ENDED_BY_HANDLER = (
 
 
 class KeyConnection(psycopg.Connection[Any]):
-    """Three guards keep a key and its writes together.
+    """The connection that a handler gets as `op.sql`. Three guards keep its writes with the key.
 
     The usual ways to end a transaction are refused here, before they reach the server. The table's
     deferred constraint refuses a COMMIT that gets past that. And once the transaction is gone, any
@@ -49,7 +49,7 @@ class KeyConnection(psycopg.Connection[Any]):
         raise self.misuse
 
     def run(self, statement: str, *values: Any) -> psycopg.Cursor[tuple[Any, ...]]:
-        """A statement of our own, whatever factories the handler has set."""
+        """Run a statement of our own, whatever cursor and row factories the handler has set."""
         return psycopg.Cursor(self, row_factory=tuple_row).execute(statement, values or None)
 
     def prepare(self, keep_to_lease: Callable[[], None]) -> None:
@@ -62,7 +62,7 @@ class KeyConnection(psycopg.Connection[Any]):
         super().rollback()
 
     def successor(self) -> Self:
-        """The same link under a new object, so that whoever kept this one reaches nothing."""
+        """A new object on the same link, so that a handler that kept this one reaches nothing."""
         following = type(self)(self.pgconn)
         following.prepare_threshold = None
         following.address, following.memo = self.address, self.memo
@@ -70,7 +70,7 @@ class KeyConnection(psycopg.Connection[Any]):
         return following
 
     def wait(self, *arguments: Any, **options: Any) -> Any:
-        """Every exchange with the server comes through here, a kept cursor's too."""
+        """Refuse late use. Every exchange with the server comes through here, even a cursor's."""
         self._require_running()
         return super().wait(*arguments, **options)
 
@@ -79,7 +79,7 @@ class KeyConnection(psycopg.Connection[Any]):
             super().close()
 
     def __del__(self, *_: Any) -> None:
-        """An ended connection's link lives on in its successor, and libpq closes the last."""
+        """Leave the link open, since a successor may have it. It closes with its last user."""
 
     def _require_running(self) -> None:
         if self._has_ended:

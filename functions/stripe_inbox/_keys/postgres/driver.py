@@ -19,7 +19,8 @@ from stripe_inbox.errors import (
 
 Rows = Sequence[Sequence[Any]]
 
-# Long enough for most twins to finish, so that they need no retry.
+# How long to wait for another worker's lock. Most events about the same fact finish within that, so
+# the one that waited needs no retry.
 WAIT_BRIEFLY = "SET LOCAL lock_timeout = '200ms'"
 _REARM_AFTER = timedelta(seconds=1)
 _HAS_TRANSACTION_TIMEOUT = 170000
@@ -138,25 +139,27 @@ class Transaction(ABC):
 
     @property
     def tables(self) -> dict[str, str]:
-        """With their schema: a handler may change the search path."""
+        """Our tables' names with their schema, since a handler may change the search path."""
         schema = self._memo[_SCHEMA].replace('"', '""')
         return {name: f'"{schema}"."{table}"' for name, table in TABLES.items()}
 
     def run(self, statement: str, *values: Any) -> Rows:
-        """A statement of our own, in which `{keys}` and the like are our tables."""
+        """Run a statement of our own, in which `{keys}` and the like stand for our tables."""
         tables = {name: table.replace("%", "%%") for name, table in self.tables.items()}
         return self.execute(statement.format(**tables), values)
 
     def keep_to_lease(self) -> None:
-        """Before Postgres 17 the timeouts restart with each statement, so they are wound down.
+        """Shorten the server's timeouts to what is left of the lease, or raise if it has ended.
 
-        Call it before each of the handler's statements.
+        Call it before each of the handler's statements. Before Postgres 17 there is no timeout for
+        a whole transaction, and the others start again with each statement.
         """
         self._time_left()
         if self._clock.now() - self._armed_at >= _REARM_AFTER and self.is_usable:
             self._arm()
 
     def finish(self) -> None:
+        """Commit durably, even on a server that has `synchronous_commit` off."""
         # Only `off` can lose a commit that was acknowledged. A stricter setting is left alone.
         [(durability,)] = self.run("SELECT current_setting('synchronous_commit')")
         if durability == "off":
@@ -164,6 +167,7 @@ class Transaction(ABC):
         self.commit()
 
     def _arm(self, *first: str) -> None:
+        """Send the `first` statements, and set the server's timeouts to end with the lease."""
         millis = max(1, self._time_left() // timedelta(milliseconds=1))  # zero would mean never
         timeouts = {"statement_timeout": millis, "idle_in_transaction_session_timeout": millis}
         if self.server_version >= _HAS_TRANSACTION_TIMEOUT:
@@ -179,6 +183,8 @@ class Transaction(ABC):
 
 
 class Driver(Protocol):
+    """How one library reaches Postgres."""
+
     @property
     def errors(self) -> tuple[type[Exception], ...]:
         """What its transactions raise when the server refuses, or the link fails."""
@@ -187,7 +193,7 @@ class Driver(Protocol):
         """The database's address, by libpq's names: host, port, dbname, user and options."""
 
     def transaction(self, clock: Clock, until: datetime) -> Transaction:
-        """On a kept link or a new one. Raises `cannot_connect(...)` if there is neither."""
+        """Make a transaction on a kept link or a new one, or raise `cannot_connect(...)`."""
 
 
 def begin(driver: Driver, clock: Clock, until: datetime, *, for_handler: bool) -> Transaction:
@@ -215,7 +221,10 @@ def database_at(parameters: Mapping[str, Any]) -> str:
 
 
 def cannot_connect(error: BaseException) -> PostgresUnavailableError:
-    """Raise it outside the `except`, so that it does not carry the original as its context."""
+    """An error that says why connecting failed, without the driver's text, which quotes the DSN.
+
+    Raise it outside the `except`, so that it does not carry the original as its context.
+    """
     causes = (cause for sign, cause in _CAUSES.items() if sign in str(error))
     cause = next(causes, "it is down or out of reach. Check the host and the port")
     return PostgresUnavailableError(f"Cannot connect to Postgres: {cause}.")

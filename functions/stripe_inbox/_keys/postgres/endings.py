@@ -18,7 +18,7 @@ _ENDS_TRANSACTION = re.compile(
 
 
 def ending_in(text: str) -> str | None:
-    """The word that would end it, such as COMMIT."""
+    """The keyword with which this SQL would end the transaction, such as COMMIT, or None."""
     ending = _MAY_END.search(text) and _ENDS_TRANSACTION.search(code_in(text))
     return ending[1].upper() if ending else None
 

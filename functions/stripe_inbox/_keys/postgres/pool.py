@@ -36,7 +36,7 @@ class Pool:
         self._idle: list[KeyConnection] = []  # `pop` and `append` are atomic
 
     def take(self, address: Address) -> KeyConnection:
-        """A kept connection or a new one. Hand it back to `put`."""
+        """Take a kept connection or open a new one. Hand it back to `put`."""
         current = address(False)
         while kept := self._pop():
             if kept.address == current:
@@ -70,6 +70,8 @@ class Pool:
 
 @dataclass(frozen=True)
 class Psycopg:
+    """The `Driver` of `Postgres(...)`."""
+
     pool: Pool
     address: Address
     errors = (psycopg.Error,)

@@ -45,15 +45,16 @@ _CLAIM = (
     "RETURNING 1"
 )
 _AWAIT_CLAIM = "SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))"
-# As text, which every driver reads alike, whatever its settings.
+# Times and JSON are read as text, which every driver reads alike, whatever its settings.
 _READ = (
     "SELECT id, format, event_id, to_json(committed_at AT TIME ZONE 'UTC') #>> '{{}}', result, "
     "outbox::text FROM {keys} WHERE id = ANY(%s)"
 )
 _OF_OPERATION = "FROM {keys} WHERE id > %s || '#' AND id < %s || '$'"  # "$" follows "#"
 _ANY_KEY = f"SELECT 1 {_OF_OPERATION} LIMIT 1"
-# The order keeps the planner on the index. A claim's own row is the only unfinished one it sees.
-# A closed key does not count, or closing one held event would end the hold on all the others.
+# Finds any one committed key of an operation. ORDER BY keeps the planner on the index, and
+# `unfinished` leaves out the claim's own row. A closed key does not count, or closing one held
+# event would end the hold on all the others.
 _FIRST_COMMITTED = (
     f"SELECT 1 {_OF_OPERATION} AND unfinished IS NULL "
     "AND (event_id IS NOT NULL OR result IS NULL) ORDER BY id LIMIT 1"
@@ -102,6 +103,8 @@ _REMEDIES: dict[str | None, str] = {
 
 
 class PostgresKeys:
+    """The `KeyStore` on our tables in the user's Postgres."""
+
     import_batch_size = 5000
 
     def __init__(self, driver: Driver, clock: Clock, close: Callable[[], None]) -> None:
@@ -124,7 +127,7 @@ class PostgresKeys:
             return bool(transaction.run(_ANY_KEY, operation, operation))
 
     def was_emptied(self, since: datetime) -> bool:
-        return False  # each claim looks for itself
+        return False  # Each claim checks for itself, with `finds_no_keys_of`.
 
     def unsent(self, operation: str, event_id: str, until: datetime) -> list[OperationKey]:
         with self._begun(until) as transaction:
@@ -256,6 +259,8 @@ class PostgresState:
 
 
 class PostgresClaim(PostgresState):
+    """The `Claim` on a key in Postgres: a row that is inserted, and commits with the handler."""
+
     callbacks: Sequence[Callable[[], object]] = ()
 
     def __init__(self, store: PostgresKeys, key: OperationKey, until: datetime) -> None:
@@ -347,7 +352,7 @@ def _busy_if_locked() -> Iterator[None]:
 
 @contextmanager
 def _needing(table: str, transaction: Transaction) -> Iterator[None]:
-    """A database that was set up for an earlier release lacks it, or the right to use it."""
+    """Explain an error that says the table is missing or forbidden, as after an upgrade."""
     try:
         yield
     except Exception as error:

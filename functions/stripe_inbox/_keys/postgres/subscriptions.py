@@ -49,7 +49,7 @@ class SqlSubscriptions:
         self.run(_CLEAR_OWNER, self.customer, product)
 
     def index_owners(self, before: Set[str], after: Set[str]) -> None:
-        """The table's own index does that."""
+        """Do nothing: the table has an index on its `owner` column."""
 
     def _state_id(self, name: str) -> str:
         return f"{STATE_PREFIX}{self.customer}#{name}"
