@@ -1,4 +1,8 @@
-"""What a Lambda is built from. The local runner and the test kit pass their own."""
+"""The settings, clients and clock that each Lambda is built from, and its entry point.
+
+On AWS they come from the environment. The local runner and the test kit pass their own, and so run
+the same code.
+"""
 
 import json
 import os
@@ -36,6 +40,8 @@ Handler = Callable[[Any, Any], Any]
 
 @dataclass(frozen=True)
 class Runtime:
+    """One inbox's settings and clients. Each client is made when it is first used."""
+
     settings: Settings
     session: boto3.Session
     clock: Clock
@@ -96,7 +102,11 @@ class Runtime:
         has_time: Callable[[], bool] = lambda: True,
         timeout: float = PAGE_SECONDS,
     ) -> "Books":
-        """Only a command `reads_sql`: no Lambda but the consumer can reach the user's database."""
+        """Gather what is needed to check, backfill or fulfil the app's payments.
+
+        Only a command sets `reads_sql`, since no Lambda but the consumer can reach the user's
+        database.
+        """
         from stripe_inbox._keys.deployed import open_deployed
         from stripe_inbox._reconciler.payments import Books
 
@@ -140,7 +150,10 @@ class InvocationFailedError(Exception):
 
 
 def entry_point(build: Callable[[Runtime], Handler]) -> Handler:
-    """The function that Lambda calls."""
+    """Make the function that Lambda calls, which runs `build` once in each process.
+
+    An uncaught error is replaced by its class and place, since its message may hold personal data.
+    """
 
     @cache
     def built() -> Handler:
@@ -158,7 +171,8 @@ def entry_point(build: Callable[[Runtime], Handler]) -> Handler:
     if SETTINGS_VARIABLE in os.environ and os.environ.get("_HANDLER", "").startswith(
         f"{build.__module__}."
     ):
-        # Lambda's init phase has a whole CPU. A failure here recurs, and is reported, above.
+        # Build now, since Lambda's init phase has a whole CPU. If that fails, `handler` builds
+        # again and reports the error.
         with suppress(Exception):
             built()
     return handler

@@ -12,7 +12,7 @@ THREADS = 16
 # Left to itself, botocore composes this header twice for each call: a tenth of the call's CPU time.
 _USER_AGENT = "stripe-inbox"
 
-# One try of at most two seconds. Ingest retries by itself, while its own budget lasts.
+# For ingest: one try of at most two seconds. It retries by itself, while its own time lasts.
 HASTY = Config(
     connect_timeout=0.5,
     read_timeout=1.5,

@@ -14,7 +14,10 @@ class NotAwsError(BotoCoreError):
 
 
 def refuse_other_answers(session: boto3.Session) -> None:
-    """Left alone, botocore takes any 200 for success: a write as done, and a read as empty."""
+    """Make the session's clients raise `NotAwsError` for an answer that is not from AWS.
+
+    Left alone, botocore takes any 200 for success: a write as done, and a read as empty.
+    """
     session.events.register("before-parse", _check)
 
 

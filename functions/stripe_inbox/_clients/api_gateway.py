@@ -1,4 +1,4 @@
-"""API Gateway's HTTP API payload, version 2.0."""
+"""Reading requests and making responses in API Gateway's HTTP API format, version 2.0."""
 
 import base64
 import json

@@ -14,7 +14,7 @@ NAME_THE_ACCOUNT = (
 
 @dataclass(frozen=True)
 class ApiKey:
-    """Stored as `key` or `key@account`, so that the two always change together."""
+    """An API key and any account that it names, stored as `key@account` so they change together."""
 
     secret: str = field(repr=False)
     own_account: str | None = None
@@ -34,9 +34,10 @@ class ApiKey:
         return mode[1] == "live" if mode else None
 
     def other_account(self, context: str, *, is_snapshot: bool) -> str | None:
-        """Whose an event with this `context` and no `account` is. None if it is our own.
+        """The connected account of an event that has this `context` and no `account`.
 
-        An organization's events have a path: the member account, then any connected account.
+        It is None if the event is our own. An organization's events have a path as their context:
+        the member account, and then any connected account.
         """
         if self.own_account:
             return self._below_own(context)
@@ -45,7 +46,7 @@ class ApiKey:
         return None if is_a_member else context
 
     def context_for(self, account: str | None, context: str | None) -> str | None:
-        """`Stripe-Context`, which is a path from the key's holder to the account in question."""
+        """The `Stripe-Context` to send: a path from the key's holder to the account in question."""
         if not self.is_organizations:
             return context and self._below_own(context)
         if context and context != account:

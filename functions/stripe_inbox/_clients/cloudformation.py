@@ -1,4 +1,4 @@
-"""A custom resource's side of a deploy."""
+"""Answering CloudFormation for a custom resource."""
 
 import json
 from collections.abc import Mapping
@@ -10,7 +10,10 @@ _LONGEST_REASON = 3000  # the whole answer may take 4 KB
 
 
 def answer(request: Mapping[str, Any], name: str, refusal: str | None = None) -> None:
-    """A resource keeps its first `name`: under a new one, CloudFormation would delete the old."""
+    """Tell CloudFormation that the request succeeded, or that it failed because of `refusal`.
+
+    The resource keeps its first `name`, since under a new one CloudFormation would delete the old.
+    """
     body = {
         **{field: request[field] for field in ("StackId", "RequestId", "LogicalResourceId")},
         "PhysicalResourceId": request.get("PhysicalResourceId", name),

@@ -22,6 +22,8 @@ from stripe_inbox.errors import ConfigurationError
 
 
 class Recorded(NamedTuple):
+    """One inbox as its deploy recorded it."""
+
     name: str
     deployment: Deployment
     manifest: Manifest
@@ -35,7 +37,11 @@ def new_session() -> boto3.Session:
 def find_inbox(
     session: boto3.Session, stack: str, inbox: str | None, spelling: str = "--{} {}"
 ) -> Recorded:
-    """`spelling` is how the caller takes a stack's or an inbox's name, for the advice."""
+    """Read the records of a stack's inbox, or raise an error that lists the choices.
+
+    `spelling` is how the caller's user gives a stack or an inbox, as in `--stack NAME`, for that
+    error.
+    """
     if not re.fullmatch(r"[\w.-]{1,128}", stack, re.ASCII):
         raise ConfigurationError(f"{stack!r} is not a stack's name. See `cdk list`.")
     inboxes = _recorded(session, parameter_path(stack)).get(stack)

@@ -60,6 +60,7 @@ def _without_floats(value: Any) -> Any:
 
 
 def present(**values: Any) -> Item:
+    """The values that are not None."""
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -89,7 +90,10 @@ class Refused(Exception):  # noqa: N818
 
 @dataclass(frozen=True)
 class Dynamo:
-    """Conditional writes. A conflict is retried in place, and is never taken for a refusal."""
+    """A DynamoDB client with consistent reads, whose writes raise `Refused` on a false condition.
+
+    A conflict between transactions is retried here, and is never taken for a refusal.
+    """
 
     client: "DynamoDBClient"
     clock: Clock
@@ -147,6 +151,7 @@ class Dynamo:
         return (from_wire(item) for page in pages for item in page["Items"])
 
     def pause(self, tries: int) -> None:
+        """Sleep for a random time, whose limit doubles with `tries`."""
         self.clock.sleep(self.random.uniform(0, _FIRST_PAUSE * (1 << min(tries, 7))))
 
     def _write(self, call: Callable[[], T]) -> T:
@@ -194,5 +199,6 @@ def invalid_actions(error: ClientError) -> dict[int, str]:
 
 
 def _will_pass(error: ClientError) -> bool:
+    """Whether the error is a conflict or throttling, which another try may get past."""
     reasons = {reason.get("Code", "None") for reason in _reasons(error)} - {"None"}
     return error_code(error) in _PASSING_CODES or (bool(reasons) and reasons <= _PASSING_REASONS)

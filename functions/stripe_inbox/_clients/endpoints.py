@@ -48,6 +48,8 @@ class PartnerSource:
 
 @dataclass(frozen=True, kw_only=True)
 class Endpoint:
+    """A webhook endpoint or an event destination, in one shape for both of Stripe's APIs."""
+
     id: str
     name: str | None
     url: str | None
@@ -105,7 +107,10 @@ class Endpoint:
         return (self.url or "").partition("?")[0] == deployment.webhook_url  # a query is ignored
 
     def lacks_secret(self, names: Iterable[str], beside: Collection["Endpoint"]) -> bool:
-        """Whether no stored secret can be this endpoint's. One that the user named may be."""
+        """Whether none of the stored secrets, given by their names, can be this endpoint's.
+
+        A secret under a name of the user's own choosing may be any endpoint's.
+        """
         others = set(_SECRET_NAMES.values()) - {self.secret_name}
         if self.own and all(each.is_v2 for each in beside):
             others.discard(DEFAULT_SECRET_NAME)  # where `stripe-inbox secret` puts the only one
@@ -114,7 +119,10 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Endpoints:
-    """Both of an account's lists, enabled ones first. A key may be allowed only one of them."""
+    """An account's endpoints and destinations, enabled ones first.
+
+    They come from two lists at Stripe, and an API key may be refused either of them.
+    """
 
     listed: list[Endpoint]
     refusals: Mapping[str, StripeRequestError]  # by path

@@ -24,7 +24,7 @@ class Reply(NamedTuple):
 
 class _FinalResponse(HTTPResponse):
     def begin(self) -> None:
-        """http.client passes over a 100, and would take a 102 or 103 for the answer."""
+        """Read on to the final status. http.client would take a 102 or 103 for the answer."""
         super().begin()
         while HTTPStatus.PROCESSING <= self.status < HTTPStatus.OK:
             self.headers = None  # type: ignore[assignment]
@@ -32,7 +32,7 @@ class _FinalResponse(HTTPResponse):
 
 
 def post(url: Url, headers: Mapping[str, str], body: bytes, timeout: timedelta) -> Reply:
-    """The reply's body is never read, however long or slow it is."""
+    """Post the body, and return the reply's status and headers. Its body is never read."""
     kind = HTTPSConnection if url.scheme == "https" else HTTPConnection
     host, seconds = (url.host or "").strip("[]"), timeout.total_seconds()
     connection = kind(host, url.port or kind.default_port, timeout=seconds)

@@ -1,4 +1,4 @@
-"""Ctrl-C in a command that counts its writes."""
+"""Holding back Ctrl-C, so that a command that is stopped still reports its writes truly."""
 
 import signal
 import threading

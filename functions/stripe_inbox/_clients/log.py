@@ -35,6 +35,8 @@ def _to_stdout(line: str) -> None:
 
 
 class Telemetry:
+    """Writes one inbox's log lines, each with any metrics that it counts."""
+
     def __init__(self, inbox: str, write: Callable[[str], None] = _to_stdout) -> None:
         withhold_library_logs()
         self._inbox = inbox
@@ -75,7 +77,7 @@ class Telemetry:
 
 @cache
 def _template(inbox: str, operation: str | None, *metrics: Metric) -> Mapping[str, Any]:
-    """Lines with the same metrics differ only in their time and values."""
+    """The EMF fields for these metrics, cached since lines differ only in time and values."""
     by_operation = [metric for metric in metrics if operation and metric.startswith("Operations")]
     others = [metric for metric in metrics if metric not in by_operation]
     if not (by_operation and others):
@@ -102,7 +104,7 @@ def _metric_set(inbox: str, operation: str | None, metrics: Iterable[Metric]) ->
 
 @cache
 def withhold_library_logs() -> None:
-    """At DEBUG the SDKs log whole requests and replies. Drop what they say of our own calls.
+    """Drop what the SDKs log about our own calls, since at DEBUG that is whole requests.
 
     Levels are left alone, so the user's own clients log as they are told to.
     """

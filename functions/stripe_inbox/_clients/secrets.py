@@ -85,7 +85,10 @@ class Keyring:
         return self._read(fresh=not self._parsed.by_name)
 
     def rechecked(self) -> SigningSecrets:
-        """After a mismatch: read past the cache, but not for every forged request."""
+        """The secrets read past the cache, for a signature that did not match.
+
+        It reads at most once a second, so that forged requests cannot flood Secrets Manager.
+        """
         now = self._clock.now()
         if self._rechecked_at and abs(now - self._rechecked_at) < _RECHECK_EVERY:
             return self._parsed

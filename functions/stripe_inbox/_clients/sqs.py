@@ -17,6 +17,8 @@ _VALID_ID = re.compile(r"[!-~]{1,128}")
 
 @dataclass(frozen=True)
 class Hint:
+    """A queue message that tells a consumer to look at a row. The row says what is to be done."""
+
     row_id: str
     group: str
     deduplication_id: str
@@ -55,7 +57,7 @@ class Queue:
 
 
 class DelayQueue(Queue):
-    """A standard queue, since a FIFO queue cannot delay one message alone."""
+    """The queue in which a retry waits. It is not FIFO, which cannot delay a single message."""
 
     def _entry(self, hint: Hint) -> dict[str, Any]:
         body = json.dumps([hint.row_id, hint.group, hint.deduplication_id])
@@ -63,4 +65,5 @@ class DelayQueue(Queue):
 
 
 def _valid(text: str) -> str:
+    """The text as an id that SQS takes: itself if it is valid, and otherwise its hash."""
     return text if _VALID_ID.fullmatch(text) else sha256(text.encode()).hexdigest()

@@ -51,6 +51,8 @@ DEFAULT_RETRY_FOR = timedelta(days=3)
 
 @dataclass(frozen=True)
 class Timing:
+    """How long the pipeline waits. The waits are shorter under `dev` than on AWS."""
+
     sweep_every: timedelta
     first_retry: timedelta
     longest_retry: timedelta
@@ -65,7 +67,10 @@ class Timing:
         return ceiling * random.uniform(0.5, 1)
 
     def handoff(self, unanswered: int) -> timedelta:
-        """The wait for a claim. It doubles, since a backlog looks just like a lost message."""
+        """How long a queued row waits for a consumer before it is queued again.
+
+        The wait doubles each time, since a backlog looks just like a lost message.
+        """
         return _doubled(self.first_handoff, unanswered, self.longest_handoff)
 
 
@@ -95,6 +100,8 @@ LOCAL_TIMING = Timing(
 
 
 class Part(NamedTuple):
+    """One of the parts into which a sweep is split, so that they can run side by side."""
+
     number: int  # from 0
     of: int
 

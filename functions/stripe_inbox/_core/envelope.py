@@ -17,6 +17,8 @@ _PAYMENT_FIELDS = ("invoice", "payment_intent", "charge", "latest_charge")
 
 @dataclass(frozen=True)
 class Envelope:
+    """A Stripe event's JSON, with safe access to the fields that the inbox needs."""
+
     id: str
     type: str
     document: dict[str, Any] = field(repr=False)
@@ -49,7 +51,7 @@ class Envelope:
 
     @property
     def context(self) -> str | None:
-        """What to send back as `Stripe-Context`. In an organization, our own events have one."""
+        """The value to send back as `Stripe-Context`. An organization's own events have one too."""
         return _identifier(self.document.get("context"))
 
     @property
@@ -91,7 +93,10 @@ class Envelope:
 
 
 def unix_seconds(time: Any) -> int:
-    """0 when absent. API v2, and so a thin event, gives an RFC 3339 string."""
+    """A time of Stripe's in Unix seconds, or 0 if it is absent or unreadable.
+
+    API v2, and so a thin event, gives an RFC 3339 string.
+    """
     try:
         if isinstance(time, str) and not time.isdigit():
             return int(datetime.fromisoformat(time).timestamp())

@@ -20,7 +20,8 @@ ADOPT_TYPE, REGRANT_TYPE = CORRECTION_TYPES = ("stripe_inbox.adopt", "stripe_inb
 
 # What Stripe sends when `doctor` asks. Only an operation that names it in full sees it.
 PING_TYPE = "v2.core.event_destination.ping"
-# Stripe approves or declines a card payment by the answer, and ours comes before any handler.
+# Stripe approves or declines a card payment by the answer to these. The inbox answers before any
+# handler runs, so no pattern subscribes to them.
 SYNCHRONOUS = ("issuing_authorization.request", "v1.issuing_authorization.request")
 
 _SAME_FACT = {
@@ -47,7 +48,7 @@ def snapshot_twin(event_type: str) -> str:
 
 @dataclass(frozen=True)
 class TypeFilter:
-    """One request's worth of types: those with a prefix, or a few exact ones."""
+    """The event types of one request for Stripe's events: those with a prefix, or a few named."""
 
     prefix: str = ""
     types: tuple[str, ...] = ()
@@ -80,13 +81,16 @@ def exact_filters(types: Sequence[str]) -> list[TypeFilter]:
 
 
 def enabled_events(patterns: Iterable[str], known: Collection[str]) -> list[str]:
-    """What an endpoint must subscribe to. Its `*` leaves out the types that must be named."""
+    """The types that an endpoint must subscribe to for these patterns.
+
+    A named type is kept beside `*`, because Stripe's `*` leaves out a few that must be named.
+    """
     snapshot = {pattern for pattern in patterns if not is_thin(pattern)}
     return sorted({*spelled_out(snapshot - {"*"}, known), *(snapshot & {"*"})})
 
 
 def spelled_out(patterns: Collection[str], known: Collection[str]) -> list[str]:
-    """Stripe takes no patterns in a subscription."""
+    """Replace each pattern with the known types that it matches, since an endpoint takes none."""
     wild = [pattern for pattern in patterns if "*" in pattern]
     matched = {each for each in known if matches(wild, each)} - {"*", PING_TYPE, *SYNCHRONOUS}
     return sorted({*patterns} - {*wild} | matched)

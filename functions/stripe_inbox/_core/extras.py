@@ -1,4 +1,4 @@
-"""Optional dependencies."""
+"""Checking for an optional dependency, and saying how to install it."""
 
 import shlex
 import sys
@@ -11,7 +11,7 @@ from stripe_inbox.errors import ConfigurationError
 def require_extra(extra: str, module: str) -> None:
     if find_spec(module) is not None:
         return
-    # The extra's own packages: that works however stripe-inbox itself was installed.
+    # Name the extra's own packages, since that works however stripe-inbox itself was installed.
     listed = (line.partition(";") for line in requires("stripe-inbox") or [])
     packages = [
         name.strip() for name, _, marker in listed if extra in marker.replace('"', "'").split("'")

@@ -20,6 +20,8 @@ _DISPUTE = timedelta(days=120)
 
 @dataclass(frozen=True, eq=False)
 class Fact:
+    """Something that can happen to a Stripe object, such as an invoice being paid."""
+
     name: str
     object: str  # the kind of object that it is about
     types: tuple[str, ...]  # that report it; a fetched object is admitted as the first
@@ -199,7 +201,8 @@ SUBSCRIPTION = Fact(
 )
 
 FACTS = {each.name: each for each in list(vars().values()) if isinstance(each, Fact)}
-PURCHASES = (INVOICE_PAID, CHECKOUT_PAID, PAYMENT_SUCCEEDED)  # each may stand behind the one before
+# A card's payment intent may belong to a session, and a session's payment may be an invoice's.
+PURCHASES = (INVOICE_PAID, CHECKOUT_PAID, PAYMENT_SUCCEEDED)
 REVERSALS = (REFUND_SUCCEEDED, DISPUTE_LOST, DISPUTE_PREVENTED)  # money that went back
 
 _KINDS = {
@@ -222,6 +225,6 @@ def kind_of(object_id: str) -> str | None:
 
 
 def subscription_of(invoice: Json) -> str | None:
-    """This moved in 2025-03-31.basil."""
+    """The id of an invoice's subscription, whose field moved in API version 2025-03-31.basil."""
     moved = dig(invoice, "parent", "subscription_details", "subscription")
     return id_of(moved) or id_of(invoice.get("subscription"))

@@ -39,7 +39,9 @@ class Failure:
         return cls(name, message_of(error), at, operation, where, _stack_of(error))
 
     def within(self, room: int) -> Self:
-        """Cut to so many bytes of text. The message has the first claim."""
+        """The failure, cut to `room` bytes of text. Frames are dropped before the message
+        is cut.
+        """
         message, stack = (self.message or "").encode()[:room], list(self.stack or ())
         while stack and len(message) + sum(len(str(each).encode()) for each in stack) > room:
             del stack[len(stack) // 2]
@@ -70,7 +72,7 @@ def location_of(error: BaseException) -> str | None:
 
 
 def _stack_of(error: BaseException) -> tuple[Frame, ...]:
-    """From the user's code inwards. The pipeline above it is always the same."""
+    """The error's frames from the user's code inwards. The pipeline's above it never vary."""
     frames = _frames(error)
     frames = list(dropwhile(lambda frame: not _is_foreign(frame), frames)) or frames[-1:]
     del frames[_FRAMES_AT_EACH_END:-_FRAMES_AT_EACH_END]

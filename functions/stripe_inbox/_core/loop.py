@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from stripe_inbox.errors import ConfigurationError
 
-RUNS_USER_CODE = True  # so what libraries log beneath this module is the user's to decide
+RUNS_USER_CODE = True  # so the log filter keeps what libraries log for the code that this calls
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ def unfinished_tasks() -> set[asyncio.Task[Any]]:
 
 
 def wait_for(work: Awaitable[T]) -> T:
-    """Run it to its end on the loop, with the caller's context variables."""
+    """Run `work` to its end on the loop, with the caller's context variables, and wait for it."""
     if is_on_loop():
         getattr(work, "close", lambda: None)()
         raise ConfigurationError("An async function cannot wait for another without `await`.")

@@ -57,11 +57,11 @@ class OperationOutline:
     formerly: str | None = None  # its first name, if it was renamed
     group: str | None = None  # the `grants` that it is a part of
     replaces: tuple[str, ...] = ()  # the `formerly=` of that `grants`
-    keyed_on_id: bool = False  # by its trigger. The shape of any other key cannot be known
+    keyed_on_id: bool = False  # its trigger keys it on the object's id; other keys are opaque
     fulfils: bool = False  # it delivers what the customer paid for
     is_unjudged: bool = False  # `fulfils=False`: no payment is judged by it
     narrowed_to: tuple[str, ...] = ()  # the `mode=` or `reasons=` of its trigger, if it has them
-    in_postgres: bool = False  # its keys are; otherwise they are in DynamoDB
+    in_postgres: bool = False  # whether its keys are in Postgres, and not in DynamoDB
     # The `app.secret` name of that database. None if the app holds the DSN, which is not recorded.
     database_secret: str | None = None
 

@@ -67,7 +67,7 @@ _UNITS = {
 
 
 class Alarm(StrEnum):
-    """Each is also a section of the runbook."""
+    """The stack's alarms. Each value is also the name of a section of the runbook."""
 
     DEAD_ROWS = "dead-rows"
     OLD_OPEN_ROWS = "old-open-rows"

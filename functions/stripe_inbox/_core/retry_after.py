@@ -7,7 +7,7 @@ from email.utils import parsedate_to_datetime
 
 
 def seconds_until(retry_after: str, now: datetime) -> float:
-    """Zero for a header that is absent or unreadable, which leaves the wait to the backoff."""
+    """The seconds that the header asks us to wait, or 0 if it is absent or unreadable."""
     with suppress(ValueError):
         return seconds if math.isfinite(seconds := float(retry_after)) else 0
     with suppress(ValueError, OverflowError):

@@ -28,6 +28,8 @@ LONGEST_FULFIL_SECONDS = 25
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """What a Lambda knows about its inbox. The stack passes it as JSON in one variable."""
+
     name: str  # the value of the `Inbox` dimension on every metric
     handlers: str  # "module:attribute"
     livemode: bool
@@ -91,6 +93,8 @@ def parameter_path(stack: str, *parts: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Deployment:
+    """What a command knows about an inbox: its settings, and the resources around it."""
+
     settings: Settings
     webhook_url: str
     audit_url: str | None = None
@@ -115,6 +119,6 @@ class Deployment:
 
 
 def _known(record: type, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Unknown names are dropped, so that a command can read a stack newer than itself."""
+    """The values that this dataclass has fields for, so that a command can read a newer stack."""
     names = {each.name for each in fields(record)}
     return {name: value for name, value in values.items() if name in names}

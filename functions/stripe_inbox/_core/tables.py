@@ -6,7 +6,7 @@ from stripe_inbox.errors import NewerFormatError
 
 
 def require_known_format(version: int, newest: int) -> None:
-    """Rows, keys and control items each have a format version of their own."""
+    """Refuse an item that a later release wrote. Each kind of item has a format of its own."""
     if version > newest:
         raise NewerFormatError(
             f"This item has format {version}, and this release reads up to {newest}. "
@@ -26,7 +26,13 @@ class Index:
 
 @dataclass(frozen=True)
 class Table:
-    """A DynamoDB table with string keys."""
+    """A DynamoDB table with string keys. Get one from `app.table`, and pass it to `op`'s methods.
+
+    Attributes:
+        name: What the app calls the table. Its name on AWS is a different one.
+        partition_key: The name of its partition key.
+        sort_key: The name of its sort key, or None.
+    """
 
     name: str
     partition_key: str

@@ -16,7 +16,8 @@ if _STARTS_LEAN:
 
 
 def finish_starting() -> None:
+    """Undo the short cuts above, once the Lambda's imports are done."""
     if _STARTS_LEAN:
         sys.modules.pop("requests", None)
-        gc.freeze()  # or the first request would do all that was put off
+        gc.freeze()  # or the first request would pay for the collection that was put off
         gc.enable()

@@ -1,4 +1,4 @@
-"""GET /events and GET /events/{id}."""
+"""The audit Lambda, which serves GET /events and GET /events/{id}."""
 
 from stripe_inbox import _audit
 from stripe_inbox._runtime import Handler, Runtime, entry_point

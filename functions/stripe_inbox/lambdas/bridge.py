@@ -1,4 +1,7 @@
-"""The queue behind Stripe's partner event bus. Like ingest, it never imports the user's code."""
+"""The bridge Lambda, which stores the events that Stripe's partner event bus has queued.
+
+Like ingest, it never imports the user's code.
+"""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The queue: runs the user's handlers."""
+"""The consumer Lambda, which takes rows from the work queue and runs the user's handlers."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -62,7 +62,10 @@ def build(
             raise SecretUnavailableError(f"{error}. {secret_remedy(name)}") from None
 
     def let_go(record: Any) -> None:
-        """Lambda would delete the message only on our return, and until then it holds its group."""
+        """Delete the queue's message now, so that the customer's next event can start.
+
+        Lambda would delete it only when we return, and until then it blocks its group.
+        """
         with suppress(Exception):
             runtime.dispatcher.queue.delete(record["receiptHandle"])
 

@@ -1,4 +1,4 @@
-"""What `Client.fulfil` invokes. It never imports the user's code."""
+"""The fulfil Lambda, which `Client.fulfil` invokes. It never imports the user's code."""
 
 from datetime import timedelta
 from typing import Any

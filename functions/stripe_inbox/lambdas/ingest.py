@@ -1,4 +1,7 @@
-"""POST /webhook. It never imports the user's code, so a broken deploy loses nothing."""
+"""The ingest Lambda, which serves POST /webhook.
+
+It never imports the user's code, so a deploy with broken handlers loses no event.
+"""
 
 import time
 from collections.abc import Callable
@@ -26,7 +29,8 @@ def build_warm(runtime: Runtime) -> Handler:
     ingest = _ingest(runtime)
     if _end_within(_WARM_UP_SECONDS, ingest.keyring.current, ingest.inbox.connect):
         return _serving(ingest)
-    return build(runtime)  # a late answer must not put an old secret in the keyring that is used
+    # Start afresh, so that a late answer cannot put an old secret in the keyring that is used.
+    return build(runtime)
 
 
 def _ingest(runtime: Runtime) -> Ingest:
@@ -49,7 +53,10 @@ def _serving(ingest: Ingest) -> Handler:
 
 
 def _end_within(seconds: float, *calls: Callable[[], object]) -> bool:
-    """In threads, since no timeout of the SDK's covers the look-up of a name."""
+    """Make these calls side by side, and return whether they all ended in time.
+
+    They run in threads, since no timeout of the SDK's covers the look-up of a host's name.
+    """
 
     def quietly(call: Callable[[], object]) -> None:
         with suppress(Exception):  # the first request tries again, and reports it

@@ -1,4 +1,7 @@
-"""CloudFormation's question before it changes the consumer: may this app run on this inbox?"""
+"""The preflight Lambda, which fails a deploy whose app could repeat work that was done.
+
+CloudFormation calls it before it changes the consumer.
+"""
 
 import json
 from hashlib import sha256
@@ -10,7 +13,7 @@ from stripe_inbox._core.settings import MANIFEST_PARAMETER, parameter_path
 from stripe_inbox._keys.first_deployed import note_deploy
 from stripe_inbox._runtime import Handler, Runtime, entry_point
 
-_REPLACED = "replaced_app"  # the one before the last deploy that was let through
+_REPLACED = "replaced_app"  # the item with the digest of the app that the last deploy replaced
 
 
 def refusal(runtime: Runtime, app: Manifest, address: str) -> str | None:

@@ -1,4 +1,7 @@
-"""The schedule: events once an hour, and payments once a day. It never imports the user's code."""
+"""The reconciler Lambda, which looks for lost events hourly, and checks payments daily.
+
+It never imports the user's code.
+"""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The inbox table's stream, and the retry queue: both lead to the work queue.
+"""The relay Lambda, which feeds the work queue from the table's stream and the retry queue.
 
 A retry's hint starts here and not in the consumer. Lambda stops a function that keeps invoking
 itself through queues, and a hop through DynamoDB is not counted.

@@ -1,4 +1,7 @@
-"""The schedule: one sweep a minute, in parts. An invocation that names no part sweeps all."""
+"""The sweeper Lambda, which runs once a minute for each part of the sweep.
+
+An invocation that names no part sweeps them all.
+"""
 
 from typing import Any
 

@@ -51,3 +51,4 @@ CREATE TABLE IF NOT EXISTS {SUBSCRIPTIONS_TABLE} (
 );
 CREATE INDEX IF NOT EXISTS {SUBSCRIPTIONS_TABLE}_owner ON {SUBSCRIPTIONS_TABLE} (owner);
 """
+"""The SQL that makes our tables, which `stripe-inbox schema` prints. It is safe to run again."""
