@@ -40,7 +40,10 @@ class Fulfilment:
 
     @property
     def done(self) -> bool:
-        """Whether the payment's effect has committed, so that the page may show the purchase."""
+        """Whether the payment's effect has committed.
+
+        It does not say whose payment it was, so show the signed-in user their own balance.
+        """
         return self.state == "done"
 
     @classmethod

@@ -43,9 +43,8 @@ class Around:
 
     @contextmanager
     def __call__(self, run: Run) -> Iterator[None]:
-        entered = [
-            ExitStack() for _ in self.hooks
-        ]  # Each hook has a stack of its own, so that none can hide a failure from another.
+        # Each hook has a stack of its own, so that none can hide a failure from another.
+        entered = [ExitStack() for _ in self.hooks]
         for hook, stack in zip(self.hooks, entered, strict=True):
             self._guarded(_enter, stack, hook, run)
         failure = None

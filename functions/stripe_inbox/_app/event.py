@@ -101,9 +101,8 @@ class Event:
         function, answers = self._owners.function, self._owners.by_event
         if function is None:
             return self.customer
-        asked = (
-            self.id if self.object else f"{self.id}:thin"
-        )  # A thin event is seen both with and without its object, and the answers may differ.
+        # A thin event is seen both with and without its object, and the answers may differ.
+        asked = self.id if self.object else f"{self.id}:thin"
         if asked not in answers:
             try:
                 answer = call(function, self)

@@ -44,7 +44,7 @@ _MAX_MESSAGE_BYTES = 256 * 1024
 
 
 class Operation:
-    """The `op` that a handler receives: its way to write, and to send messages, exactly once.
+    """The `op` that a handler receives: its way to write, and to stage messages, with the key.
 
     Nothing takes effect until the handler returns. Then all of it commits with the operation's key.
     If the handler raises, none of it does.

@@ -201,7 +201,7 @@ SUBSCRIPTION = Fact(
 )
 
 FACTS = {each.name: each for each in list(vars().values()) if isinstance(each, Fact)}
-# A card's payment intent may belong to a session, and a session's payment may be an invoice's.
+# One payment can be all three: an invoice, the session that made it, and its payment intent.
 PURCHASES = (INVOICE_PAID, CHECKOUT_PAID, PAYMENT_SUCCEEDED)
 REVERSALS = (REFUND_SUCCEEDED, DISPUTE_LOST, DISPUTE_PREVENTED)  # money that went back
 

@@ -23,6 +23,7 @@ def skip_if_closed(
     key: OperationKey,
     upgraded_at: int,
 ) -> None:
+    """Raise `Skip` if a person has closed this event's payment for this operation."""
     row = attempt.row
     predates_upgrade = upgraded_at and _created_at(attempt.body.as_sent()) <= upgraded_at
     if not (row.replayed_at or row.recovered or predates_upgrade) or not _is_judged(

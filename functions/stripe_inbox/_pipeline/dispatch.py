@@ -11,8 +11,8 @@ from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._clients.sqs import BATCH_SIZE, LONGEST_DELAY_SECONDS, DelayQueue, Hint, Queue
 from stripe_inbox._inbox.row import Kind, Row, State
 
-# A row's first so many retries are timed exactly. Later ones wait for a sweep, which limits a
-# handler that always asks to be retried in a second.
+# Up to this many attempts, a retry is timed by the queue. After that it waits for a sweep, which
+# slows a handler that always asks to be retried in a second.
 _PROMPT_ATTEMPTS = 30
 
 

@@ -34,9 +34,8 @@ def _write_in(words: list[str]) -> str | None:
     if first == "copy" and "to" not in words:
         return first
     # A query can hold a write, as in `WITH moved AS (DELETE FROM ...) SELECT ...`.
-    if (
-        "update" in words and "set" in words[words.index("update") :]
-    ):  # An UPDATE has a SET. `FOR UPDATE` alone only locks.
+    # An UPDATE has a SET. `FOR UPDATE` alone only locks.
+    if "update" in words and "set" in words[words.index("update") :]:
         return "update"
     for word, following in pairwise(words):
         if (word, following) == ("delete", "from"):

@@ -1,0 +1,1 @@
+"""The migrations that make our tables in a Django project."""
