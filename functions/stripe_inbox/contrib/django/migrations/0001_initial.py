@@ -1,3 +1,5 @@
+"""Makes our tables with the SQL that `stripe-inbox schema` prints, and declares their model."""
+
 from typing import Any
 
 from django.db import migrations, models
