@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -29,12 +30,27 @@ def eventually(check, seconds=120):
     return result
 
 
+def read_banner(text):
+    """What `dev --json` would say, from the text that it prints for a person."""
+    url, user, password = re.search(r"Audit +(\S+) +\(user (\w+), password (\w+)", text).groups()
+    return {
+        "webhook_url": re.search(r"Webhook +(\S+)", text)[1],
+        "audit_url": url,
+        "audit_user": user,
+        "audit_password": password,
+        "tables": dict(re.findall(r"Table (\S+) +(\S+)", text)),
+        "env": dict(re.findall(r"(\w+)=(\S+)", re.search(r"export .*", text)[0])),
+    }
+
+
 class Dev:
-    def __init__(self, process, log):
-        self.process, self.log = process, log
-        line = process.stdout.readline()
-        assert line, log.read_text()
-        self.about = json.loads(line)
+    def __init__(self, process, log, as_json=True):
+        self.process, self.log, self.printed = process, log, ""
+        while not (self.printed if as_json else "Ready." in self.printed):
+            line = process.stdout.readline()
+            assert line, log.read_text()
+            self.printed += line.decode()
+        self.about = json.loads(self.printed) if as_json else read_banner(self.printed)
         self.endpoint = self.about["env"]["AWS_ENDPOINT_URL"]
         self.session = emulator_session(self.endpoint)
         self.dynamodb = self.session.client("dynamodb")
@@ -82,12 +98,12 @@ class Dev:
 
 
 @contextmanager
-def dev_process(folder, *arguments, **environment):
+def dev_process(folder, *arguments, as_json=True, **environment):
     log = folder / "dev.log"
     with (
         log.open("ab") as errors,
         subprocess.Popen(
-            [*COMMAND, "dev", "--port", "0", "--json", *arguments],
+            [*COMMAND, "dev", "--port", "0", *(["--json"] if as_json else []), *arguments],
             cwd=folder,
             env=os.environ | environment,
             stdout=subprocess.PIPE,
@@ -95,6 +111,6 @@ def dev_process(folder, *arguments, **environment):
         ) as process,
     ):
         try:
-            yield Dev(process, log)
+            yield Dev(process, log, as_json)
         finally:
             process.kill()

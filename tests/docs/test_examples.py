@@ -74,7 +74,8 @@ def offline(monkeypatch, tmp_path):
     assert not refused, "a handler's error is only recorded, so this is checked at the end"
 
 
-IN_A_PROJECT = {ROOT / "docs" / "guides" / "django.md"}  # test_django.py makes one, and runs them
+# These pages need a project. test_django.py and test_tutorial.py each make one, and run them.
+IN_A_PROJECT = {ROOT / "docs" / "guides" / "django.md", ROOT / "docs" / "start" / "tutorial.md"}
 MANUAL = filter(python_blocks, sorted(set((ROOT / "docs").rglob("*.md")) - IN_A_PROJECT))
 PAGES = [ROOT / "README.md", *(pytest.param(page, marks=pytest.mark.slow) for page in MANUAL)]
 

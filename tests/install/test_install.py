@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.docs.test_tutorial import blocks
 from tests.support.repository import ROOT, git, snapshot
 
 pytestmark = pytest.mark.skipif(
@@ -67,6 +68,16 @@ def test_from_a_wheel(repository, tmp_path):
     user.install("--no-deps", "--force-reinstall", "-r", "requirements.txt")
 
 
+def test_from_a_clone_as_the_tutorial_says(repository):
+    install, init, tools = blocks("sh")[:3]
+    # The test below installs the tools. Here it is enough that pip finds the clone again.
+    script = f"{install}{init}{tools.strip()} --no-deps"
+    limits = {"PIP_CONSTRAINT": str(ROOT / "constraints.txt")}
+    subprocess.run(["sh", "-ec", script], cwd=repository, env=os.environ | limits, check=True)
+    written = (repository.parent / "payments" / "requirements.txt").read_text()
+    assert f"@ {repository.as_uri()}\n" in written
+
+
 def test_from_a_git_url_to_a_synthesized_project(repository, tmp_path):
     user = User(tmp_path)
     user.install(f"git+{repository.as_uri()}")
@@ -88,4 +99,4 @@ def test_from_a_git_url_to_a_synthesized_project(repository, tmp_path):
     assert (handlers.parent / "stripe_inbox").is_dir()
     assert not (handlers.parent / "aws_cdk").exists()
 
-    assert "2 passed" in user.run("pytest")  # after the synth, whose output holds a copy of them
+    assert "3 passed" in user.run("pytest")  # after the synth, whose output holds a copy of them
