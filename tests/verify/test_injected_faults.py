@@ -72,6 +72,16 @@ def standing(events):
     return paid | {reversal for reversal, is_back in states.items() if is_back}
 
 
+def failed(events):
+    return {subject(each) for each in events if each["data"]["object"]["status"] == "failed"}
+
+
+def payouts(events):
+    """The refunds of credit notes. A note takes credits until its refund has failed."""
+    notes = [e["data"]["object"] for e in events if e["type"] == "credit_note.created"]
+    return {each.get("refund") for note in notes for each in (note, *note.get("refunds", ()))}
+
+
 def inject(bugs, random, kept):
     """Give some invoices a bug, and return those for which it does harm."""
     paid = (each for each in kept if each["type"] in PAID)
@@ -143,6 +153,7 @@ def test_verify_names_exactly_what_is_wrong_and_its_remedies_mend_it(business, s
     said = [[each[name] for name in ("id", "reason", "steps", "commands")] for each in findings]
     story = pformat([history.story, vars(bugs), said], width=200)
     wrong = harmed | (standing(events) ^ standing(kept))
+    wrong |= failed(events) & payouts(events) - failed(kept)
     assert sorted(each["id"] for each in findings) == sorted(wrong), story
 
     bugs.mend()

@@ -360,3 +360,17 @@ def test_releasing_an_operation_whose_keys_are_all_gone_hides_nothing(shop):
     shop.runtime.memory.release("credits", shop.app.manifest())
 
     assert findings(shop) == {purchase.id: "wrong"}
+
+
+def test_a_credit_note_whose_refund_failed_unheard(shop):
+    pay = billing_of(shop)
+    shop.hear_of(purchase := pro_invoice(pay))
+    note = pay.credit_note(purchase, 1000, to="refund")
+    shop.deliver(note.events[-1])
+    pay.change(note.refund, "failed")
+    pay.change(pay.refund(purchase, 500), "failed")  # which never took anything
+
+    assert (findings(shop), shop.balances()) == ({note.refund.id: "wrong"}, {"cus_1": 1500})
+    assert [check(shop).need_a_person for _ in range(2)] == [0, 1]
+    run_the_commands(shop)
+    assert (shop.balances(), check(shop).findings) == ({"cus_1": 2000}, {})

@@ -38,6 +38,7 @@ def as_kept(books: Books, finding: Finding) -> Json:
         "found": _what_is_judged(payment),
         "read_at": to_millis(payment.read_at),
         "is_unpaid": payment.is_unpaid,
+        "pays_out_a_note": payment.pays_out_a_note,
     }
 
 
@@ -53,6 +54,7 @@ def kept_payment(kept: Json) -> StripePayment:
         kept.get("found", {}),
         from_millis(kept.get("read_at") or kept["at"]),
         kept.get("is_unpaid", False),
+        kept.get("pays_out_a_note", False),
     )
 
 

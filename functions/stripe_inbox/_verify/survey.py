@@ -10,14 +10,16 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import islice
 
+from stripe_inbox._clients.stripe_reads import StripeReads
 from stripe_inbox._core.clock import EPOCH
-from stripe_inbox._core.envelope import Envelope
+from stripe_inbox._core.envelope import Envelope, id_of
 from stripe_inbox._core.event_types import thin_twin
 from stripe_inbox._core.facts import (
     CREDIT_NOTE_ISSUED,
     INVOICE_PAID,
     PAYMENT_SUCCEEDED,
     PURCHASES,
+    REFUND_FAILED,
     SUBSCRIPTION,
     Fact,
 )
@@ -25,7 +27,7 @@ from stripe_inbox._core.manifest import TRACKER
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.row import Row
 from stripe_inbox._inbox.search import MAX_LIMIT, InboxSearch, Query
-from stripe_inbox._payments.objects import INTENT
+from stripe_inbox._payments.objects import INTENT, PaymentObjects
 from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.duties import duties_of
 from stripe_inbox._reconciler.payments.judge import Judge
@@ -145,6 +147,8 @@ class Survey:
         None if it is only the payment intent of an invoice or a session that is dealt with.
         """
         payment = finding.payment
+        if payment.fact is REFUND_FAILED and finding.state is PaymentState.SKIPPED:
+            return self._as_payout(finding) or finding
         if not finding.needs_a_person or payment.fact not in PURCHASES:
             return finding
         looks_bare = payment.fact is PAYMENT_SUCCEEDED and not finding.effects
@@ -161,6 +165,29 @@ class Survey:
         if looks_bare and (self._seen.has(_SEEN, whole.id) or not self.span.has(whole)):
             return None
         return self.judge.judge([whole])[0]
+
+    def _as_payout(self, finding: Finding) -> Finding | None:
+        """A failed refund that took nothing is amiss if a credit note took credits for it."""
+        refund, grants = finding.payment, self.scope.get(CREDIT_NOTE_ISSUED, ())
+        if refund.at < self.books.cut_over or not any(each.group for each in grants):
+            return None
+        [amiss] = self.judge.judge([replace(refund, pays_out_a_note=True)])
+        if not amiss.needs_a_person:
+            return None
+        pages = replace(self.books.pages, has_time=lambda: True)
+        try:
+            invoice = pages.patiently(
+                lambda: PaymentObjects(StripeReads(pages.stripe), refund.found).invoice_id
+            )
+            notes = [*pages.all(str(CREDIT_NOTE_ISSUED.path), invoice=invoice)] if invoice else []
+        except StripeRequestError as refusal:
+            if not refusal.is_about_the_key:
+                raise
+            self.not_checked["credit_note_refund"] = str(refusal)
+            return None
+        # Before 2025-03-31.basil, a credit note names its one refund itself.
+        payouts = (each for note in notes for each in (note, *(note.get("refunds") or ())))
+        return amiss if any(id_of(each.get("refund")) == refund.id for each in payouts) else None
 
     def _readable(self) -> list[Fact]:
         return [f for f in PURCHASES if f in self.scope and f.object not in self.not_checked]

@@ -140,7 +140,8 @@ class Judge:
         if payment.fact in UNDOINGS:  # with no key, nothing was taken that must be given back
             # A store that cannot be read shows no key, and that of a revision is not an id.
             parts = (each.operation for each in duties)
-            return bool(used) or any(each.in_postgres or not each.keyed_on_id for each in parts)
+            may_have_taken = bool(used) or payment.pays_out_a_note
+            return may_have_taken or any(o.in_postgres or not o.keyed_on_id for o in parts)
         # A dispute can turn again, and an open event then explains a ledger that is behind.
         return bool(payment.fact.object == "dispute" or {d.operation.name for d in duties} - used)
 

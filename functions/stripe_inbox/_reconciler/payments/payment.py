@@ -27,6 +27,7 @@ class StripePayment:
     found: Json = field(default_factory=dict, repr=False)
     read_at: datetime = EPOCH
     is_unpaid: bool = False  # only an event says so: Stripe lacks the object, or has it unpaid
+    pays_out_a_note: bool = False  # a refund whose credit note takes credits until it has failed
 
     @classmethod
     def of(cls, fact: Fact, found: Json, read_at: datetime, **aliases: str | None) -> Self:

@@ -139,6 +139,8 @@ def _checked(payment: StripePayment, duty: Duty, evidence: Evidence, app: Manife
     operation, name = duty.operation, duty.operation.name
     effect = _effect(payment, duty, evidence, app)
     effect = replace(effect, matters_when_free=operation.group is not None)
+    if effect.state is not DONE and payment.pays_out_a_note:
+        return _failed_payout(effect, operation, evidence, app)
     if effect.state is not DONE:
         is_owed = not payment.is_unpaid and payment.fact not in UNDOINGS  # else nothing was taken
         return effect if is_owed else replace(effect, state=SKIPPED)
@@ -164,6 +166,20 @@ def _checked(payment: StripePayment, duty: Duty, evidence: Evidence, app: Manife
         parts = [each.name for each in app.named(operation.public_name)]
         return out_of_date(replace(effect, reason=reason), evidence.rows, parts)
     return effect
+
+
+def _failed_payout(
+    effect: Effect, operation: OperationOutline, evidence: Evidence, app: Manifest
+) -> Effect:
+    """A credit note has taken credits for this refund, so its failure must have been noted."""
+    parts = [each.name for each in app.named(operation.public_name)]
+    reason = "It failed, and the ledger still counts the credit note that it was to pay out."
+    if operation.name in evidence.keys_gone:
+        return replace(effect, state=WRONG, reason=reason, is_key_gone=True)
+    records = (row.operations.get(name) for row in evidence.rows for name in parts)
+    if any(each and each.outcome.is_done for each in records):
+        return replace(effect, state=SKIPPED)
+    return out_of_date(replace(effect, reason=reason), evidence.rows, parts)
 
 
 def out_of_date(effect: Effect, rows: Sequence[Row], operations: Collection[str]) -> Effect:
