@@ -112,8 +112,9 @@ def made_up_day():
         fill_hour(stepper, 21)
         happen(stepper, "checkout.session.expired", "cs", Reject("made up"))
         paid = pay.invoice(bought("price_pro"), customer=made_up("cus"))
-        hear(stepper, paid.events, "invoice.paid", "invoice.payment_succeeded")
+        hear(stepper, paid.events, "invoice.paid")
         hear(stepper, pay.refund(paid, paid.amount // 4).events, "refund.created")
+        hear(stepper, pay.dispute(paid, 400, status="lost").events, "charge.dispute.closed")
         happen(stepper, "checkout.session.expired", "cs", TimeoutError())
         hear(stepper, pay.invoice(customer=made_up("cus")).events, "invoice.paid")
         check_daily(stepper)
@@ -121,7 +122,7 @@ def made_up_day():
             stepper.runtime, settings=replace(stepper.settings, name="billing")
         )
         with served(stepper) as address:
-            yield address
+            yield f"{address}?q={paid.id}"
 
 
 def draw(browser, address):
@@ -130,8 +131,8 @@ def draw(browser, address):
         http_credentials=CREDENTIALS, viewport=viewport, device_scale_factor=1.2
     )
     page.goto(address)
-    last = page.locator("tbody tr").nth(5).bounding_box()
-    page.set_viewport_size(viewport | {"height": int(last["y"] + last["height"])})
+    last = page.locator(".card").last.bounding_box()
+    page.set_viewport_size(viewport | {"height": int(last["y"] + last["height"]) + 24})
     page.screenshot(path=IMAGE)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from stripe_inbox import Reject
 from stripe_inbox._dev.emulator import emulator_session
+from stripe_inbox._oncall.repair import Repairer
 from stripe_inbox.cli._samples import sample
 from stripe_inbox.cli._secret import StripeSecrets
 from stripe_inbox.testing import FakeStripe
@@ -15,7 +16,7 @@ from tests.audit.served import CREDENTIALS, served
 from tests.audit.stock import dead_messages
 from tests.dev.dev_process import dev_process
 from tests.support.credits import credits_app
-from tests.support.payments import Payments
+from tests.support.payments import Payments, bought
 from tests.support.shop import event
 from tests.support.stepper import Stepper
 
@@ -165,10 +166,11 @@ def test_support_finds_out_whether_a_customer_got_their_credits(page):
     assert page.get_by_label("State").input_value() == "processed"
 
     follow(page, page.locator("a.row"))
-    assert page.url.endswith(f"/events/{oldest}")
+    assert f"/events/{oldest}?list=" in page.url
     timeline = page.locator(".timeline").inner_text()
     assert "grant-credits committed" in timeline
     assert "message to receipt sent" in timeline
+    assert [line for line in timeline.splitlines() if line.count("receipt") > 1] == []
 
 
 def test_markup_in_an_event_stays_text_and_fits_a_phone(page):
@@ -213,7 +215,7 @@ def test_the_policy_admits_our_style_in_light_and_dark_and_no_other(visit):
 def test_links_work_under_a_path_prefix(visit, inbox):
     page = visit("?q=in_alone")
     follow(page, page.locator("a.row"))
-    assert page.url == f"{inbox.url}/evt_alone"
+    assert page.url == f"{inbox.url}/evt_alone?list=q%3Din_alone"
     follow(page, link(page, "cus_9"))
     assert page.url == f"{inbox.url}?q=cus_9"
     assert page.goto(f"{inbox.url}/evt_unknown").status == 404
@@ -224,11 +226,13 @@ def test_links_work_under_a_path_prefix(visit, inbox):
 def test_a_user_id_leads_to_the_refund_and_what_it_took_back_in_two_clicks(visit, inbox):
     page = visit("?q=nothing")
     search(page, "ann-7")
-    assert page.locator(".change").all_inner_texts() == ["-150", "+500", "+350"]
+    assert page.locator(".change").all_inner_texts() == ["-150", "+500"]
+    assert "350 credits" in page.locator("#statements").inner_text()
     follow(page, page.get_by_role("link", name="refund.created"))
-    assert page.locator("#story .change").all_inner_texts() == ["+350", "+500", "-150"]
+    assert page.locator("#story .change").all_inner_texts() == ["+500", "-150"]
     assert "credits: -150" in page.locator(".timeline").inner_text()
-    assert "ann-7" not in page.content() + str(inbox.lines)
+    assert "ann-7" not in page.locator("html").inner_text() + str(inbox.lines)
+    assert "ann-7" not in visit(f"/{inbox.refund.events[0]['id']}").content()
 
 
 def test_one_box_takes_any_id_of_a_payment(visit, inbox):
@@ -330,3 +334,82 @@ def test_a_sent_message_says_sent(visit):
     assert "processed" not in page.locator("main").inner_text()
     assert page.request.get(page.url).json()["state"] == "processed"
     assert visit("/evt_twin").locator("#messages .badge").inner_text() == "sent"
+
+
+@pytest.fixture(scope="module")
+def books(ministack_url):
+    """A refund that came before its purchase, a subscription, and an event that was closed."""
+    with FakeStripe() as stripe:
+        books = Stepper(emulator_session(ministack_url), troubled_app(), stripe_api_base=stripe.url)
+        StripeSecrets(books.runtime).save_api_key(stripe.api_key)
+        pay = Payments(stripe)
+        books.pack = pay.checkout(bought("price_pro"), customer="cus_2")
+        books.plan = pay.subscribe(session=False)
+        books.invoices = [books.plan, pay.invoice(of=books.plan), pay.invoice(of=books.plan)]
+        paid = (x for each in books.invoices for x in each.events if x["type"] == "invoice.paid")
+        refused = event("evt_closed", "invoice.sent", id="in_9", customer="cus_9", refused=True)
+        for each in (*pay.refund(books.pack, 1000).events, books.pack.events[-1], *paid, refused):
+            books.deliver(each)
+            books.clock.sleep(1)
+    repairer = Repairer(books.runtime.inbox, books.runtime.dispatcher, books.clock, by="hush")
+    repairer.close(books.row("evt_closed"), "hush")
+    with served(books) as books.url:
+        yield books
+
+
+def test_a_statement_shows_a_refund_that_came_first_as_any_other(tab, books):
+    tab.goto(f"{books.url}?q={books.pack.charge['id']}")
+    sums = tab.locator(".statement td.sum").all_inner_texts()
+    assert sums == ["40.00 USD", "+2,000", "-10.00 USD", "-500", "1,500"]
+    assert tab.locator(".rows .change").all_inner_texts() == ["+2,000", "-500"]
+    follow(tab, tab.locator("a.row").first)
+    assert tab.locator(".statement td.sum").all_inner_texts() == sums
+    assert "+1,500" not in tab.content()
+
+
+def test_a_subscription_and_a_customer_list_their_payments_and_no_partial_total(tab, books):
+    tab.goto(f"{books.url}?q=cus_1&limit=2")
+    assert "Payments of the events on this page" in tab.locator("#statements").inner_text()
+    assert "in all" not in tab.locator("main").inner_text()
+    tab.goto(f"{books.url}?q={books.plan.subscription['id']}")
+    payments = tab.locator("#statements a")
+    assert payments.all_inner_texts() == [each.id for each in books.invoices[::-1]]
+    follow(tab, payments.first)
+    assert tab.locator(".statement .held td").all_inner_texts() == ["500"]
+
+
+def test_a_closed_event_says_so_and_then_nothing_is_dead(tab, books):
+    tab.goto(f"{books.url}?q=cus_9")
+    assert tab.locator("td.state").inner_text() == "closed"
+    follow(tab, link(tab, "Dead"))
+    assert tab.locator(".empty h2").inner_text() == "Nothing is dead in this search"
+    tab.goto(f"{books.url}?state=dead")
+    assert tab.locator(".empty h2").inner_text() == "Nothing is dead"
+    tab.goto(f"{books.url}/evt_closed")
+    assert "A person closed it." in tab.locator("main").inner_text()
+    assert not re.search("ignored|hush", tab.locator("main").inner_text())
+
+
+def test_the_link_back_leads_to_the_same_list(visit):
+    page = visit("?q=cus_9&state=dead&since=30d")
+    url = page.url
+    follow(page, page.locator("a.row").last)
+    follow(page, page.locator("#story a.row").last)
+    follow(page, page.locator("a.back"))
+    assert page.url == url
+
+
+def test_an_event_opens_with_a_slash_at_the_end(page, dev):
+    event_id = listed(page)[-1]
+    page.goto(f"{dev.about['audit_url']}/{event_id}/")
+    assert page.title() == f"{event_id} · stripe-inbox"
+
+
+def test_a_statement_fits_a_phone_and_every_control_fits_a_finger(browser, books):
+    phone = {"viewport": {"width": 320, "height": 640}, "is_mobile": True}
+    with browser.new_page(http_credentials=CREDENTIALS, **phone) as page:
+        for rest in (f"?q={books.pack.id}", "?customer=cus_1&limit=1", "/evt_closed"):
+            page.goto(books.url + rest)
+            controls = page.locator("nav a, button, .button, .chip, .back").all()
+            assert min(each.bounding_box()["height"] for each in controls) >= 44
+            assert not overflows(page)

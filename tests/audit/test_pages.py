@@ -49,7 +49,7 @@ def text(html):
 
 
 def listed(html):
-    return re.findall(r'class="row" href="events/(\w+)"', html)
+    return re.findall(r'class="row" href="events/(\w+)[?"]', html)
 
 
 @pytest.fixture(scope="module")
@@ -159,6 +159,7 @@ def test_each_way_to_die_has_its_own_words(outcome, error_class, expected):
         ("/", 302, "events?q=a+b"),
         ("/events/", 302, "../events?q=a+b"),
         ("/events/evt_1/", 302, "../evt_1?q=a+b"),
+        ("/events/evt_1//", 302, "../../evt_1?q=a+b"),
         ("/a/b/c", 404, "../../events"),
     ],
 )

@@ -1,13 +1,21 @@
 """The amount by which a `grants` moved credits, as rows store it and as it is added up."""
 
 import json
+from collections import Counter
 
 import pytest
 
 from stripe_inbox import billing
+from stripe_inbox._core.manifest import grants_name
 from stripe_inbox._inbox.items import to_row
-from stripe_inbox._oncall.timeline import credits_moved
 from tests.support.credits import Business, credits_app
+
+
+def credits_moved(rows):
+    moved = Counter()
+    for record in (each for row in rows for each in row.operations.values() if each.change):
+        moved[grants_name(record.name)] += record.change
+    return moved
 
 
 def test_each_grants_is_added_up_by_itself_and_an_ordinary_result_never():

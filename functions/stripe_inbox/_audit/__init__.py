@@ -4,6 +4,7 @@ import base64
 import hmac
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import timedelta
 from hashlib import sha256
 from typing import Any
@@ -69,6 +70,7 @@ def endpoint(runtime: Runtime) -> Handler:
         row_id, elsewhere = in_path.get("id"), in_path.get("path")
         if _prefers_html(api_gateway.header(request, "accept")):
             links = Links.seen_from(path.count("/") - 1 if elsewhere else 1 if row_id else 0)
+            links = replace(links, from_list=parameters.get("list", ""))
             site = Site(search, control, links, runtime.clock.now())
         try:
             if site and elsewhere == "payments":
@@ -113,7 +115,8 @@ def _prefers_html(accept: str | None) -> bool:
 def _redirect(path: str, parameters: Mapping[str, str]) -> Response:
     """From `/` to the list, and from any other path to itself without the last slash."""
     name = quote(unquote(path.rstrip("/").rpartition("/")[2]), safe="")
-    location = Links(f"../{name}" if name else "events").search(**parameters)
+    up = "../" * (len(path) - len(path.rstrip("/")))
+    location = Links(up + name if name else "events").search(**parameters)
     return {"statusCode": 302, "headers": {"location": location} | _HEADERS, "body": ""}
 
 

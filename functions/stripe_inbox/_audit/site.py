@@ -4,13 +4,13 @@ import re
 import shlex
 from base64 import b64encode
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from hashlib import sha256
 from http import HTTPStatus
 from importlib.resources import files
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -32,17 +32,19 @@ from stripe_inbox._inbox.search import (
     could_be_id,
 )
 from stripe_inbox._inbox.views import redacted
-from stripe_inbox._oncall.selection import is_sent
+from stripe_inbox._oncall.statements import StatementReader
 from stripe_inbox._oncall.subjects import Subjects
-from stripe_inbox._oncall.timeline import Timeline, credits_moved, why_dead
+from stripe_inbox._oncall.timeline import Timeline, state_name, why_dead
 
 _SURVIVES_IN_A_PATH = re.compile(r"[A-Za-z0-9_-]+")
+_ABOUT_ONE = {"object", "customer", "owner"}  # filters whose list comes with statements
 _LONGEST_STORY = 50  # a subscription may have hundreds of events
 
 
 @dataclass(frozen=True)
 class Links:
     events: str  # the way to /events from the page that is being served
+    from_list: str = ""  # the query of the list that the reader came from, which a row's link keeps
 
     @classmethod
     def seen_from(cls, depth: int) -> "Links":
@@ -58,8 +60,12 @@ class Links:
     def row(self, row_id: str) -> str:
         # Browsers and gateways rewrite a path that holds ".." or "/", however it is escaped.
         if _SURVIVES_IN_A_PATH.fullmatch(row_id):
-            return f"{self.events}/{row_id}"
-        return self.search(q=row_id)
+            return replace(self, events=f"{self.events}/{row_id}").search(list=self.from_list)
+        return self.search(q=row_id, list=self.from_list)
+
+    def back(self) -> str:
+        """The list that the reader came from."""
+        return self.search(**dict(parse_qsl(self.from_list)))
 
 
 _STYLE = "".join(
@@ -100,7 +106,7 @@ _TEMPLATES.filters.update(
     number="{:,}".format,
     money=money,
     signed="{:+,}".format,
-    state_name=lambda row: "sent" if is_sent(row) else row.state,
+    state_name=state_name,
     time=from_millis,
     why_dead=why_dead,
 )
@@ -138,14 +144,16 @@ class Site:
             page = self._subjects.page(subject, str(found_as), query, patience)
         named = (subject, query.object_id or "", query.customer or "")
         unsent = self.search.dead_messages_of(page.rows) if query.kind is Kind.EVENT else []
-        return self._render(
+        is_about_one = found_as not in (None, "type") or given.keys() & _ABOUT_ONE
+        listed = replace(self, links=replace(self.links, from_list=urlencode(given)))
+        return listed._render(
             "list.html",
             given=given,
             query=query,
             found_as=found_as,
-            rows=[redacted(row) for row in page.rows],
+            rows=[redacted(row) for row in self._ledgers.in_stripes_order(page.rows)],
             unsent=[redacted(message) for message in unsent],
-            moved={} if found_as in (None, "type") else credits_moved(page.rows),
+            statements=self._ledgers.statements_for(page.rows) if is_about_one else [],
             cursor=page.cursor,
             overview=None if given else read_overview(self.search.reader, self.control, self.now),
             payments=None if given else self._payments,
@@ -158,12 +166,13 @@ class Site:
         is_event = row.kind is Kind.EVENT
         messages = self.search.messages_of(row.id)[::-1] if is_event else []
         story = self._subjects.payment_of(row.object_id) if is_event and row.object_id else []
+        restated, *latest = self._ledgers.in_stripes_order([row, *story[-_LONGEST_STORY:]])
         return self._render(
             "detail.html",
-            timeline=Timeline(redacted(row), [redacted(message) for message in messages]),
-            story=[redacted(each) for each in story[-_LONGEST_STORY:]],
+            timeline=Timeline(redacted(restated), [redacted(message) for message in messages]),
+            story=[redacted(each) for each in latest],
             left_out=len(story[:-_LONGEST_STORY]),
-            moved=credits_moved(story),
+            statements=self._ledgers.statements_for([row]),
             twins=self._subjects.twins_of(row),
             command=self._command,
             paused=row.state.is_open and self.control.pauses().since is not None,
@@ -178,7 +187,7 @@ class Site:
         return render("error.html", links=self.links, status=HTTPStatus(status), message=message)
 
     def _filter_for(self, subject: str) -> str:
-        kind = self._subjects.kind_of(subject)
+        kind = self._subjects.found_as(subject)
         if kind is None and not could_be_id(subject):
             raise InvalidQueryError("That cannot be an id or a type. Search for one at a time.")
         return kind or "type"
@@ -190,6 +199,10 @@ class Site:
     @property
     def _subjects(self) -> Subjects:
         return Subjects(self.search, payment_links.Links(self.control))
+
+    @property
+    def _ledgers(self) -> StatementReader:
+        return StatementReader(self._subjects)
 
     def _command(self, *words: str) -> str:
         """Spelled so that, pasted into any shell, it reaches this inbox."""

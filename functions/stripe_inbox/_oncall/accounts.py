@@ -143,7 +143,9 @@ def _unvalued(ledger: Ledger) -> Iterator[AccountEntry]:
     for id, each in ledger.standing.items():
         if id not in noted:
             amount = notes[id].total if id in notes else ledger.reversals[id].amount
-            yield AccountEntry(_word(_STANDING, id), id, _time(each.created), -amount, each.currency)
+            yield AccountEntry(
+                _word(_STANDING, id), id, _time(each.created), -amount, each.currency
+            )
 
 
 def _undone(ledger: Ledger) -> Iterator[AccountEntry]:
@@ -177,7 +179,9 @@ def _lots(copy: Statement) -> tuple[HeldLot, ...]:
         by_dates[dates] = by_dates.get(dates, 0) + credits
     if not any(end for _, end in by_dates):
         return ()
-    return tuple(HeldLot(n, _time(start), _time(end)) for (start, end), n in sorted(by_dates.items()))
+    return tuple(
+        HeldLot(n, _time(start), _time(end)) for (start, end), n in sorted(by_dates.items())
+    )
 
 
 def _time(seconds: int) -> datetime | None:

@@ -8,8 +8,8 @@ from datetime import datetime
 
 from stripe_inbox._core.envelope import PAYMENT_OBJECTS
 from stripe_inbox._core.facts import kind_of
-from stripe_inbox._core.manifest import Manifest, grants_family, grants_name
-from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, Row
+from stripe_inbox._core.manifest import grants_family, grants_name
+from stripe_inbox._inbox.row import Kind, OperationRecord, Row
 from stripe_inbox._inbox.search import MAX_LIMIT, Position, Query
 from stripe_inbox._oncall.accounts import Account, account_from_changes, account_from_copy
 from stripe_inbox._oncall.subjects import Subjects
@@ -34,20 +34,21 @@ class PaymentStatement:
 @dataclass(frozen=True)
 class StatementReader:
     subjects: Subjects
-    app: Manifest
 
     def statements_for(self, rows: Iterable[Row]) -> list[PaymentStatement]:
-        """Newest first. A payment that no `grants` has met has none."""
+        """Newest first. There are none unless a `grants` has committed for one of them."""
         objects = {row.object_id for row in rows if row.object_id and _is_of_a_payment(row)}
         events = self.subjects.payments_of(objects)
-        stories = [each for each in _by_payment(events) if any(map(self._grants_in, each))]
+        stories = [each for each in _by_payment(events) if any(map(_needs_statement, each))]
         others, seen_since = self._events_of_customers(stories)
-        commits = _Commits(self, {row.id: row for row in (*others, *events)}.values())
+        commits = _Commits({row.id: row for row in (*others, *events)}.values())
         found = [
             self._statement(payment, story, commits, seen_since)
             for story in stories
             for payment in _payments_in(story)
         ]
+        if not any(each.accounts for each in found):
+            return []
         return sorted(found, key=lambda each: (each.at, each.payment), reverse=True)
 
     def in_stripes_order(self, rows: Iterable[Row]) -> list[Row]:
@@ -59,12 +60,6 @@ class StatementReader:
             replace(row, operations={n: self._restated(x) for n, x in row.operations.items()})
             for row in rows
         ]
-
-    def name_of(self, record: OperationRecord) -> str:
-        """Today's name for the `grants` that made this record, since a rename keeps the ledger."""
-        name = grants_name(record.name)
-        successors = (x.group for x in self.app.operations.values() if name in x.replaces)
-        return next(filter(None, successors), name)
 
     def _restated(self, record: OperationRecord) -> OperationRecord:
         if record.change is None or (copy := _own_copy(record)) is None:
@@ -78,14 +73,6 @@ class StatementReader:
                 if bought and bought.payment == copy.payment:
                     return replace(record, change=_taken_at_once(bought).get(record.key or "", 0))
         return record
-
-    def _grants_in(self, row: Row) -> set[str]:
-        groups = {each.group for each in self.app.operations.values()}
-        return {
-            self.name_of(record)
-            for record in row.operations.values()
-            if record.change is not None or self.name_of(record) in groups
-        }
 
     def _events_of_customers(
         self, stories: Sequence[Sequence[Row]]
@@ -113,12 +100,9 @@ class StatementReader:
         control = self.subjects.links.control
         expired_before = control.dynamo.clock.now() - control.settings.retention
         accounts = []
-        names = {name for row in story for name in self._grants_in(row)}
-        for name in sorted(names | commits.grants_of(payment)):
+        for name in commits.grants_of(payment):
             account, copy = commits.account(name, payment), commits.last_copy(name, payment)
-            if account is None:
-                account = _without_ledger(name, self._outcomes(name, story))
-            elif copy and account.held is not None and copy.at < expired_before:
+            if copy and account.held is not None and copy.at < expired_before:
                 account = account.in_doubt("Later events of this payment may have expired.")
             elif account.held is not None and customer and is_cut_off and _has_periods(copy):
                 account = account.in_doubt(
@@ -129,47 +113,62 @@ class StatementReader:
         warnings = tuple(filter(None, map(_warning, story)))
         return PaymentStatement(payment, story[0].received_at, customer, tuple(accounts), warnings)
 
-    def _outcomes(self, grants: str, story: Sequence[Row]) -> set[Outcome]:
-        records = (each for row in story for each in row.operations.values())
-        return {each.outcome for each in records if self.name_of(each) == grants}
-
 
 class _Commits:
     """The commits on some rows, by payment and then by `grants`."""
 
-    def __init__(self, reader: StatementReader, rows: Iterable[Row]) -> None:
+    def __init__(self, rows: Iterable[Row]) -> None:
         self._copies: dict[str, dict[str, list[Statement]]] = defaultdict(lambda: defaultdict(list))
         self._records: dict[str, dict[str, list[OperationRecord]]] = defaultdict(
             lambda: defaultdict(list)
         )
         records = (x for row in rows for x in row.operations.values() if x.change is not None)
         for record in sorted(records, key=lambda each: each.at):
-            name = reader.name_of(record)
+            name = grants_name(record.name)
             for copy in read_statements(record.statements, record.at):
                 self._copies[copy.payment][name].append(copy)
             if payment := _payment_named_by(record):
                 self._records[payment][name].append(record)
 
-    def grants_of(self, payment: str) -> set[str]:
-        return {*self._copies[payment], *self._records[payment]}
+    def grants_of(self, payment: str) -> list[str]:
+        """By their latest names, or a renamed one would seem to hold the credits twice."""
+        names = sorted({*self._copies[payment], *self._records[payment]})
+        return [a for a in names if not any(self._took_over(b, a, payment) for b in names)]
+
+    def _took_over(self, new: str, old: str, payment: str) -> bool:
+        """Whether `new` never granted this payment itself, and went on where `old` left off.
+
+        It goes by the rows, since the audit page cannot read the app's manifest.
+        """
+        copies, records = self._copies[payment], self._records[payment]
+        if new == old or new not in copies or any(x.name == new for x in records.get(new, ())):
+            return False
+        first = min(copies[new], key=lambda each: each.at)
+        return (
+            first.worth is not None
+            and all(each.at <= first.at for each in records.get(old, ()))
+            and all(
+                each.revision < first.revision and each.worth in (None, first.worth)
+                for each in copies.get(old, ())
+            )
+        )
 
     def last_copy(self, grants: str, payment: str) -> Statement | None:
         return latest(self._copies[payment].get(grants, ())).get(payment)
 
-    def account(self, grants: str, payment: str) -> Account | None:
+    def account(self, grants: str, payment: str) -> Account:
         records, copy = self._records[payment].get(grants, []), self.last_copy(grants, payment)
         uncopied = [each for each in records if each.statements is None]
         if copy and not any(each.at > copy.at for each in uncopied):
             bought = (each.at for each in records if each.name == grants_name(each.name))
             return account_from_copy(grants, copy, next(bought, None))
-        return account_from_changes(grants, records) if uncopied else None
+        return account_from_changes(grants, records)
 
 
-def _without_ledger(grants: str, outcomes: set[Outcome]) -> Account:
-    note = "No event that is still here shows a grant for this payment."
-    if outcomes == {Outcome.SKIPPED}:
-        note = "It skipped every event of this payment that is still here."
-    return Account(grants, (), None, notes=(note,))
+def _needs_statement(row: Row) -> bool:
+    """Whether a `grants` committed on it, or an operation that may be one has not."""
+    has_commit = any(each.change is not None for each in row.operations.values())
+    return has_commit or (bool(row.operations) and _warning(row) is not None)
 
 
 def _warning(row: Row) -> str | None:

@@ -7,7 +7,10 @@ from itertools import islice
 
 from botocore.exceptions import ClientError
 
+from stripe_inbox._core import facts
+from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._inbox.links import Links
+from stripe_inbox._inbox.payload import decompress
 from stripe_inbox._inbox.row import Kind, Outcome, Row, State
 from stripe_inbox._inbox.search import MAX_LIMIT, InboxSearch, Page, Position, Query, could_be_id
 from stripe_inbox._oncall.owned_events import OwnedEvents
@@ -36,6 +39,13 @@ class Subjects:
             return "customer"
         return "object" if self.search.messages_of(subject) else None
 
+    def found_as(self, subject: str) -> str | None:
+        """As `kind_of`, or `subscription`. That one is only for looking: `erase` does not ask."""
+        kind = self.kind_of(subject)
+        if kind in (None, "object") and facts.kind_of(subject) == "subscription":
+            return "subscription" if kind or self.links.invoices_of(subject) else None
+        return kind
+
     def page(
         self, subject: str, kind: str, query: Query, patience: timedelta | None = None
     ) -> Page:
@@ -43,8 +53,8 @@ class Subjects:
 
         A purchase brings all that followed it, however that was filed.
         """
-        if kind == "object":
-            rows = self.payment_of(subject)
+        if kind in ("object", "subscription"):
+            rows = self.payment_of(subject) if kind == "object" else self._of_subscription(subject)
             if query.kind is Kind.MESSAGE:
                 rows = [*self._sent_by(rows), *self.search.messages_of(subject)]
             return Page.of(filter(query.matches, rows), query.limit)
@@ -70,6 +80,10 @@ class Subjects:
         """The events of this object, and of every other of the same payment. Oldest first."""
         return sorted(self._follow({object_id}, set()), key=Position.of)
 
+    def payments_of(self, object_ids: set[str]) -> list[Row]:
+        """The same for several objects at once, in no order."""
+        return self._follow(object_ids, set())
+
     def twins_of(self, row: Row) -> dict[str, str | None]:
         """A dead event's operations whose key has committed after all, each with the event that
         did it, or None for an imported key. It goes by rows, as the keys may be out of reach.
@@ -93,6 +107,7 @@ class Subjects:
     def everything(self, subject: str, owned: Collection[str] = ()) -> list[Row]:
         """For `erase`: all that `explain` shows for this id, without what is another owner's.
 
+        A subscription stands only for its own events here, and not for its invoices.
         `owned` are payments and subscriptions that are known to be the subject's.
         """
         search, every = self.search, Query(limit=MAX_LIMIT)
@@ -113,6 +128,20 @@ class Subjects:
                 events += [*filed, *self._beside(filed)]
         sent = search.about(dict.fromkeys(each.id for each in events), Kind.MESSAGE)
         return list({row.id: row for row in (*events, *messages, *sent)}.values())
+
+    def _of_subscription(self, subscription: str) -> list[Row]:
+        """Its own events, and those of the payments of its latest invoices."""
+        rows = self._follow({subscription, *self.links.invoices_of(subscription)[:_RECENT]}, set())
+        known = {row.object_id or "" for row in rows}
+        if (customer := next((row.customer for row in rows if row.customer), None)) is None:
+            return rows
+        # No link leads to its session, or to an invoice that is unpaid or was stored by 0.2.0.
+        recent = self.search.page(Query(customer=customer, limit=MAX_LIMIT)).rows
+        one_of_each = {row.object_id: row.id for row in recent if row.object_id not in known}
+        bodies = self.search.reader.bodies(one_of_each.values()).values()
+        objects = (Envelope.parse(decompress(body)).object for body in bodies)
+        named = {each["id"] for each in objects if facts.subscription_of(each) == subscription}
+        return rows + self._follow(named, known)
 
     def _sent_by(self, events: Sequence[Row]) -> list[Row]:
         return self.search.about((row.id for row in events if row.operations), Kind.MESSAGE)

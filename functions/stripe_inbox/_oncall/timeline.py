@@ -1,17 +1,16 @@
 """What happened to an event, in order: deliveries, attempts, operations and messages."""
 
-from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from stripe_inbox._core.failure import Failure
 from stripe_inbox._core.manifest import Manifest, grants_name
-from stripe_inbox._inbox.row import HistoryEntry, Kind, OperationRecord, Outcome, Row, State
+from stripe_inbox._inbox.row import CLOSED, HistoryEntry, Kind, OperationRecord, Outcome, Row, State
 from stripe_inbox._inbox.search import InboxSearch
 from stripe_inbox._keys import KeyStore
 from stripe_inbox._keys.encoding import OperationKey
-from stripe_inbox._payments.statement import split_result
+from stripe_inbox._oncall.selection import is_sent
+from stripe_inbox._payments.statement import read_statements, split_result
 from stripe_inbox.errors import HandlerMissingError, OperationHeldError, WorkerLostError
 
 _LOOK_UP_TIME = timedelta(seconds=10)
@@ -77,13 +76,11 @@ class TimelineReader:
         return replace(record, result=result)
 
 
-def credits_moved(rows: Iterable[Row]) -> dict[str, int]:
-    """The sum of these events' changes, for each `grants` that made one, by its name."""
-    moved = Counter[str]()
-    for record in (each for row in rows for each in row.operations.values()):
-        if record.change:
-            moved[grants_name(record.name)] += record.change
-    return dict(sorted(moved.items()))
+def state_name(row: Row) -> str:
+    """A row's state in a person's words. One that was closed is stored as ignored."""
+    if row.state is State.IGNORED and row.is_closed:
+        return "closed"
+    return "sent" if is_sent(row) else row.state
 
 
 def why_dead(row: Row) -> list[str]:
@@ -104,14 +101,15 @@ def _cause(record: OperationRecord) -> str:
 
 
 def _entries(row: Row) -> list[TimelineEntry]:
-    own = [_arrival(row), *map(_of_record, row.operations.values()), *map(_of_history, row.history)]
+    records = (_of_record(each, row.kind) for each in row.operations.values())
+    own = [_arrival(row), *records, *map(_of_history, row.history)]
     if row.redelivered_at:
         own.append(
             TimelineEntry(row.redelivered_at, f"delivered again, {row.deliveries} times in all")
         )
     if row.error and row.error not in (record.error for record in row.operations.values()):
         own.append(TimelineEntry(row.error.at, "failed", _of_failure(row.error), Outcome.FAILED))
-    if row.finished_at and not row.error:  # with an error it was closed, which the history tells
+    if row.finished_at and not (row.error or row.is_closed):  # the history tells of a closing
         own.append(_ending(row, row.finished_at))
     return own
 
@@ -145,15 +143,20 @@ def _ending(row: Row, at: datetime) -> TimelineEntry:
     )
 
 
-def _of_record(record: OperationRecord) -> TimelineEntry:
-    what, details = f"{record.name} {record.outcome}", [f"key: {record.key}"] if record.key else []
+def _of_record(record: OperationRecord, kind: Kind) -> TimelineEntry:
+    # A message's record is named after its sender, as the message itself is.
+    name = "its sender" if kind is Kind.MESSAGE else record.name
+    what, details = f"{name} {record.outcome}", [f"key: {record.key}"] if record.key else []
     if record.outcome is Outcome.DUPLICATE:
-        what = f"{record.name} duplicate, so it did not run"
+        what = f"{name} duplicate, so it did not run"
         details.append(f"won by: {record.winner or 'an imported key'}")
     elif record.outcome is Outcome.WAITING:
-        what = f"{record.name} is waiting to run"
+        what = f"{name} is waiting to run"
     if record.change is not None:
         details.append(f"{grants_name(record.name)}: {record.change:+,}")
+        copies = read_statements(record.statements, record.at)
+        if copies and all(each.worth is None for each in copies):
+            details.append("it came before its purchase, and is applied together with that")
     if record.result:
         whose = "its result" if record.outcome is Outcome.DUPLICATE else "result"
         details.append(f"{whose}: {record.result}")
@@ -167,6 +170,8 @@ def _of_failure(failure: Failure | None) -> tuple[str, ...]:
 
 
 def _of_history(entry: HistoryEntry) -> TimelineEntry:
+    if entry.what == CLOSED:
+        entry = replace(entry, what="closed by a person")
     if entry.by:
         reason = (f"reason: {entry.detail}",) if entry.detail else ()
         return TimelineEntry(entry.at, entry.what, (f"by: {entry.by}", *reason))

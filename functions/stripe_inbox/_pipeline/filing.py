@@ -14,9 +14,9 @@ from itertools import chain
 from stripe_inbox._app.event import Event, Owner
 from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._core.clock import EPOCH
-from stripe_inbox._core.envelope import PAYMENT_OBJECTS, id_of
+from stripe_inbox._core.envelope import PAYMENT_OBJECTS, Envelope, id_of
 from stripe_inbox._core.event_types import is_thin
-from stripe_inbox._core.facts import CHECKOUT_PAID, INVOICE_PAID, PAYMENT_SUCCEEDED
+from stripe_inbox._core.facts import CHECKOUT_PAID, INVOICE_PAID, PAYMENT_SUCCEEDED, subscription_of
 from stripe_inbox._inbox.links import Links
 from stripe_inbox._inbox.row import Kind, Outcome, Row, State, as_filed
 from stripe_inbox._inbox.search import InboxSearch
@@ -71,10 +71,13 @@ class Filer:
         is_bare = is_thin(row.type) and kind in _WORTH_FETCHING
         needs_stripe = is_bare or kind in _GOES_BACK
         has_owners = attempt.owners.function is not None and bool(sent.object)
-        if row.is_filed or row.object_id is None or not (needs_stripe or has_owners or row.related):
+        if row.is_filed or row.object_id is None:
             return
         if sent.account and attempt.settled and attempt.settled.state is State.IGNORED:
             return  # a platform may hear of many sales that are none of its business
+        self._link_to_subscription(attempt, sent)
+        if not (needs_stripe or has_owners or row.related):
+            return
         owner = attempt.owners.for_row(row.id)
         found, is_complete = _Filing(row.customer, owner, list(row.related)), False
         if kind in _GOES_BACK:
@@ -94,6 +97,15 @@ class Filer:
                 self.inbox.file(
                     row.id, found.customer, filed_under, found.related, is_complete=is_complete
                 )
+
+    def _link_to_subscription(self, attempt: Attempt, envelope: Envelope) -> None:
+        """An invoice has about six events. Only the one that counts is worth a write."""
+        subscription = subscription_of(envelope.object)
+        if not subscription or envelope.object.get("object") != INVOICE_PAID.object:
+            return
+        row, outcomes = attempt.row, {each.outcome for each in attempt.records.values()}
+        if outcomes - {Outcome.DUPLICATE} or (not outcomes and envelope.type == "invoice.paid"):
+            self.links.add_invoice(subscription, str(row.object_id), row.received_at)
 
     def _copy(self, found: _Filing, attempt: Attempt, *, goes_back: bool) -> bool:
         """Take the filing of a twin's winner, or of an earlier event of this refund or dispute."""
@@ -120,6 +132,8 @@ class Filer:
         envelope = body.as_snapshot() if is_bare else body.as_sent()
         found.customer = found.customer or envelope.customer
         found.relate(*envelope.related)
+        if is_bare:
+            self._link_to_subscription(attempt, envelope)
         if envelope.object.get("object") in _GOES_BACK:
             self._look_up_purchase(found, Event(envelope, stripe, attempt.owners, body.answers))
         elif attempt.owners.function is not None and found.owner is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from typing import Annotated
 
@@ -14,10 +15,12 @@ from stripe_inbox._inbox import views
 from stripe_inbox._inbox.row import Kind, Row, State
 from stripe_inbox._inbox.search import MAX_LIMIT, Page, Position, Query
 from stripe_inbox._keys.dynamodb import DynamoKeys
-from stripe_inbox._oncall.timeline import Timeline, TimelineReader, credits_moved
+from stripe_inbox._oncall.statements import StatementReader
+from stripe_inbox._oncall.timeline import Timeline, TimelineReader, state_name
 from stripe_inbox._payments.objects import CHARGE, INTENT, PaymentObjects
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import Commands, counted, paragraph, print_json, say, status
+from stripe_inbox.cli._statement import print_statement, statement_view
 from stripe_inbox.cli._target import Target, find_target
 from stripe_inbox.errors import StripeInboxError
 
@@ -40,7 +43,7 @@ def explain(
 ) -> None:
     """Tell what happened to a customer, an owner, an object or an event.
 
-    Any part of a payment shows the purchase and all that followed, with each change in credits.
+    Any part of a payment shows the purchase and all that followed, and the payment's statement.
     """
     after = Position.from_cursor(cursor) if cursor else None
     target = find_target(stack, inbox)
@@ -48,25 +51,29 @@ def explain(
     found_as, page = _find(target, subject, limit, after)
     reader = TimelineReader(target.search, DynamoKeys(target.runtime.inbox), target.manifest)
     timelines = [reader.timeline_of(row) for row in reversed(page.rows)]
+    ledgers = StatementReader(target.subjects)
+    statements = ledgers.statements_for(page.rows)[::-1]
+    restated = ledgers.in_stripes_order(each.row for each in timelines)
+    told = [replace(each, row=row) for each, row in zip(timelines, restated, strict=True)]
     notes = [
-        f"These events changed the {name} by {moved:+,} in all."
-        for name, moved in credits_moved(page.rows).items()
-    ]
-    notes += [
         f"{row.id} is dead, but {name} did take effect: {twin or 'an imported key'} has its key."
         for row in page.rows
         for name, twin in target.subjects.twins_of(row).items()
     ]
     if as_json:
         about = {"id": subject, "found_as": found_as, "notes": notes}
-        print_json(about | {"events": list(map(_view, timelines)), "next": page.cursor})
+        events, accounts = list(map(_view, timelines, told)), list(map(statement_view, statements))
+        print_json(about | {"statements": accounts, "events": events, "next": page.cursor})
         return
 
     command = Commands(target.stack, inbox)
-    for timeline in timelines:
+    for timeline in told:
         _print(timeline, command)
         say()
-    if found_as in ("customer", "owner", "object"):
+    for statement in statements:
+        print_statement(statement, target.runtime.clock.now())
+        say()
+    if found_as not in tuple(Kind):
         unfinished = sum(
             not row.state.is_finished for s in timelines for row in (s.row, *s.messages)
         )
@@ -88,7 +95,7 @@ def _find(target: Target, subject: str, limit: int, after: Position | None) -> t
         sender = search.find(row.object_id or "") if row.kind is Kind.MESSAGE else None
         return row.kind.value, Page([sender or row], None)
     for each in chain([subject], other_ids(target, subject)):
-        if kind := target.subjects.kind_of(each):
+        if kind := target.subjects.found_as(each):
             return kind, target.subjects.page(each, kind, Query(limit=limit, after=after))
     raise StripeInboxError(
         f"There is nothing about {subject} in {target.label}. No event for it arrived, or all have "
@@ -110,17 +117,17 @@ def other_ids(target: Target, subject: str) -> Iterator[str]:
         yield id_of(payment.session) or ""
 
 
-def _view(timeline: Timeline) -> views.Json:
+def _view(stored: Timeline, told: Timeline) -> views.Json:
     entries = [
         {"at": timestamp(entry.at), "what": entry.what, "details": entry.details}
-        for entry in timeline.entries
+        for entry in told.entries
     ]
-    return views.detail_view(timeline.row, timeline.messages) | {"timeline": entries}
+    return views.detail_view(stored.row, stored.messages) | {"timeline": entries}
 
 
 def _print(timeline: Timeline, command: Commands) -> None:
     row, day = timeline.row, None
-    paragraph(f"{row.id}  {row.type}  {row.state}", style=f"bold {status(row.state).style}")
+    paragraph(f"{row.id}  {row.type}  {state_name(row)}", style=f"bold {status(row.state).style}")
     if about := [each for each in dict.fromkeys((row.object_id, row.customer, row.owner)) if each]:
         paragraph(", of ".join(about), "  about ")
     for entry in timeline.entries:

@@ -25,7 +25,13 @@ def test_an_owner_leads_to_the_refund_and_can_be_erased(shop):
     [other] = hear(shop, shop.pay.checkout(owner="bob-8", customer="cus_2").events[-1])
 
     told = shop.cli("explain", "ann-7").stdout
-    assert all(each in told for each in ("credits: +500", "credits: -150", "by +350 in all"))
+    assert all(
+        each in told for each in ("credits: +500", "credits: -150", "Held now, credits: 350")
+    )
+    assert "Refunded, -3.00 USD; credits: -150" in told
+    [statement] = shop.json("explain", purchase.charge["id"])["statements"]
+    [account] = statement["accounts"]
+    assert ([each["credits"] for each in account["entries"]], account["held"]) == ([500, -150], 350)
     for subject in ("ann-7", purchase.charge["id"], purchase.intent["id"]):
         assert ids(shop.json("explain", subject)) == heard, subject
     assert ids(shop.json("events", "list", "--owner", "ann-7")) == heard[::-1]
