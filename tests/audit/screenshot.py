@@ -102,7 +102,7 @@ def made_up_day():
     with ministack() as url, FakeStripe() as stripe:
         stepper = Stepper(emulator_session(url), app, stripe_api_base=stripe.url)
         StripeSecrets(stepper.runtime).save_api_key(stripe.api_key)
-        pay = Payments(stripe)
+        pay = Payments(stripe, start=stepper.clock.now() + timedelta(hours=24))
         for hour, count in enumerate(PER_HOUR):
             next_hour(stepper)
             fill_hour(stepper, count)

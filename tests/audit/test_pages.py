@@ -261,6 +261,8 @@ def test_an_empty_inbox_a_pause_and_a_dead_message_are_all_said(in_process):
     overview, detail = text(stepper.page()), text(stepper.page("evt_1"))
     assert re.search("Paused.* Completed 1 .* Dead 0 and 1 outbox message", overview)
     assert "The message to crm is not sent." in detail
+    assert "message to crm its sender failed" in detail
+    assert "No event is dead Some outbox messages are dead." in text(stepper.page(state="dead"))
     assert "hush" not in overview + detail
 
 

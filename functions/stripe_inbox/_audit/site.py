@@ -22,8 +22,9 @@ from stripe_inbox._core.money import money
 from stripe_inbox._inbox import links as payment_links
 from stripe_inbox._inbox.control import Control
 from stripe_inbox._inbox.overview import by_kind, read_overview
-from stripe_inbox._inbox.row import Kind, Row
+from stripe_inbox._inbox.row import Kind, Row, State
 from stripe_inbox._inbox.search import (
+    OPEN,
     PARAMETERS,
     STATES,
     InboxSearch,
@@ -155,6 +156,7 @@ class Site:
             unsent=[redacted(message) for message in unsent],
             statements=self._ledgers.statements_for(page.rows) if is_about_one else [],
             cursor=page.cursor,
+            other_kind_has_some=not page.rows and self._other_kind_has_some(query),
             overview=None if given else read_overview(self.search.reader, self.control, self.now),
             payments=None if given else self._payments,
             findings=self._payments.about(*named) if any(named) else [],
@@ -185,6 +187,13 @@ class Site:
     def error(self, status: int, message: str) -> str:
         """Reads nothing, and says nothing of the inbox: its reader may not have signed in."""
         return render("error.html", links=self.links, status=HTTPStatus(status), message=message)
+
+    def _other_kind_has_some(self, query: Query) -> bool:
+        """An empty Dead tab must not say that nothing is dead while a message is, or an event."""
+        if query.state not in (OPEN, State.DEAD):
+            return False
+        other = Kind.EVENT if query.kind is Kind.MESSAGE else Kind.MESSAGE
+        return any(self.search.rows(Query(kind=other, state=query.state, limit=1)))
 
     def _filter_for(self, subject: str) -> str:
         kind = self._subjects.found_as(subject)

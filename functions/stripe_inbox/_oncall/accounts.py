@@ -81,13 +81,15 @@ class Account:
         return replace(self, held=None, lots=(), notes=(*self.notes, note))
 
 
-def account_from_copy(grants: str, copy: Statement, bought_at: datetime | None) -> Account:
+def account_from_copy(grants: str, copy: Statement, granted_at: datetime | None) -> Account:
     ledger = copy.ledger or Ledger()
+    # A ledger does not say when it was paid, which for a backfill is long before the grant.
+    granted = (f"Granted on {granted_at:%b %d %Y}",) if granted_at else ()
     if copy.worth is None:
         note = "Its purchase has not taken effect. What went back is taken off when it does."
         return Account(grants, (*_unvalued(ledger), *_undone(ledger)), copy.held, notes=(note,))
     if ledger.purchase is None:
-        entries = [AccountEntry("Bought", copy.payment, bought_at, credits=copy.worth)]
+        entries = [AccountEntry("Bought", copy.payment, credits=copy.worth, details=granted)]
         entries += _unvalued(ledger)
         if taken := copy.held - copy.worth:
             entries.append(AccountEntry("All changes since, together", credits=taken))
@@ -100,7 +102,7 @@ def account_from_copy(grants: str, copy: Statement, bought_at: datetime | None) 
     price, currency = ledger.purchase.price, ledger.purchase.currency
     lines = tuple(_line_text(each, ledger.purchase) for each in ledger.purchase.lines if each.id)
     bought = AccountEntry(
-        "Bought", copy.payment, bought_at, price, currency, purchase.credits, lines
+        "Bought", copy.payment, None, price, currency, purchase.credits, lines + granted
     )
     moved = (_entry(each, ledger, currency) for each in others)
     return Account(grants, (bought, *moved, *_undone(ledger)), copy.held, _lots(copy))

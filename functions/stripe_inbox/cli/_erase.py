@@ -63,8 +63,9 @@ def erase(
     """Remove the payloads, owners and error messages of a person, a payment or an event.
 
     This covers all that `explain` shows, and the owner in ledgers and subscriptions that have
-    ended. Rows and keys stay, so nothing is granted again. If a row is still open or dead, or a
-    database cannot be reached, the exit status is 1: run it again later to finish.
+    ended. A subscription's id does not cover its invoices. Rows and keys stay, so nothing is
+    granted again. If a row is still open or dead, or a database cannot be reached, the exit status
+    is 1: run it again later to finish.
     """
     target, job = find_target(stack, inbox), Job("erase", "erased", dry_run)
     subject, kind = _identify(target, target.search.as_meant(subject))
