@@ -2,6 +2,7 @@
 
 import os
 import re
+from datetime import timedelta
 
 import pytest
 
@@ -342,7 +343,7 @@ def books(ministack_url):
     with FakeStripe() as stripe:
         books = Stepper(emulator_session(ministack_url), troubled_app(), stripe_api_base=stripe.url)
         StripeSecrets(books.runtime).save_api_key(stripe.api_key)
-        pay = Payments(stripe)
+        pay = Payments(stripe, start=books.clock.now() + timedelta(minutes=1))  # after the cut-over
         books.pack = pay.checkout(bought("price_pro"), customer="cus_2")
         books.plan = pay.subscribe(session=False)
         books.invoices = [books.plan, pay.invoice(of=books.plan), pay.invoice(of=books.plan)]

@@ -137,7 +137,9 @@ class Site:
                 return self.detail(row)
             found_as = self._filter_for(subject)
             given.pop(found_as, None)
-            filters[found_as] = subject if found_as == "type" else ""
+            filters.pop(found_as, None)
+            if found_as == "type":
+                filters["type"] = subject
         query = Query.parse(self.now, **filters)
         if found_as in (None, "type"):
             page = self.search.page(query, patience)

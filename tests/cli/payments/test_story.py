@@ -51,6 +51,16 @@ def test_an_owner_leads_to_the_refund_and_can_be_erased(shop):
     assert "ann-7" not in str(shop.stepper.lines)
 
 
+def test_a_subscription_is_told_with_its_invoices_and_their_statements(shop):
+    first = shop.pay.subscribe(owner="ann-7")
+    renewal = shop.pay.invoice(of=first)
+    hear(shop, *first.events, *renewal.events, *shop.pay.subscribe(owner="bob-8").events)
+
+    told = shop.json("explain", first.subscription["id"])
+    assert told["found_as"] == "subscription"
+    assert [each["payment"] for each in told["statements"]] == [first.id, renewal.id]
+
+
 def test_stripe_is_asked_about_a_charge_that_no_event_named(seller):
     shop = seller(operation(plain_app(), "grant", billing.invoice_paid()))
     purchase = shop.pay.invoice()
