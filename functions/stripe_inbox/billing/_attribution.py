@@ -1,4 +1,4 @@
-"""Whose a payment or a subscription is."""
+"""Finding the owner of a payment or a subscription: the user's own id for whoever paid."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,7 +19,10 @@ def payment_id(purchase: Event) -> str:
 
 
 def as_purchase(event: Event, session: Json | None) -> Event:
-    """A one-off session speaks for its invoice, so that it does not matter which comes first."""
+    """Return an event about the invoice's one-off Checkout session, or else the event itself.
+
+    A purchase is then valued alike whether the session's event or the invoice's comes first.
+    """
     if session is None or is_session(event.object) or facts.subscription_of(event.object):
         return event
     return event._about(facts.CHECKOUT_PAID.types[0], session)
@@ -37,7 +40,11 @@ def owner_of(event: Event, session: Json | None) -> Owner:
 
 
 def owner_of_subscription(event: Event) -> Owner | None:
-    """A subscription is made before its session completes, and may have no event for a month."""
+    """Return the subscription's owner, waiting for its Checkout session if that is still open.
+
+    Stripe makes a subscription before its session completes, and the next event that could name the
+    owner may be a month away.
+    """
     if event.owner is not None or not (is_worth_waiting_for(event.object) and event.api.has_key):
         return event.owner
     with suppress(StripeRequestError):  # a key that may not read sessions finds no owner in one

@@ -27,7 +27,8 @@ from stripe_inbox.billing._price_memory import PriceMemory
 from stripe_inbox.errors import ObjectDeletedError, Reject, Skip
 
 NOT_OUR_SALE = "This is a connected account's. To grant for those, pass connected=True."
-# Each costs two requests, and an attempt that outlasts its share of Stripe's limit starts over.
+# How many credited invoices one attempt may look up at Stripe. Each costs two requests, and an
+# attempt that outlasts its share of Stripe's limit starts over.
 _MOST_LOOKED_UP = 50
 
 
@@ -46,11 +47,11 @@ class OpenBooks:
         self.looked_up: set[str] = set()  # the credited invoices that only Stripe could tell of
 
     def keys(self, *ids: str | None) -> set[tuple[str, str]]:
-        """Each name, ours or one that we replace, with each of these ids that is a key of it."""
+        """Return each `(operation name, id)` that is a committed key, under any of our names."""
         return set(self.commits(*ids))
 
     def commits(self, *ids: str | None, names: Sequence[str] = ()) -> dict[tuple[str, str], Commit]:
-        """The same with the commit of each key, and for other `names` if they are given."""
+        """Like `keys`, but with each key's commit. `names` replaces the names to look under."""
         keys = {
             OperationKey.of(name, each).id: (name, each)
             for name in names or self._names
@@ -99,7 +100,7 @@ class Bookkeeper:
         if ledger.purchase:
             return {"already_granted_by": books.name_of(paid_as)}
         if earlier := earlier or self._replace_bare_intents(event, books, ledger):
-            if ledger.standing:  # it went back before the earlier key was there to be found
+            if ledger.standing:  # Money went back before the earlier system's key was imported.
                 raise self._needs_a_person(paid_as)
             return {"already_granted_by": min(earlier)[0]}
 
@@ -227,7 +228,7 @@ class Bookkeeper:
     def _is_history(
         self, event: Event, op: Operation, books: OpenBooks, objects: PaymentObjects, payment: str
     ) -> bool:
-        """Whether the purchase is worth something and from before the cut-over, so never comes."""
+        """Whether the purchase has worth but predates the cut-over, so no event will grant it."""
         found = None
         if facts.kind_of(payment) != INVOICE:
             found = objects.one_off_session or objects.intent
@@ -330,7 +331,10 @@ class Bookkeeper:
 
 
 def _require_no_erased_owner(ledgers: LinkedLedgers, others: Sequence[Difference]) -> None:
-    """A ledger held nothing when its owner was erased, so whatever it holds now is nobody's."""
+    """Reject the event if it would move credits of an owner who was erased.
+
+    A ledger held nothing when its owner was erased, so whatever it holds now is nobody's.
+    """
     owed = [
         f"{held:+,} for {payment}"
         for payment, ledger in ledgers.opened.items()
@@ -346,7 +350,7 @@ def _require_no_erased_owner(ledgers: LinkedLedgers, others: Sequence[Difference
 
 
 def _is_session_keyed(books: OpenBooks, objects: PaymentObjects) -> bool:
-    """An earlier operation may have granted an invoice under its session's id."""
+    """Whether an earlier operation granted this invoice under its Checkout session's id."""
     session = id_of(objects.session)
     return session != objects.id and bool(books.keys(session))
 

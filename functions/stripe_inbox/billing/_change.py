@@ -16,25 +16,33 @@ Reason = Literal[
 
 @dataclass(frozen=True)
 class Lot:
-    """By how much the credits of one line, or of one month of it, move."""
+    """The part of a `Change` that belongs to one line of a purchase, or to one month of that line.
+
+    Keep a row for each lot if your credits expire.
+    """
 
     id: str
-    """The same in each change of these credits, and another for another owner or other dates."""
+    """The same in every change to these credits. Another owner or other dates give another id."""
     amount: int
     """Negative to take back. Add it to what the lot has had so far."""
     product: str | None
     starts_at: datetime | None
     expires_at: datetime | None
-    """Both are in UTC, and None for credits that never expire."""
+    """`starts_at` and `expires_at` are in UTC, and None for credits that never expire."""
 
 
 @dataclass(frozen=True)
 class Change:
-    """By how much one owner's credits move, because of one event."""
+    """By how much one owner's credits move because of one event. A `grants` function gets one.
+
+    Attributes:
+        owner: Whose credits move: what `App(owner=...)` found, or by default the Stripe customer.
+        event: The event that caused the change.
+    """
 
     owner: Owner = field(repr=False)
     amount: int
-    """Negative to take back."""
+    """The credits to add to the owner's balance. It is negative to take credits back."""
     payment: str
     """The invoice's id, or else the Checkout session's, or else the payment intent's."""
     reason: Reason

@@ -54,7 +54,7 @@ class CorrectingBookkeeper(Bookkeeper):
             books,
             lambda *credited: self.can_lose(event, op, books, *credited),
         )
-        # Only the event of the capture itself could tell this.
+        # Keep the stored value, which only the capture's own event could tell.
         purchase = purchase._replace(hold_refunded_until=before.hold_refunded_until)
         if purchase == before:
             raise Skip("Today's rules give it the same worth and owner.")

@@ -49,7 +49,19 @@ def grants(
     credit_notes: bool | None = None,
     retry_for: timedelta = DEFAULT_RETRY_FOR,
 ) -> Callable[[Move], Move]:
-    """Register the function that moves an owner's credits by a `Change`, in the key's transaction.
+    """Register the function that moves an owner's credits when they pay or money goes back.
+
+    The function gets a `Change` and an `Operation`, and its writes commit once. Add `change.amount`
+    to the balance, and never set it: a refund or a lost dispute is negative.
+
+        @billing.grants(app, "credits", worth=billing.by_price({"price_1Qpack": 500}))
+        def move_credits(change: billing.Change, op: Operation) -> None:
+            op.update(
+                credits,
+                Key={"customer": change.owner},
+                UpdateExpression="ADD balance :n",
+                ExpressionAttributeValues={":n": change.amount},
+            )
 
     Args:
         app: The app to add it to.
@@ -113,7 +125,10 @@ def _purchases(keeper: Bookkeeper) -> Trigger:
 
 
 def _stands_for_its_payment(intent: Event) -> bool:
-    """Whether a payment intent is bare, or captures a session's hold. Others report the rest."""
+    """Whether to grant for this payment intent itself, and not for an invoice or a session.
+
+    That is so if it has neither, or if it captures a session's hold.
+    """
     payment = intent._payment
     if payment.invoice_id:
         return False
@@ -125,7 +140,7 @@ def _stands_for_its_payment(intent: Event) -> bool:
 
 
 def _may_start_a_subscription(intent: Event) -> bool:
-    """Checkout takes a subscription's first payment before it makes the invoice.
+    """Whether the intent is a subscription's first payment, which Checkout takes before invoicing.
 
     Until then the intent looks bare. One that is granted as such is later replaced by its invoice,
     so the short wait here only spares the owner a balance that is wrong in between.

@@ -13,7 +13,7 @@ from stripe_inbox._core.envelope import dig, id_of, integer, objects_in
 
 ENDED = ("canceled", "incomplete_expired")  # Stripe never leaves these
 _WORST_TO_BEST = ("incomplete", "paused", "unpaid", "past_due", "trialing", "active")
-# Within one second. The other types are notices, which change nothing.
+# How event types are ordered within one second. Any other type is a notice, which changes nothing.
 _CHANGES = ("updated", "paused", "resumed", "pending_update_applied")
 _TYPE_ORDER = {"created": 0, **dict.fromkeys(_CHANGES, 2), "deleted": 3}
 _NOTICE = 1
@@ -21,7 +21,7 @@ _FORMER_PRODUCTS = 10
 
 
 def standing(status: str) -> int:
-    """Higher is better for the customer. A status that Stripe adds later comes last."""
+    """Rank a status: higher is better for the customer, and one that we do not know is lowest."""
     return _WORST_TO_BEST.index(status) if status in _WORST_TO_BEST else -1
 
 
@@ -79,7 +79,7 @@ class State:
 
 
 class EventOrder(NamedTuple):
-    """All that one event says of its place. Events that share a moment are tied."""
+    """Where an event stands in a subscription's life. Events with equal values are tied."""
 
     has_ended: bool
     second: int
@@ -88,7 +88,7 @@ class EventOrder(NamedTuple):
 
     @property
     def rank(self) -> tuple[int, ...]:
-        """The stage of life comes before the clock: Stripe may stamp a creation a second late."""
+        """The sort key. Stage of life comes before time, as Stripe may stamp a creation late."""
         is_after_creation = self.type_order > _TYPE_ORDER["created"]
         return (self.has_ended, self.has_begun, is_after_creation, self.second, self.type_order)
 
@@ -158,7 +158,7 @@ class History:
 
     @property
     def newest(self) -> Snapshot:
-        """The event that `state` rests on. Of several, one that found that state already there."""
+        """The event that `state` rests on. In a tie, prefer one that left that state unchanged."""
         return max(
             _last_of(self.snapshots),
             key=lambda each: (each.after == self.state, each.before == self.state, each.event_id),
@@ -181,13 +181,17 @@ class History:
         return replace(self, ownership=ownership)
 
     def including(self, snapshot: Snapshot, fetch: Callable[[], State | None]) -> Self:
-        """`fetch` gives Stripe's present state, or None when there is no way to ask."""
+        """Return the history with one more event in it.
+
+        `fetch` breaks ties. It gives Stripe's present state, or None if Stripe cannot be asked.
+        """
         if self.state.terms is None and snapshot.moment.rank >= self.newest.moment.rank:
             return self._assuming(snapshot.after.terms or Terms()).including(snapshot, fetch)
         snapshots = _merged((*self.snapshots, snapshot))
         tied, was_tied = _last_of(snapshots), _last_of(self.snapshots)
         state, guessed = self.state, self.guessed
-        # Also for what looks like a twin: it may be the second A -> B of A -> B -> A -> B.
+        # Decide again even for what looks like a twin: it may be the second A -> B of A -> B -> A
+        # -> B.
         if guessed or snapshot.moment == tied[0].moment:
             certain = _certain_end(tied)
             # A fetch can run ahead of the events. Those in between must not take the row back.
@@ -198,7 +202,8 @@ class History:
                 state, guessed = fetched, False
             else:
                 state, guessed = _likeliest_end(snapshots), certain is None
-        # Each event revisits these rows. One that has long been shown as ended can be left to rest.
+        # Keep only a few former products, since each event revisits the row of every product that
+        # is kept.
         current = {
             each for held in (self.state, snapshot.after, state) for each in _products_of(held)
         }
@@ -206,7 +211,10 @@ class History:
         return type(self)(snapshots, tuple(sorted(products)), state, guessed, self.ownership)
 
     def _assuming(self, terms: Terms) -> Self:
-        """Terms that were never stored must not pass for a change, or for a rival in a tie."""
+        """Fill in these terms wherever an older release stored none.
+
+        Otherwise the missing terms would look like a change, or like a rival state in a tie.
+        """
 
         def filled(state: State) -> State:
             return replace(state, terms=state.terms or terms)
@@ -243,7 +251,11 @@ def _certain_end(tied: list[Snapshot]) -> State | None:
 
 
 def _likeliest_end(snapshots: tuple[Snapshot, ...]) -> State:
-    """A path ends in the state that it enters more often than it leaves, counting its start."""
+    """Guess the last state of tied events, when Stripe cannot be asked.
+
+    A chain of changes ends in the state that it enters more often than it leaves, counting its
+    start.
+    """
     tied = _last_of(snapshots)
     if certain := _certain_end(tied):
         return certain
@@ -275,7 +287,7 @@ def _products_of(state: State) -> tuple[str, ...]:
 
 
 def _state_before(subscription: dict[str, Any], previous: dict[str, Any]) -> State | None:
-    # A former plan or quantity, without the items that it belonged to, would read as no change.
+    # A former plan or quantity without its items would read as no change, so call it unknown.
     hides_items = previous.keys() & {"plan", "quantity"} and "items" not in previous
     if not previous or (hides_items and objects_in(subscription.get("items"))):
         return None
@@ -283,7 +295,10 @@ def _state_before(subscription: dict[str, Any], previous: dict[str, Any]) -> Sta
 
 
 def _undone(current: Mapping[str, Any], previous: Mapping[str, Any]) -> dict[str, Any]:
-    """`previous_attributes` holds only the changed fields of an object, but whole arrays."""
+    """Rebuild an object as it was before an event, from the event's `previous_attributes`.
+
+    Those hold only the changed fields of a nested object, but the whole of an array.
+    """
     undone = dict(current)
     for name, value in previous.items():
         nested = isinstance(value, dict) and isinstance(current.get(name), dict)

@@ -44,7 +44,7 @@ class Holding(NamedTuple):
 
     @property
     def merit(self) -> tuple[float, ...]:
-        """A row must not hide a subscription that gives access behind one that gives less."""
+        """The sort key that picks a product's row: the holding that gives the most access wins."""
         if self.status in ENDED:
             return (0, self.last_event_at)
         is_in_service = self.status in IN_SERVICE and not self.pause_collection
@@ -60,9 +60,11 @@ class Holdings:
 
     def best(self) -> dict[str, Holding]:
         ranked = sorted(self.entries, key=lambda each: (each.merit, each.subscription))
-        # A guess about a subscription that lost may be the reason why it lost.
+        # Mark the row as guessed if any holding of its product is: a wrong guess may be why that
+        # one lost.
         in_doubt = {each.product for each in ranked if each.guessed}
-        # One with no owner, as from the Dashboard, must not take the row from someone who pays.
+        # A subscription with no owner, as from the Dashboard, must not erase a paying owner from
+        # the row.
         owners = {
             each.product: each.owner
             for each in ranked
@@ -98,7 +100,8 @@ class Holdings:
         entries += [_holding(subscription, history, account, each) for each in history.products]
         live = [each for each in entries if not each.is_over]
         ended = Holdings(tuple(each for each in entries if each.is_over)).best().values()
-        # Their rows stay. One that is news must still be written, however old it is.
+        # Keep only the latest ended holdings; the others' rows stay as they are. A holding that has
+        # just changed is kept however old it is, so that its row is written.
         latest = sorted(ended, key=lambda each: (each not in self.entries, each.last_event_at))
         return type(self)(tuple(sorted([*live, *latest[-_ENDED_KEPT:]])))
 

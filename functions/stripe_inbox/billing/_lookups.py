@@ -17,7 +17,16 @@ _LINES = {  # kind -> its collection, and the field that lists its lines
 
 
 def lines(event: Event) -> list[dict[str, Any]]:
-    """Every line of an invoice, credit note or Checkout session, in the event's API version."""
+    """Return every line of an invoice, credit note or Checkout session, in the event's API version.
+
+    An event holds only an invoice's first lines, and none of a session's. The rest are read from
+    Stripe, which needs an API key.
+
+        prices = [billing.price_of(line) for line in billing.lines(event)]
+
+    Args:
+        event: An event about an invoice, a credit note or a Checkout session.
+    """
     subject = event._subject
     if subject.get("object") not in _LINES:
         raise ConfigurationError(
@@ -38,20 +47,34 @@ def lines(event: Event) -> list[dict[str, Any]]:
 
 
 def price_of(line: dict[str, Any]) -> str | None:
-    """The id of a line's price, which moved in 2025-03-31.basil."""
+    """Return the id of a line's price in any API version, or None if the line has no price.
+
+    Args:
+        line: One of `billing.lines(event)`.
+    """
     moved = dig(line, "pricing", "price_details", "price")
     return id_of(moved) or id_of(line.get("price")) or id_of(line.get("plan"))
 
 
 def is_proration(line: dict[str, Any]) -> bool:
-    """Whether an invoice's line settles a change in mid-period. This moved in basil too."""
+    """Whether an invoice's line settles a change of plan in mid-period, in any API version.
+
+    Args:
+        line: One of `billing.lines(event)`.
+    """
     sources = ("subscription_item_details", "invoice_item_details")
     moved = (dig(line, "parent", source, "proration") for source in sources)
     return bool(line.get("proration") or any(moved))
 
 
 def payment(event: Event) -> "Payment":
-    """The purchase behind a refund, a dispute, a charge or a payment intent."""
+    """Find the purchase behind a refund, a dispute, a charge or a payment intent.
+
+        invoice_id = billing.payment(event).invoice  # None if the payment had no invoice
+
+    Args:
+        event: An event about one of those four.
+    """
     subject = event._subject
     if subject.get("object") not in ("refund", "dispute", "charge", "payment_intent"):
         raise ConfigurationError(
@@ -62,7 +85,11 @@ def payment(event: Event) -> "Payment":
 
 
 class Payment:
-    """Ids, each None where there is no such thing. Stripe is asked only for those you read."""
+    """The ids of the Stripe objects that make up one payment. `billing.payment` returns it.
+
+    `customer`, `payment_intent`, `invoice`, `subscription` and `checkout_session` are each None if
+    the payment has no such object. Stripe is asked only for those that you read.
+    """
 
     def __init__(self, objects: PaymentObjects) -> None:
         self._objects = objects

@@ -62,5 +62,8 @@ def late_session(event: Event, may_name_owner: Callable[[Json], object] = bool) 
 
 
 def is_worth_waiting_for(found: Json) -> bool:
-    """A subscription that gives no access loses nothing without an owner, and may never be paid."""
+    """Whether to wait for a Checkout session that may name this object's owner.
+
+    A subscription that gives no access loses nothing without an owner, and may never be paid.
+    """
     return found.get("object") != "subscription" or found.get("status") in ("active", "trialing")

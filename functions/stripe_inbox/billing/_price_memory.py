@@ -21,7 +21,10 @@ class KeyedWorth(NamedTuple):
 
 
 class PriceMemory:
-    """For one run of the `grants` with these names, its present one first."""
+    """The remembered worth of prices, as one run of a `grants` reads and writes it.
+
+    `names` holds the present name of the `grants`, then its former ones.
+    """
 
     def __init__(self, claim: Claim, names: Sequence[str]) -> None:
         self._claim, self._names = claim, names
@@ -36,7 +39,10 @@ class PriceMemory:
         return self._known[price]
 
     def remember(self, price: str, worth: KeyedWorth) -> None:
-        """It commits with the run's key. Nothing is written unless the key or its worth is new."""
+        """Store the price's lookup key and worth if either is new.
+
+        It commits with the run's key.
+        """
         if self.recall(price) != worth:
             by_name = json.loads(self._claim.read_state(_state_name(price)) or "{}")
             by_name[self._names[0]] = self._known[price] = worth

@@ -69,7 +69,8 @@ class PriceTable:
                 f"lookup key {moved}, which a later price of its product has. So its product's "
                 "worth may be wrong for it. Add its id, then deploy and replay this event."
             )
-        if memory and former:  # its key has left the table, and may yet move
+        # The key has left the table. Remember the product's worth, in case the key moves later.
+        if memory and former:
             memory.remember(price_id, _keyed(former.lookup_key, self.worth[product]))
         return self.worth[product]
 

@@ -87,7 +87,8 @@ def _sign(event: Event, line: Json) -> int:
     """1 for time that was bought, -1 for time that was given back, and 0 for a trial."""
     if amount := amount_of(line):
         return 1 if amount > 0 else -1
-    # A free price, or a coupon for everything, leaves only these signs.
+    # The amount is zero, as with a free price or a full coupon, so look at the trial and the line's
+    # description.
     if (integer(_subscription(event).get("trial_end")) or 0) > (period_of(line)[0] or 0):
         return 0
     is_unused = credited_by(line)[0] or str(line.get("description")).startswith("Unused time")
@@ -152,7 +153,11 @@ def billing_day_of(event: Event, line: Json, start: int, end: int) -> int:
 
 
 def _billing_day(event: Event, ends: datetime) -> int:
-    """A period that ends on 28 February may have begun on any of January's last four days."""
+    """The day of the month on which the subscription renews, given the end of one period.
+
+    The end alone may not tell: a period that ends on 28 February may have begun on any of January's
+    last four days.
+    """
     if ends.day == monthrange(ends.year, ends.month)[1] < 31 and (
         anchor := integer(_subscription(event).get("billing_cycle_anchor"))
     ):

@@ -15,11 +15,19 @@ from stripe_inbox.errors import NoApiKeyError, ObjectDeletedError, StripeRequest
 
 
 def reference(event: Event, name: str) -> str | None:
-    """Your own id for whoever paid: `metadata[name]`, or else `client_reference_id`.
+    """Return your own id for whoever paid: `metadata[name]`, or else `client_reference_id`.
 
     An invoice's may be on its subscription, and a subscription's on the session that made it. The
-    last resort is the customer's `metadata[name]`. While a session that may name the owner is still
-    open, this raises `RetryLater`.
+    last resort is the customer's `metadata[name]`. If none has it, this returns None.
+
+        app = App(owner=lambda event: billing.reference(event, "user_id"))
+
+    Args:
+        event: The event whose owner is wanted.
+        name: The key in Stripe's metadata under which you keep your id.
+
+    Raises:
+        RetryLater: While a Checkout session that may name the owner is still open.
     """
     subject = event._subject
     if nearest := _first_named(_lineage(event, subject), name):
@@ -90,9 +98,10 @@ def _subscription(event: Event, subscription: str) -> Json | None:
 
 
 def _customer(event: Event) -> Json | None:
-    """None also if the app may not read customers, since it may have an answer of its own.
+    """Fetch the event's customer. None if it has none, or if the app may not read customers.
 
-    The refusal is kept, and fails a payment for which the app then finds no owner.
+    A refusal is not raised here, since the app's `owner=` may have another answer. It is kept, and
+    fails a payment for which the app then finds no owner.
     """
     if (customer := id_of(event._subject.get("customer"))) is None:
         return None

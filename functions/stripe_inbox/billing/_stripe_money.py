@@ -139,7 +139,10 @@ def overpaid(invoice: Json) -> int:
 
 
 def _prices_of_invoice_lines(note: Event, line_ids: Collection[str]) -> dict[str, str]:
-    """Only an invoice with no subscription can be a session's, and need them."""
+    """Return the price of each credited invoice line, to match it to a Checkout session's line.
+
+    A subscription's invoice is never valued by a session's lines, so it gives nothing.
+    """
     invoice = note._payment.invoice if line_ids else None
     if invoice is None or facts.subscription_of(invoice):
         return {}

@@ -34,9 +34,21 @@ def track_subscriptions(
 def track_subscriptions(
     app: App, send: str | None = None, store: Store | None = None, when: Condition | None = None
 ) -> Table | None:
-    """Keep the DynamoDB table `subscriptions`, and return it. `send` names a sender of changes.
+    """Keep a row for each customer and product with its subscription's latest state.
 
-    With a SQL `store`, the rows are its table `stripe_inbox_subscriptions`, and this returns None.
+    The rows are right in whatever order the events arrive.
+
+        subscriptions = billing.track_subscriptions(app)
+
+    Args:
+        app: The app to add it to.
+        send: The name of a sender, which gets the row as a message whenever it changes.
+        store: Where the rows are kept. By default that is DynamoDB, whatever the app's store is.
+        when: A function of the event. If it is false, the event is not tracked.
+
+    Returns:
+        The DynamoDB table `subscriptions`. With a SQL store it is None, and the rows are in that
+        database's table `stripe_inbox_subscriptions`.
     """
     store = DynamoDB() if store is None else store
     # Keyed on the event: a twin changes nothing anyway, and A -> B -> A is three real updates.
@@ -63,7 +75,7 @@ class _Tracker:
         if not (subscription and customer and event.object.get("status")):
             raise Skip("The event holds no subscription with an id, a customer and a status.")
 
-        # Before any lock, since it may be slow.
+        # Find the owner before taking any lock, since that may be slow.
         owner = owner_of_subscription(event) if self.has_owners else None
         kept = claim_of(op).subscriptions(customer)
         # Read before any fetch, so that a slower worker cannot commit an older answer.
@@ -73,7 +85,7 @@ class _Tracker:
         if history.dump() != stored:
             kept.write_state(subscription, history.dump())
 
-        # To read the same state again is no event in the subscription's life.
+        # A fetched subscription that says nothing new leaves the rows as they are.
         if not (event._was_fetched and earlier and history.says_the_same_as(earlier)):
             for holding in self._hold(kept, subscription, history, event):
                 self._show(op, kept, customer, holding)
@@ -113,7 +125,9 @@ class _Tracker:
 
 
 def _require_one_owner(event: Event, rivals: list[tuple[Holding, Holding]]) -> None:
-    """A row has one owner, so a second one would silently take the first one's access.
+    """Reject the event if it gives one customer's product to two owners.
+
+    A row has one owner, so a second one would silently take the first one's access.
 
     Events that come out of order can look like that for a moment, so Stripe has the last word.
     """
@@ -128,7 +142,7 @@ def _require_one_owner(event: Event, rivals: list[tuple[Holding, Holding]]) -> N
 
 
 def _present_owner(event: Event, holding: Holding) -> str | None:
-    """Who has this holding at Stripe now, if anybody. If Stripe cannot say, it is as we know it."""
+    """The holding's owner at Stripe now, or None. If Stripe cannot say, the stored owner."""
     try:
         found = event._reads.fetch("subscription", holding.subscription)
     except (NoApiKeyError, ObjectDeletedError):
@@ -141,7 +155,7 @@ def _present_owner(event: Event, holding: Holding) -> str | None:
 
 
 def _text(value: object) -> str | None:
-    """A number comes back from a store as a `Decimal`, or an owner as text."""
+    """A value as text, for comparing: a store returns numbers as `Decimal` and owners as text."""
     return None if value is None else str(value)
 
 
@@ -180,7 +194,7 @@ class _Present:
 
 
 def _with_all_items(event: Event, subscription: dict[str, Any]) -> dict[str, Any]:
-    """An item beyond the first page must not pass for a product that was dropped."""
+    """Fetch the rest of a subscription's items, so that none passes for a dropped product."""
     if not dig(subscription, "items", "has_more") or subscription.get("status") in ENDED:
         return subscription
     api = event.api.at_version(event.api_version)

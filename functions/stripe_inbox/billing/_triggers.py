@@ -25,9 +25,15 @@ _REASONS = (
 
 
 def checkout_paid(mode: str | None = None) -> Trigger:
-    """A Checkout session is paid, or costs nothing. A bank debit counts once it has cleared.
+    """Trigger once for each Checkout session that is paid, or costs nothing.
 
-    A session that only saves a payment method buys nothing, so it needs `mode="setup"`.
+    A bank debit counts once it has cleared. A subscription's first payment also has an invoice, so
+    beside `invoice_paid` use `mode="payment"`. A one-off session with `invoice_creation` has one
+    too.
+
+    Args:
+        mode: Only sessions of this mode: `"payment"`, `"subscription"` or `"setup"`. By default the
+            first two, since a session that only saves a payment method buys nothing.
     """
     if mode is not None and mode not in _MODES:
         raise ConfigurationError(f"mode={mode!r} is not one of Checkout's: {', '.join(_MODES)}.")
@@ -42,12 +48,17 @@ def checkout_paid(mode: str | None = None) -> Trigger:
 
 
 def checkout_failed() -> Trigger:
-    """The delayed payment of a completed Checkout session has failed."""
+    """Trigger once for each completed Checkout session whose delayed payment has failed."""
     return _once_per_object(facts.CHECKOUT_FAILED)
 
 
 def invoice_paid(reasons: str | Iterable[str] | None = None) -> Trigger:
-    """An invoice is paid in full: also out of band, and also when its amount is zero."""
+    """Trigger once for each invoice that is paid in full, even out of band or for zero.
+
+    Args:
+        reasons: Only invoices with one of these values of `billing_reason`, such as
+            `"subscription_cycle"` for renewals. By default, every invoice.
+    """
     wanted = None if reasons is None else _billing_reasons(reasons)
 
     def is_paid(event: Event) -> bool:
@@ -62,42 +73,42 @@ def invoice_paid(reasons: str | Iterable[str] | None = None) -> Trigger:
 
 
 def invoice_failed() -> Trigger:
-    """Paying an invoice has failed. It fires once, however often Stripe tries again."""
+    """Trigger once for each invoice whose payment fails, however often Stripe tries again."""
     return _once_per_object(facts.INVOICE_FAILED, lambda event: True)
 
 
 def payment_succeeded() -> Trigger:
-    """A payment intent has its money: with manual capture, at the capture and not before."""
+    """Trigger once for each payment intent that succeeds: with manual capture, at the capture."""
     return _once_per_object(facts.PAYMENT_SUCCEEDED)
 
 
 def refund_succeeded() -> Trigger:
-    """One refund, whole or partial, has gone through. It can still fail afterwards."""
+    """Trigger once for each refund, whole or partial, that succeeds. It can still fail later."""
     return _once_per_object(facts.REFUND_SUCCEEDED)
 
 
 def refund_failed() -> Trigger:
-    """A refund has failed or was cancelled, whether or not it had succeeded before."""
+    """Trigger once for each refund that fails or is cancelled, even if it never succeeded."""
     return _once_per_object(facts.REFUND_FAILED)
 
 
 def dispute_opened() -> Trigger:
-    """A dispute or an inquiry has been opened. By now it may be closed."""
+    """Trigger once for each dispute or inquiry that is opened. By then it may be closed."""
     return _once_per_object(facts.DISPUTE_OPENED)
 
 
 def dispute_lost() -> Trigger:
-    """A dispute is lost, by its status and whatever the event's type. It can still be won."""
+    """Trigger once for each dispute whose status is `lost`. It can still be won later."""
     return _once_per_object(facts.DISPUTE_LOST)
 
 
 def dispute_won() -> Trigger:
-    """A dispute is won, by its status, whether or not it was lost before."""
+    """Trigger once for each dispute whose status is `won`, whether or not it was lost before."""
     return _once_per_object(facts.DISPUTE_WON)
 
 
 def credit_note_issued() -> Trigger:
-    """A credit note has been issued. Any refund that it makes is reported as a refund too."""
+    """Trigger once for each credit note. A refund that it makes is reported as a refund too."""
     fact = facts.CREDIT_NOTE_ISSUED  # one that was fetched may be void by now, and was still issued
     return _once_per_object(fact, lambda event: event._was_fetched or fact.holds(event.object))
 

@@ -125,7 +125,7 @@ class LineWorth:
         *,
         is_ours: bool = False,
     ) -> list[Valuation]:
-        """A line that raises `Skip` is worth nothing. If all do, the sale is passed over.
+        """Value each line. One that raises `Skip` is worth nothing, and if all do, so is raised.
 
         `is_ours` says that the purchase has other lines, which must be booked whatever these say.
         """

@@ -26,7 +26,16 @@ def event(
     previous: Mapping[str, Any] | None = None,
     **fields: Any,
 ) -> Json:
-    """An event with an id of its own, created after every event built before it."""
+    """Build an event with an id of its own, created after every event built before it.
+
+        harness.deliver(testing.event("invoice.paid", testing.invoice()))
+
+    Args:
+        type: The event's type.
+        object: The Stripe object that it is about.
+        previous: Its `previous_attributes`.
+        **fields: Any other field of the event, such as `id` or `created`.
+    """
     number = next(_NUMBERS)
     data = {"object": as_shown(object or {})}
     if previous is not None:
@@ -47,7 +56,14 @@ def event(
 def thin_event(
     type: str, object: Mapping[str, Any] | None = None, *, account: str | None = None, **fields: Any
 ) -> Json:
-    """A thin event, which only points at `object`. Add that to the fake Stripe to fetch it."""
+    """Build a thin event, which only points at its object.
+
+    Args:
+        type: The event's type.
+        object: What it points at. Add that to the fake Stripe, so that it can be fetched.
+        account: The connected account that it comes from.
+        **fields: Any other field of the event.
+    """
     number = next(_NUMBERS)
     related = object and {
         "id": object["id"],
@@ -66,7 +82,7 @@ def thin_event(
 
 
 def twin(original: Mapping[str, Any]) -> Json:
-    """The same fact under another event id."""
+    """Copy an event under a new id, as when Stripe reports one fact twice."""
     return deepcopy(dict(original)) | {"id": f"{original['id']}_twin{next(_NUMBERS)}"}
 
 
@@ -78,7 +94,15 @@ def line(
     amount: int = 1000,
     **fields: Any,
 ) -> Json:
-    """One thing bought, for `lines=` of an invoice or a Checkout session, or `items=`."""
+    """Build a line, for `lines=` of an invoice or a session, or `items=` of a subscription.
+
+    Args:
+        price: Its price's id.
+        product: Its product's id.
+        quantity: How many units.
+        amount: What the whole line costs, not one unit, in the currency's smallest unit.
+        **fields: Any other field of the line.
+    """
     return {"price": price, "product": product, "quantity": quantity, "amount": amount} | fields
 
 
@@ -89,7 +113,14 @@ def invoice(
     lines: Sequence[Json] | None = None,
     **fields: Any,
 ) -> Json:
-    """A paid renewal invoice."""
+    """Build a paid renewal invoice.
+
+    Args:
+        id: Its id.
+        subscription: Its subscription's id, or None for a one-off invoice.
+        lines: What was bought, each from `line()`. By default, one line of 1000.
+        **fields: Any other field of the invoice.
+    """
     lines = [line()] if lines is None else lines
     total = sum(each["amount"] for each in lines)
     is_paid = fields.get("status", "paid") == "paid"
@@ -126,7 +157,13 @@ def invoice(
 
 
 def invoice_payment(id: str = "inpay_1", *, payment_intent: str = "pi_1", **fields: Any) -> Json:
-    """What links a payment, and so a refund or a dispute, to its invoice."""
+    """Build the object that links a payment intent, and so its refunds, to an invoice.
+
+    Args:
+        id: Its id.
+        payment_intent: The payment intent's id.
+        **fields: Any other field, such as `invoice`, which is `in_1` by default.
+    """
     payment = {"type": "payment_intent", "payment_intent": payment_intent}
     defaults = {"invoice": "in_1", "payment": payment, "status": "paid", "amount_paid": 1000}
     return _object("invoice_payment", id) | defaults | fields
@@ -135,7 +172,13 @@ def invoice_payment(id: str = "inpay_1", *, payment_intent: str = "pi_1", **fiel
 def checkout_session(
     id: str = "cs_1", *, lines: Sequence[Json] | None = None, **fields: Any
 ) -> Json:
-    """A completed, paid, one-off purchase."""
+    """Build the completed, paid Checkout session of a one-off purchase.
+
+    Args:
+        id: Its id.
+        lines: What was bought, each from `line()`. By default, one line of 1000.
+        **fields: Any other field of the session, such as `client_reference_id`.
+    """
     lines = [line()] if lines is None else lines
     is_one_off = fields.get("mode", "payment") == "payment"
     is_subscription = fields.get("mode") == "subscription"
@@ -172,7 +215,14 @@ def subscription(
     current_period_end: int = _PERIOD_END,
     **fields: Any,
 ) -> Json:
-    """An active subscription."""
+    """Build an active subscription.
+
+    Args:
+        id: Its id.
+        items: What it holds, each from `line()`. By default, one item.
+        current_period_end: When each item's period ends, in Unix seconds.
+        **fields: Any other field of the subscription, such as `status`.
+    """
     data = [
         {
             "id": f"si_{id}_{place}",
@@ -194,19 +244,22 @@ def subscription(
 
 
 def charge(id: str = "ch_1", **fields: Any) -> Json:
-    """A charge that succeeded."""
+    """Build a charge of 1000 that succeeded. Any keyword sets the field of that name."""
     defaults = {"customer": "cus_1", "payment_intent": "pi_1", "amount": 1000, "amount_refunded": 0}
     return _object("charge", id) | defaults | {"status": "succeeded", "paid": True} | fields
 
 
 def refund(id: str = "re_1", **fields: Any) -> Json:
-    """A refund that succeeded."""
+    """Build a refund of 1000 that succeeded. Any keyword sets the field of that name."""
     defaults = {"charge": "ch_1", "payment_intent": "pi_1", "amount": 1000, "status": "succeeded"}
     return _object("refund", id) | defaults | fields
 
 
 def dispute(id: str = "du_1", **fields: Any) -> Json:
-    """A dispute that has just been opened. Like Stripe's, it names no customer."""
+    """Build a newly opened dispute of 1000. Any keyword sets the field of that name.
+
+    Like Stripe's, it names no customer.
+    """
     defaults = {"charge": "ch_1", "payment_intent": "pi_1", "amount": 1000, "reason": "fraudulent"}
     return _object("dispute", id) | defaults | {"status": "needs_response"} | fields
 
@@ -219,11 +272,15 @@ def credit_note(
     refund: str | None = None,
     **fields: Any,
 ) -> Json:
-    """A credit note that was issued for a paid invoice.
+    """Build a credit note that was issued for a paid invoice.
 
-    `lines` gives what it credits of each invoice line, by the line's id, before discounts and tax.
-    Without that, it has one custom line for `amount`. `refund` is the id of the refund that paid
-    it out. Without that, the money went to the customer's balance.
+    Args:
+        id: Its id.
+        amount: What its one custom line credits, if `lines` is not given.
+        lines: What it credits of each invoice line, by the line's id, before discounts and tax.
+        refund: The id of the refund that paid it out. Without one, the money went to the customer's
+            balance.
+        **fields: Any other field of the credit note.
     """
     credited: Sequence[tuple[str | None, int]] = list(lines.items()) if lines else [(None, amount)]
     data = [

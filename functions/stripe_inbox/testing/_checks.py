@@ -49,10 +49,19 @@ def check_exactly_once(
 ) -> Any:
     """Raise `AssertionError` unless redeliveries, twins and every order all end in one state.
 
-    The state is the app's tables and the messages sent, or whatever `snapshot` returns, less the
-    tables, senders and attributes named in `ignore`. It is returned, for the test to assert on.
-    Each run has a new harness, on which `setup` is called first. `orders` samples that many other
-    orders. Retries get `wait` seconds after the last delivery.
+    This shows that the runs agree. Assert on the state that it returns to show that they are right.
+
+    Args:
+        app: Your app. Each run gives it a new `Harness`.
+        events: The events, in the order in which they happened.
+        ignore: Tables, senders and attributes to leave out of the state, such as a timestamp.
+        setup: A function that is called with each run's harness before any delivery.
+        snapshot: A function from the harness to the state. By default the state is the app's tables
+            and the messages sent.
+        twins: Whether to deliver each event again under another id too.
+        orders: How many other orders to sample. By default all are tried, for up to six events.
+        wait: How many simulated seconds retries get after the last delivery.
+        **harness_options: Passed on to `Harness`.
     """
     __tracebackhide__ = True
     if isinstance(events, Mapping | str | bytes) or not events:

@@ -6,6 +6,12 @@ START = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 class SimulatedClock:
+    """A clock that moves only when it is told to, so that `sleep` returns at once.
+
+    Args:
+        start: The time that it shows at first, with a time zone.
+    """
+
     def __init__(self, start: datetime = START) -> None:
         self._now = start
 

@@ -57,7 +57,10 @@ def _stored(id: str, collections: Collections) -> Json | None:
 
 
 def _require_expandable(node: Json, name: str) -> None:
-    """A test's objects are often partial or of an older version, so the SDK has a say too."""
+    """Refuse a field that Stripe cannot expand.
+
+    A test's objects are often partial or of an older version, so the SDK's types count too.
+    """
     if node.get("object") == "list" and name != "data":
         raise ApiError(400, f"This property cannot be expanded ({name}). Try data.{name}.")
     if not (fields := _fields_in_sdk(node.get("object", ""))):

@@ -113,6 +113,9 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
     """A Stripe account, with steps such as `subscribe` and `refund`, and an API to read it by.
 
     Give `url` and `api_key` to a client. With a clock, the event list covers only 30 days.
+
+    Args:
+        clock: The account's time. By default, the wall clock.
     """
 
     api_key = API_KEY
@@ -154,7 +157,13 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
         self._thread.join()
 
     def stub(self, method: str, path: str, body: Mapping[str, Any]) -> None:
-        """Answer a call that the fake does not model, such as POST /v1/refunds."""
+        """Answer a call that the fake does not model, such as POST /v1/refunds.
+
+        Args:
+            method: The HTTP method.
+            path: The exact path, without a query.
+            body: The JSON to answer with.
+        """
         self._stubs[method.upper(), path] = deepcopy(dict(body))
 
     def fail(
@@ -166,7 +175,15 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
         after: int = 0,
         retry_after: int | None = None,
     ) -> None:
-        """Fail the next requests whose path starts with `path`, once `after` have passed."""
+        """Make the next requests to the API fail.
+
+        Args:
+            status: The HTTP status to answer with.
+            times: How many requests fail.
+            path: Only requests whose path starts with this.
+            after: How many such requests succeed first.
+            retry_after: The seconds to name in a `Retry-After` header.
+        """
         error = ApiError(status, "An injected failure.", "rate_limit" if status == 429 else None)
         headers = {"Stripe-Should-Retry": "false"}  # the SDK would sleep on the wall clock
         if retry_after is not None:
@@ -175,7 +192,12 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
             self._faults.append(_Fault(Reply(status, error.body, headers), times, path, after))
 
     def limit(self, per_second: float = 25, per_resource: float = 25) -> None:
-        """Answer 429 past these rates, by the clock's seconds. The defaults are a sandbox's."""
+        """Answer 429 past these rates, by the clock's seconds. The defaults are a sandbox's.
+
+        Args:
+            per_second: The most requests in one second.
+            per_resource: The most in one second to one resource, such as `/v1/invoices`.
+        """
         self._limits = (per_second, per_resource)
 
     @contextmanager

@@ -73,7 +73,27 @@ class _Working:
 
 
 class Harness:
-    """An inbox of its own for `app`. `api_key=None` is a deployment that cannot read Stripe."""
+    """An inbox for one test: the real pipeline, on an emulated AWS, a fake Stripe and a fake clock.
+
+        with Harness(app) as harness:
+            row = harness.deliver(testing.event("invoice.paid", testing.invoice()))
+            assert row.state == "processed"
+
+    Args:
+        app: Your app.
+        secrets: What `app.secret(name)` returns, by name.
+        api_key: The inbox's Stripe key. None is a deployment that cannot read Stripe.
+        livemode: Whether the inbox takes live events instead of test ones.
+        seed: The seed of the pipeline's random numbers, such as the jitter of retries.
+        start: The time at which the clock starts.
+        cut_over: When the inbox took over from an earlier system. By default, 30 days before
+            `start`.
+
+    Attributes:
+        stripe: The `FakeStripe`. The events of its steps are delivered to this inbox.
+        clock: The `SimulatedClock`. Move it with `advance`.
+        logs: Each line that the pipeline has logged, as a dict.
+    """
 
     def __init__(
         self,
@@ -149,7 +169,11 @@ class Harness:
                 self.runtime.dynamo.client.delete_table(TableName=table)
 
     def deliver(self, event: EventLike) -> Row:
-        """Sign and post the event, run all that follows without a wait, and return its row."""
+        """Sign and post the event, run all that follows without a wait, and return its row.
+
+        Args:
+            event: A dict, or its JSON text.
+        """
         body = body_of(event)
         with self._running():
             # The SDK checks a signature's age against the wall clock.
@@ -214,7 +238,14 @@ class Harness:
         operation: str | None = None,
         all: bool = False,
     ) -> dict[str, Any]:
-        """What `stripe-inbox verify --json` prints, for the objects in `self.stripe`."""
+        """Return what `stripe-inbox verify --json` prints, for the objects in `self.stripe`.
+
+        Args:
+            since: Only payments from this time on.
+            until: Only payments before this time.
+            operation: Check only this operation.
+            all: Whether to list every payment, and not only those that need a person.
+        """
         findings: list[Finding] = []
         with self._running():
             books = self._books()
@@ -233,7 +264,18 @@ class Harness:
         regrant: bool = False,
         dry_run: bool = False,
     ) -> list[dict[str, Any]]:
-        """Run `stripe-inbox backfill` and all that follows without a wait. Returns its totals."""
+        """Run `stripe-inbox backfill` and all that follows without a wait. Returns its totals.
+
+        Args:
+            operation: The name of the operation or `grants` to run.
+            *ids: Only these objects of Stripe's.
+            since: Only what was paid from this time on.
+            until: Only what was paid before this time.
+            before_cut_over: Whether to include what an earlier system may have handled.
+            adopt: Write ledgers for what an earlier system granted, without granting it again.
+            regrant: Value payments again by today's rules, and apply the difference.
+            dry_run: Only count what would be done.
+        """
         totals, span = Totals(), Span(since or EPOCH, until)
         with self._running():
             books = self._books()
@@ -263,7 +305,12 @@ class Harness:
         return run.view()
 
     def fulfil(self, id: str, timeout: float = 5) -> Fulfilment:
-        """`Client.fulfil`. Give a page under test the harness in place of its client."""
+        """Do what `Client.fulfil` does, so that a page under test can take the harness as client.
+
+        Args:
+            id: The id of the purchase, such as a Checkout session's.
+            timeout: How many simulated seconds to wait for its effect.
+        """
         with self._running():
             books = self.runtime.books(self.app.manifest())
             pages = replace(books.pages, clock=_Working(self.clock, self._wiring.run_to_quiet))
@@ -291,7 +338,15 @@ class Harness:
     def item(
         self, table: Table | str, key: Mapping[str, str] | None = None, /, **parts: str
     ) -> Item | None:
-        """One item of an app's table, or None."""
+        """Return one item of an app's table, or None.
+
+            assert harness.item(credits, customer="cus_1")["balance"] == 500
+
+        Args:
+            table: The table, or its name in the app.
+            key: The item's key, as a dict.
+            **parts: The item's key, as keywords.
+        """
         spec, physical_name = self._table(table)
         key = {**(key or {}), **parts}
         if set(key) != set(spec.key_names) or not _has_key(spec, key):

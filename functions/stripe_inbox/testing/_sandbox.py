@@ -64,7 +64,7 @@ def moto_session() -> boto3.Session:
 
 
 def shared_loader() -> Loader:
-    """One for all sessions, since reading the service models is most of a session's cost."""
+    """The model loader that all sessions share, since reading models is most of their cost."""
     _LOADER.search_paths[:] = dict.fromkeys(_LOADER.search_paths)  # boto3 adds one each session
     return _LOADER
 

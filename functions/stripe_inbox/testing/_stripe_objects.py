@@ -138,7 +138,7 @@ def _equals(value: Any, wanted: Any) -> bool:
 
 
 def as_included(stored: Json, params: Json) -> Json:
-    """A destination's URL and secret are shown only on request."""
+    """Show an event destination. Its URL and secret are None unless `include` asks for them."""
     if not (hook := stored.get("webhook_endpoint")):
         return stored
     asked = [name for name in hook if f"webhook_endpoint.{name}" in params.get("include", ())]
@@ -146,7 +146,7 @@ def as_included(stored: Json, params: Json) -> Json:
 
 
 def v2_page(path: str, objects: list[Json], params: Json) -> Json:
-    """The next page's token holds the whole query, as at Stripe."""
+    """One page of a v2 list. As at Stripe, the next page's token holds the whole query."""
     if "page" in params:
         params = json.loads(params["page"])
     elif "starting_after" in params:

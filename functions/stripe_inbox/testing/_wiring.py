@@ -20,7 +20,10 @@ _IS_INDEXED = {"FilterExpression": f"attribute_exists({BY_STATE.partition_key})"
 
 
 def without_stream(params: dict[str, Any], **_: Any) -> None:
-    """moto's stream shows rolled-back writes and slows the rest, so `Wiring` scans for inserts."""
+    """Create a table with no stream, so that `Wiring` scans for inserts instead.
+
+    moto's stream shows writes that were rolled back, and slows the rest.
+    """
     params.pop("StreamSpecification", None)
 
 
@@ -30,13 +33,17 @@ def scan(runtime: Runtime, table: str, **request: Any) -> list[Item]:
 
 
 class Wiring:
-    """`sqs` reads the queue on Lambda's behalf, so it is not one of the runtime's clients."""
+    """Passes rows and messages between the real Lambda handlers, as AWS would.
+
+    `sqs` reads the queue on Lambda's behalf, so it is not one of the runtime's clients.
+    """
 
     def __init__(self, runtime: Runtime, app: App, sqs: Any) -> None:
         self.app, self.sqs = app, sqs
         self.relayed: set[str] = set()
         self._queued_at: dict[str, datetime] = {}  # by deduplication id
-        self._waits: set[tuple[str, int]] = set()  # that the relay has been told of
+        # The (row, attempt) waits that the relay knows of.
+        self._waits: set[tuple[str, int]] = set()
         self._delayed: list[tuple[datetime, str]] = []
         events = runtime.dispatcher.queue.client.meta.events
         events.register("before-parameter-build.sqs.SendMessageBatch", self._hold_delayed)
@@ -88,7 +95,7 @@ class Wiring:
         return self._delayed[0][0] if self._delayed else None
 
     def _hold_delayed(self, params: dict[str, Any], **_: Any) -> None:
-        """The emulator's delays run on the wall clock."""
+        """Keep delayed messages until the simulated clock is due. moto would use the wall clock."""
         for entry in params["Entries"]:
             if "DelaySeconds" in entry:
                 due = self.runtime.clock.now() + timedelta(seconds=entry["DelaySeconds"])
@@ -125,7 +132,10 @@ class Wiring:
             self.relay_inserts(image for _, image in rows)
 
     def _consume_unless_repeated(self, message: Any) -> None:
-        """SQS drops a repeated id even after the first was deleted. moto does not."""
+        """Consume a message unless its deduplication id is recent.
+
+        SQS would drop it; moto won't.
+        """
         deduplication_id = message["Attributes"]["MessageDeduplicationId"]
         now, earlier = self.runtime.clock.now(), self._queued_at.get(deduplication_id)
         if earlier is None or now - earlier >= _DEDUPLICATION_WINDOW:

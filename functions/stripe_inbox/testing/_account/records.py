@@ -39,7 +39,12 @@ class FakeRecords:
         self._ahead = timedelta()  # of the wall clock, which cannot be moved
 
     def add(self, obj: Mapping[str, Any], account: str | None = None) -> Json:
-        """Make this the latest state of an object, or add an event to the event list."""
+        """Make this the latest state of an object, or add an event to the event list.
+
+        Args:
+            obj: A Stripe object or event, with its `id` and `object`. No webhook is sent for it.
+            account: The connected account that holds it. By default, the fake's own.
+        """
         stored: Json = json.loads(json.dumps(dict(obj)))
         collection, object_id = _address(stored)
         with self._lock:
@@ -47,7 +52,12 @@ class FakeRecords:
         return deepcopy(stored)
 
     def delete(self, obj: Mapping[str, Any], account: str | None = None) -> None:
-        """As at Stripe, a customer leaves a stub marked `deleted`, and the rest leave a 404."""
+        """Delete an object. As at Stripe, a customer leaves a stub, and the rest leave a 404.
+
+        Args:
+            obj: The object, with its `id` and `object`.
+            account: The connected account that holds it. By default, the fake's own.
+        """
         collection, object_id = _address(obj)
         with self._lock:
             self._objects[account, collection].pop(object_id, None)
@@ -77,10 +87,19 @@ class FakeRecords:
         product_metadata: Metadata = None,
         id: str | None = None,
     ) -> Json:
-        """Make a price, and its product if that is new.
+        """Make a price, and its product if that is new. Returns the price.
 
-        With an `interval` it is a plan. With `amount=None`, the customer chooses the amount.
-        A lookup key that is in use moves to the new price, and subscribers stay on the old one.
+        Args:
+            lookup_key: The name that `buy` and `subscribe` take. One that is in use moves to the
+                new price, and subscribers stay on the old one.
+            amount: The cost of one unit in the currency's smallest unit, or None to let the
+                customer choose.
+            interval: How often it is billed. Without one, it is a one-time price.
+            currency: Its three-letter currency code.
+            metadata: The price's metadata.
+            product: Its product's id. By default `prod_` and the lookup key.
+            product_metadata: The product's metadata.
+            id: Its id. By default `price_` and the lookup key, if that is free.
         """
         require_choice("interval", interval, (None, "month", "year"))
         if amount is not None or interval:
@@ -120,7 +139,12 @@ class FakeRecords:
             return self._create(price, "price.created")
 
     def customer(self, id: str | None = None, *, metadata: Metadata = None) -> Json:
-        """Make a customer, or set the metadata of one that exists."""
+        """Make a customer, or set the metadata of one that exists.
+
+        Args:
+            id: The customer's id. By default, a new one.
+            metadata: The customer's whole metadata.
+        """
         with self._step():
             customer = self.get(self._customer_id(id or self._id("cus"), None))
             return self._update(customer, "customer.updated", metadata=as_text(metadata))
@@ -130,6 +154,9 @@ class FakeRecords:
         """Inside the block, events of these types, or of all, are listed but not delivered.
 
         It gives a list that fills with the lost events, so that a test can deliver them late.
+
+        Args:
+            *types: Event types, or patterns such as `"invoice.*"`.
         """
         lost: list[Json] = []
         send = self._send
@@ -158,7 +185,7 @@ class FakeRecords:
 
     @contextmanager
     def _step(self) -> Iterator[None]:
-        """Change objects, then send the events, by when handlers can read the API again."""
+        """Lock the account for one step, then send its events once handlers can read the API."""
         with self._lock:
             try:
                 yield
@@ -247,7 +274,7 @@ class FakeRecords:
 
 
 def as_text(metadata: Metadata) -> dict[str, str]:
-    """Stripe keeps every value of metadata as a string."""
+    """Turn every value of the metadata into a string, as Stripe does."""
     return {name: str(value) for name, value in (metadata or {}).items()}
 
 

@@ -13,9 +13,12 @@ _OPEN = "needs_response"
 
 class FakeReversals(FakeSales):
     def refund(self, purchase: Target = None, amount: int | None = None) -> Json:
-        """Refund an amount, or all that is left. Returns the refund.
+        """Refund a payment, in whole or in part. Returns the refund.
 
-        A subscription or a customer stands for its latest payment.
+        Args:
+            purchase: An object of the payment, or its id. A subscription or a customer stands for
+                its latest payment. By default, the account's latest.
+            amount: How much, in the currency's smallest unit. By default, all that is left.
         """
         with self._step():
             return self._refund(self._charge_of(purchase), amount)
@@ -27,7 +30,13 @@ class FakeReversals(FakeSales):
         *,
         outcome: Literal["lost", "won"] | None = None,
     ) -> Json:
-        """Open a dispute, and with an `outcome` close it too. Returns the dispute."""
+        """Open a dispute of a payment. Returns the dispute.
+
+        Args:
+            purchase: The payment, as for `refund`.
+            amount: How much is disputed. By default, the whole charge.
+            outcome: Close the dispute at once, with this status.
+        """
         require_choice("outcome", outcome, (None, "lost", "won"))
         with self._step():
             charge = self._charge_of(purchase)
@@ -45,7 +54,12 @@ class FakeReversals(FakeSales):
         return self.close_dispute(dispute, outcome=outcome) if outcome else dispute
 
     def close_dispute(self, dispute: Target = None, *, outcome: Literal["lost", "won"]) -> Json:
-        """Lose or win an open dispute, or win a lost one that you name. Returns the dispute."""
+        """Lose or win an open dispute, or win a lost one that you name. Returns the dispute.
+
+        Args:
+            dispute: The dispute or its id. By default, the latest open one.
+            outcome: The status that it ends with.
+        """
         require_choice("outcome", outcome, ("lost", "won"))
         with self._step():
             named = {} if dispute is None else {"id": self.get(dispute)["id"]}
@@ -64,10 +78,13 @@ class FakeReversals(FakeSales):
     def credit_note(
         self, invoice: Target = None, amount: int | None = None, *, refund: bool = False
     ) -> Json:
-        """Credit an amount of a paid invoice, or all that is left. Returns the credit note.
+        """Issue a credit note for a paid invoice. Returns the credit note.
 
-        The money goes to the customer's balance, or with `refund=True` back to the card.
-        A session stands for its invoice, and a subscription for its latest paid one.
+        Args:
+            invoice: The invoice or its id. A session stands for its invoice, and a subscription for
+                its latest paid one. By default, the latest.
+            amount: How much to credit. By default, all that is left.
+            refund: Whether the money goes back to the card, instead of to the customer's balance.
         """
         with self._step():
             invoice = self._paid_invoice(invoice)

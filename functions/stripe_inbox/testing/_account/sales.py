@@ -37,8 +37,16 @@ class FakeSales(FakeRecords):
     ) -> Json:
         """Buy a one-time price through Checkout. Returns the session.
 
-        `amount` is what the customer chose, for a price that has none. `owner` becomes the
-        session's `client_reference_id`. With `invoice=True`, an invoice follows the payment.
+        Args:
+            price: The price, its id or its lookup key.
+            quantity: How many units.
+            amount: What the customer chose to pay for one unit, if the price has no amount.
+            owner: The session's `client_reference_id`.
+            metadata: The session's metadata.
+            customer: The customer or its id. By default the owner's own, or else `cus_1`.
+            invoice: Whether an invoice follows the payment.
+            payment: `"card"` succeeds, `"declined"` fails, and `"debit"` waits for `pay` or
+                `fail_debit`.
         """
         price = self._price(price)
         require_terms(quantity, payment)
@@ -73,7 +81,15 @@ class FakeSales(FakeRecords):
         customer: Target = None,
         payment: PaidWith = "card",
     ) -> Json:
-        """Charge a saved payment method, with no session and no invoice. Returns the intent."""
+        """Charge a saved payment method, with no session and no invoice. Returns the intent.
+
+        Args:
+            amount: How much, in the currency's smallest unit.
+            currency: Its three-letter currency code.
+            metadata: The payment intent's metadata.
+            customer: The customer or its id. By default `cus_1`.
+            payment: How it is paid, as for `buy`.
+        """
         require_number("The amount", amount)
         require_terms(1, payment)
         with self._step():
@@ -83,7 +99,11 @@ class FakeSales(FakeRecords):
         return self.get(intent)
 
     def pay(self, purchase: Target = None) -> Json:
-        """Let a bank debit succeed, or pay what was declined by card. Returns the intent."""
+        """Let a bank debit succeed, or pay what was declined by card. Returns the intent.
+
+        Args:
+            purchase: An object of the payment, or its id. By default, the latest that is unpaid.
+        """
         with self._step():
             intent = self._intent_of(purchase, _UNPAID, "that is waiting to be paid")
             if intent["status"] == "processing":
@@ -93,7 +113,11 @@ class FakeSales(FakeRecords):
         return self.get(intent)
 
     def fail_debit(self, purchase: Target = None) -> Json:
-        """Let a bank debit that is processing fail. Returns the intent."""
+        """Let a bank debit that is processing fail. Returns the intent.
+
+        Args:
+            purchase: An object of the payment, or its id. By default, the latest such debit.
+        """
         with self._step():
             intent = self._intent_of(purchase, ["processing"], "by a debit that is processing")
             self._fail(intent, "insufficient_funds")
@@ -323,7 +347,7 @@ class FakeSales(FakeRecords):
             self._cancel_payment(invoice)
 
     def _set_status(self, invoice: Json, status: str) -> None:
-        """A subscription's status follows its latest invoice, until it is cancelled."""
+        """Set the status of the subscription whose latest invoice this is, unless cancelled."""
         for subscription in self._all("subscription", latest_invoice=invoice["id"]):
             if subscription["status"] != "canceled":
                 self._update(subscription, "customer.subscription.updated", status=status)

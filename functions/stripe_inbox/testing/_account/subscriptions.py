@@ -71,10 +71,17 @@ class FakeSubscriptions(FakeSales):
         checkout: bool = True,
         payment: PaidWith = "card",
     ) -> Json:
-        """Subscribe through Checkout, or with `checkout=False` through the API.
+        """Start a subscription. Returns it.
 
-        `owner` becomes the session's `client_reference_id`. `metadata` goes on both the session
-        and the subscription. Returns the subscription.
+        Args:
+            price: A recurring price, its id or its lookup key.
+            quantity: How many seats.
+            trial_days: The length of its free trial.
+            owner: The Checkout session's `client_reference_id`.
+            metadata: The metadata of both the session and the subscription.
+            customer: The customer or its id. By default the owner's own, or else `cus_1`.
+            checkout: False subscribes through the API, with no session.
+            payment: How the first payment is made, as for `buy`.
         """
         price, now = self._plan(price), self._billing_time()
         require_terms(quantity, payment)
@@ -122,7 +129,12 @@ class FakeSubscriptions(FakeSales):
         return self.get(subscription)
 
     def renew(self, subscription: Target = None, *, payment: PaidWith = "card") -> Json:
-        """Let time pass to the end of the period or the trial. Returns the new period's invoice."""
+        """Let time pass to the end of the period or the trial. Returns the new period's invoice.
+
+        Args:
+            subscription: The subscription or its id. By default, the latest that is running.
+            payment: How the renewal is paid, as for `buy`.
+        """
         require_terms(1, payment)
         cycle = self._cycle(subscription)
         if self.get(cycle.id)["cancel_at_period_end"]:
@@ -146,6 +158,13 @@ class FakeSubscriptions(FakeSales):
 
         A change between monthly and yearly starts a new period, which is always invoiced at once.
         A change during a trial costs nothing. Returns the subscription.
+
+        Args:
+            subscription: The subscription or its id. By default, the latest that is running.
+            price: The new price, its id or its lookup key.
+            quantity: The new number of seats.
+            bill: `"now"`, `"with_renewal"`, or `"never"` for no proration.
+            payment: How an invoice that is made now is paid, as for `buy`.
         """
         require_choice("bill", bill, get_args(Billed))
         cycle = self._cycle(subscription)
@@ -184,9 +203,12 @@ class FakeSubscriptions(FakeSales):
     def cancel(
         self, subscription: Target = None, *, prorate: bool = False, at_period_end: bool = False
     ) -> Json:
-        """Cancel now, or when the period ends. Returns the subscription.
+        """Cancel a subscription. Returns it.
 
-        With `prorate=True`, a last invoice puts the unused time on the customer's balance.
+        Args:
+            subscription: The subscription or its id. By default, the latest that is running.
+            prorate: Whether a last invoice puts the unused time on the customer's balance.
+            at_period_end: Whether it runs to the end of its period, instead of ending now.
         """
         if prorate and at_period_end:
             raise ConfigurationError("A period that runs to its end has nothing to prorate.")
