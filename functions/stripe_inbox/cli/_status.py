@@ -65,7 +65,7 @@ def problems_of(
         message = f"The inbox has been paused for {age(health.paused_for)}, so no handler runs."
         yield Problem(Alarm.PAUSE_LEFT_ON, message, [command("resume")])
     if is_sweeper_silent(health.last_sweep, target.runtime.reader, timing, now):
-        message = f"The sweeper {_silence(health.last_sweep, now)}, so nothing is retried."
+        message = f"The sweeper {_silence(health.last_sweep, now)}, so long retries stop."
         yield Problem(Alarm.SILENT_SWEEPER, message, [_tail_log(target, "Sweeper")])
     if dead_letters:
         url = target.deployment.dead_letter_queue_url

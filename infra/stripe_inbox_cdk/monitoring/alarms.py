@@ -90,13 +90,13 @@ class Alarms(Construct):
         )
         self._add_heartbeat(
             Alarm.SILENT_SWEEPER,
-            "The sweeper has not reported for 10 minutes, so nothing is retried or watched.",
+            "The sweeper has not reported for 10 minutes, so long retries and the row alarms stop.",
             signals.metric(Metric.OPEN_ROWS, "SampleCount").with_(period=Duration.minutes(1)),
             silent_for=SWEEPS_UNTIL_SILENT * _SWEEP,
         )
         self._add(
             Alarm.FAILING_SWEEPER,
-            "A part of the sweep keeps failing, so its share of the open rows is not retried.",
+            "A part of the sweep keeps failing, so its share of the rows gets no long retries.",
             signals.functions["Sweeper"].metric_errors(),
             periods=(2, 2),
         )
