@@ -25,7 +25,8 @@ _START_SECONDS = 60
 # MiniStack reads many common names (AUTH, SERVICES, USE_SSL), so it inherits only these.
 _INHERITED = ("PATH", "HOME", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME", "SYSTEMROOT")
 
-# The kernel closes the parent's end of stdin however the parent dies, SIGKILL included.
+# The emulator's process, which ends when its stdin closes. The kernel closes that however the
+# parent dies, SIGKILL included.
 _CHILD = """
 import os, shutil, signal, threading
 
@@ -136,7 +137,10 @@ def emulator_environment(endpoint: str) -> dict[str, str]:
 
 
 def point_this_process_at(endpoint: str) -> None:
-    """For the handlers' own boto3 calls, which must never meet real credentials."""
+    """Point every boto3 client of this process at the emulator, with fake credentials.
+
+    The handlers may make their own calls, which must never meet real credentials.
+    """
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         del os.environ[name]
     files = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")

@@ -1,4 +1,4 @@
-"""API Gateway's part: HTTP requests as payload version 2.0. And Lambda's `Invoke`."""
+"""A local stand-in for API Gateway, with payload version 2.0, and for Lambda's `Invoke`."""
 
 import base64
 import re

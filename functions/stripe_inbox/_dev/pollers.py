@@ -1,4 +1,4 @@
-"""Lambda's part: its context, and the event source mappings that take batches to a handler."""
+"""Local stand-ins for Lambda's context, and for the pollers that take batches to a handler."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -29,7 +29,10 @@ _IDLE_SECONDS = 0.1
 
 
 class StreamPoller:
-    """Starts at the stream's end. The sweeper finds whatever this misses, as it does on AWS."""
+    """Passes the inbox table's new stream records to the relay.
+
+    It starts at the stream's end. The sweeper finds whatever this misses, as it does on AWS.
+    """
 
     def __init__(self, runtime: Runtime, relay: Handler) -> None:
         self._runtime = runtime
@@ -59,7 +62,7 @@ class StreamPoller:
 
 
 class QueuePoller:
-    """One Lambda instance: one message at a time, and a fresh start after a timeout."""
+    """Runs the consumer as one Lambda instance: a message at a time, and afresh after a timeout."""
 
     def __init__(
         self,
@@ -82,7 +85,7 @@ class QueuePoller:
             record = {"messageId": message["MessageId"], "body": message["Body"]}
             record["receiptHandle"] = message["ReceiptHandle"]
             receipt: Any = {"QueueUrl": url, "ReceiptHandle": message["ReceiptHandle"]}
-            if self._stopping.is_set():  # it is for the code that replaces this
+            if self._stopping.is_set():  # leave the message for the reloaded code
                 self._sqs.change_message_visibility(**receipt, VisibilityTimeout=0)
             elif not self._invoke({"Records": [record]})["batchItemFailures"]:
                 # The consumer may have deleted the message already, to free its group early. The

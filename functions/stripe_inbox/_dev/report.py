@@ -28,7 +28,7 @@ class Problem:
 
 
 class Report(Protocol):
-    """Each process has its own copy."""
+    """Where `dev` sends its log and news of the app. Each process has its own copy."""
 
     has_reader: bool  # whether someone is there to mend what it tells of
 
@@ -43,7 +43,7 @@ class Report(Protocol):
 
 
 def traceback_of(error: BaseException) -> str:
-    """As Python prints it, from where the user's code was entered, if it was."""
+    """Format a traceback as Python does, starting where the user's code was entered, if it was."""
 
     def is_plumbing(frame: traceback.FrameSummary) -> bool:
         file = Path(frame.filename)

@@ -72,7 +72,7 @@ def provision(
 
 
 def _add_indexes(dynamodb: Any, name: str, spec: Table) -> None:
-    """As a deploy would, to a table that an earlier release made."""
+    """Add the indexes that a table from an earlier release lacks, as a deploy would."""
     definition = table_definition(spec)
     if wanted := definition.get("GlobalSecondaryIndexes"):
         described = dynamodb.describe_table(TableName=name)["Table"]

@@ -114,7 +114,7 @@ class Outline:
 def local_inbox(
     app: App, *, handlers: str, endpoint: str, log: Log, port: int = 0, seeds: Seeds | None = None
 ) -> Iterator[LocalInbox]:
-    """Run in this process until the block ends."""
+    """Run a whole inbox, consumers included, in this process until the block ends."""
     with local_stack(handlers, endpoint, log, port, seeds or Seeds()) as stack:
         inbox = stack.deploy(Outline.of(app))
         with consuming(inbox.runtime, app):
@@ -125,7 +125,7 @@ def local_inbox(
 def local_stack(
     handlers: str, endpoint: str, log: Log, port: int, seeds: Seeds
 ) -> Iterator["LocalStack"]:
-    """All but the consumers, taking up whatever an earlier run left on this emulator."""
+    """Run all of an inbox but its consumers, with whatever an earlier run left on this emulator."""
     require_extra("local", "werkzeug")
     from stripe_inbox._dev.gateway import Gateway
 
@@ -134,7 +134,7 @@ def local_stack(
 
 
 class LocalStack:
-    """It stores events from the start, whether or not an app has been deployed."""
+    """A local inbox without consumers. It stores events even before an app has been deployed."""
 
     def __init__(
         self,
@@ -172,7 +172,10 @@ class LocalStack:
         self._serve(runtime)
 
     def deploy(self, app: Outline) -> LocalInbox:
-        """Raises `OperationHeldError` where CloudFormation would refuse the app."""
+        """Do what a deploy does: check the app, create its tables, and record it for the commands.
+
+        Raises `OperationHeldError` where CloudFormation would refuse the app.
+        """
         runtime = self.inbox.runtime
         if reason := preflight.refusal(runtime, app.manifest, _ADDRESS):
             raise OperationHeldError(reason)

@@ -14,7 +14,10 @@ from stripe_inbox.errors import ConfigurationError
 
 
 class Server(ThreadedWSGIServer):
-    """`respond` answers as a Lambda does: with `statusCode`, `headers` and `body`."""
+    """An HTTP server on loopback, whose `respond` answers as a Lambda does.
+
+    That is, it returns a dict with `statusCode`, `headers` and `body`.
+    """
 
     def __init__(self, port: int, respond: Callable[[Request], dict[str, Any]]) -> None:
         @Request.application
@@ -44,4 +47,4 @@ class _Handler(WSGIRequestHandler):
     disable_nagle_algorithm = True
 
     def log(self, *_: Any) -> None:
-        """The handlers do the logging. A request line is unverified text."""
+        """Log nothing. The handlers do the logging, and a request line is unverified text."""

@@ -22,7 +22,10 @@ class Supervisor:
     def run(
         self, stack: LocalStack, endpoint: str, announce: Callable[[LocalInbox], None]
     ) -> NoReturn:
-        """`announce` is called once, when the first app is running."""
+        """Deploy the app, and replace its worker after each save, for as long as `dev` runs.
+
+        `announce` is called once, when the first app is running.
+        """
         assert self._worker
         self._worker.send(endpoint)
         changed, inbox = set[Path](), None
@@ -74,7 +77,11 @@ class Supervisor:
         return self._worker
 
     def _wait_for_a_fix(self, problem: Problem) -> None:
-        """Unless none can come, or a script is waiting for the app to start or to crash."""
+        """Stop the worker, and report the problem so that the next save can mend it.
+
+        Raises instead if no file is watched, or if nobody would mend it, as when a script is
+        waiting for the app to start.
+        """
         has_crashed = bool(self._worker and self._worker.is_consuming)
         self.close()
         is_a_bad_save = self._has_run and not has_crashed

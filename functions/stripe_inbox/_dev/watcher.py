@@ -13,7 +13,7 @@ _NOT_THE_APPS = {"cdk.out", "node_modules", "site-packages"}
 
 
 class Watcher:
-    """Of the Python files in a folder, and of chosen ones elsewhere. With no folder, of nothing."""
+    """Watches the Python files in a folder, and chosen ones elsewhere. With no folder, nothing."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder.resolve() if folder else None

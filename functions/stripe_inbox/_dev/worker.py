@@ -39,7 +39,7 @@ class Imported:
 
 
 class Worker:
-    """That process, as its parent sees it."""
+    """The parent's handle on the process that runs the user's app."""
 
     def __init__(self, handlers: str, report: Report, *, is_reload: bool) -> None:
         context = multiprocessing.get_context("spawn")
@@ -72,7 +72,7 @@ class Worker:
         self._pipe.close()
 
     def stop(self) -> None:
-        """Handlers get a moment to finish. Whatever they started ends with them."""
+        """Give running handlers a moment to finish, then kill the process and all that it started."""
         self.ask_to_stop()
         try:
             self._process.join(SECONDS_TO_FINISH + 1 if self.is_consuming else 0)
@@ -113,7 +113,7 @@ def _work(pipe: Connection, handlers: str, report: Report, is_reload: bool) -> N
 
 
 def _follow_parent() -> NoReturn:
-    """The kernel closes the pipe that this waits on however the parent dies, SIGKILL included."""
+    """Wait for the parent to die, however it does, then end this process and its children."""
     if parent := multiprocessing.parent_process():
         parent.join()
     if hasattr(os, "killpg"):
@@ -148,7 +148,10 @@ def _attributes(module: object) -> dict[str, Any]:
 
 
 def _retry_what_waits(runtime: Runtime) -> int:
-    """The change may be the fix, so nothing sits out its backoff. Returns how many there were."""
+    """Replay every row that is waiting to retry, and return how many there were.
+
+    The change that caused this reload may be the fix, so nothing sits out its backoff.
+    """
     repairer, retried = Repairer(runtime.inbox, runtime.dispatcher, runtime.clock, "reload"), 0
     entries = sorted(runtime.reader.indexed(StateIndex.OPEN), key=lambda entry: entry.received_at)
     for row in runtime.reader.summaries([entry.id for entry in entries]):

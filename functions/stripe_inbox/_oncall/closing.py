@@ -134,7 +134,10 @@ def _given_up(row: Row) -> set[str]:
 
 
 def _judged_names(books: Books) -> set[str]:
-    """With every part of a `grants`, since two of them see each lost dispute."""
+    """The operations that payments are judged by, with every part of a `grants` among them.
+
+    All parts are needed, since two of them see each lost dispute.
+    """
     judged = {each.public_name for on_it in to_judge(books.app).values() for each in on_it}
     return {each.name for each in books.app.operations.values() if each.public_name in judged}
 
@@ -166,7 +169,10 @@ def _keys_on(row: Row, operations: Iterable[OperationOutline]) -> Iterator[_Key]
 
 
 def _likely_keys(operation: OperationOutline, payment: StripePayment, object_id: str) -> list[_Key]:
-    """The operation's keys for this payment. One of the user's own is mostly an id of it."""
+    """The operation's keys for this payment.
+
+    For a user's own `key=`, each of its ids is a guess.
+    """
     ids: Mapping[str, str] = payment.ids
     if operation.group == operation.name:
         texts = [next(ids[fact.object] for fact in PURCHASES if fact.object in ids)]
@@ -218,7 +224,7 @@ def _unpaid(books: Books, object_id: str, facts: Iterable[Fact]) -> StripePaymen
 
 
 def _find(books: Books, object_id: str) -> StripePayment:
-    """As Stripe has it, with its other objects. Failing that, as an event of ours had it."""
+    """Find a payment at Stripe, with its other objects, or failing that in a stored event."""
     kind, scope = kind_of(object_id), to_judge(books.app)
     facts: list[Fact] = [fact for fact in MONEY if fact.object == kind]
     if facts and facts[0] in PURCHASES:

@@ -25,7 +25,10 @@ class OwnedEvents:
     owner: str
 
     def find(self, objects: Collection[str] = ()) -> list[Row]:
-        """`objects` are payments and subscriptions that are known to be this owner's."""
+        """Return the owner's events, following links between objects until no more are found.
+
+        `objects` are payments and subscriptions that are known to be this owner's.
+        """
         filed = self.search.rows(Query(owner=self.owner, limit=MAX_LIMIT))
         found = {row.id: row for row in filed if self._is_theirs(row)}
         theirs = {*objects, *(row.object_id for row in found.values() if row.object_id)}
@@ -48,7 +51,7 @@ class OwnedEvents:
         return list(found.values())
 
     def _is_theirs(self, row: Row) -> bool | None:
-        """None if the row does not say: it names no owner, or only the customer as a fallback."""
+        """Whether the row is this owner's. None if it names no owner, or only its customer."""
         if row.owner is not None and len(row.owner) == _CUT_AT and self.owner.startswith(row.owner):
             texts = (text for sent in self._envelopes([row]) for text in _texts(sent.document))
             if whole := {text for text in texts if text.startswith(row.owner)}:

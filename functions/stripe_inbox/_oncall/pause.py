@@ -23,14 +23,14 @@ class PauseSwitch:
     threads: int = 1
 
     def pause(self, by: str) -> bool:
-        """False if it was paused already. Consumers notice within `Timing.pause_cache`."""
+        """Pause the inbox. False if it was paused. Consumers notice within `Timing.pause_cache`."""
         pauses = self.control.pauses()
         if not pauses.active:
             self.control.save_pauses(Pauses(self.clock.now(), by, pauses.past))
         return not pauses.active
 
     def resume(self, by: str) -> bool:
-        """False if it was not paused. Follow it with `release_waiting`."""
+        """End the pause, or return False if there was none. Follow it with `release_waiting`."""
         pauses = self.control.pauses()
         if pauses.since:
             past = (*pauses.past, (pauses.since, self.clock.now()))[-_PAUSES_KEPT:]
@@ -42,7 +42,7 @@ class PauseSwitch:
 
         If this is cut short, the sweeper does the rest.
         """
-        # A consumer that still believes in the pause would drop these messages.
+        # Wait for the consumers' cached pause to expire, or they would drop these messages.
         self.clock.sleep(self.inbox.settings.timing.pause_cache.total_seconds())
         entries = sorted(self.reader.indexed(StateIndex.OPEN), key=lambda entry: entry.received_at)
         yield from in_batches([entry.id for entry in entries], self._release, self.threads)

@@ -22,7 +22,10 @@ def held_rows(reader: InboxReader, app: Manifest, name: str) -> list[Row]:
 
 
 def is_held(memory: Memory, app: Manifest, name: str, rows: list[Row]) -> bool:
-    """`rows` are its held rows, which show the holds that only a consumer can see."""
+    """Whether the operation is held, by a known conflict or because it has held rows.
+
+    `rows` come from `held_rows`, and show the holds that only a consumer can see.
+    """
     conflicts = memory.conflicts(app)
     return bool(rows) or any(each.name in conflicts for each in app.named(name))
 

@@ -1,4 +1,4 @@
-"""Which rows a person means, by filters."""
+"""Selecting rows by the filters that a person gave to `replay`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -64,7 +64,8 @@ class Health:
 
     @property
     def paused_for(self) -> timedelta:
-        if self.pauses.since == EPOCH:  # born paused: the sweeper too counts from the first row
+        # It was deployed paused, so count from the oldest open row, as the sweeper does.
+        if self.pauses.since == EPOCH:
             return self.open.oldest_age(self.at)
         return self.at - (self.pauses.since or self.at)
 

@@ -103,7 +103,10 @@ class SubscriptionOwners:
         return [mention for _, mentions in self._by_customer() for mention in mentions]
 
     def erase(self) -> list[Mention]:
-        """Each step is a transaction. The states come last, since a repeat searches those."""
+        """Remove the owner from each subscription that has ended, one transaction at a time.
+
+        The stored states are changed last, since a repeat after a failure searches those.
+        """
         found = []
         for customer, mentions in self._by_customer():
             found += mentions
@@ -139,7 +142,10 @@ class SubscriptionOwners:
             yield customer, mentions
 
     def _means(self, customer: str, subscription: str, owner: object) -> bool:
-        """An owner that is only the customer's id stays, because the rows are keyed on that."""
+        """Whether this subscription is the subject's, and has an owner to erase.
+
+        An owner that is only the customer's id stays, because the rows are keyed on that.
+        """
         return owner not in (None, customer) and self.subject in (
             customer,
             subscription,

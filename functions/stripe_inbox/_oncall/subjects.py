@@ -25,7 +25,7 @@ class Subjects:
     links: Links
 
     def kind_of(self, subject: str) -> str | None:
-        """`customer`, `object` or `owner`. None if no row is filed under it."""
+        """Whether the id is a `customer`, an `object` or an `owner`. None if no row has it."""
         if not could_be_id(subject):  # an owner can be any text
             return "owner" if subject and self._is_owner(subject) else None
         if self._has_any(Query(customer=subject)):
@@ -49,7 +49,7 @@ class Subjects:
     def page(
         self, subject: str, kind: str, query: Query, patience: timedelta | None = None
     ) -> Page:
-        """What the query matches, of its events or of their messages.
+        """One page of the subject's events, or of their messages, that the query matches.
 
         A purchase brings all that followed it, however that was filed.
         """
@@ -85,8 +85,10 @@ class Subjects:
         return self._follow(object_ids, set())
 
     def twins_of(self, row: Row) -> dict[str, str | None]:
-        """A dead event's operations whose key has committed after all, each with the event that
-        did it, or None for an imported key. It goes by rows, as the keys may be out of reach.
+        """For a dead event, the operations that committed after all, each with the event that did
+        it.
+
+        That event is None for an imported key. This goes by rows, as the keys may be out of reach.
         """
         undone = (record for record in row.operations.values() if not record.outcome.is_done)
         # One that failed before it had a key, as when a fetch did, would have had its object's id.

@@ -63,7 +63,10 @@ class TimelineReader:
         return Timeline(replace(row, operations=records), self.search.messages_of(row.id)[::-1])
 
     def _with_result(self, record: OperationRecord) -> OperationRecord:
-        """A long result, and the result of a key that another event won, are kept with the key."""
+        """Fill in the record's result from its key, if the row does not hold it.
+
+        A long result, and the result of a key that another event won, are kept only with the key.
+        """
         has_commit = record.outcome in (Outcome.COMMITTED, Outcome.DUPLICATE)
         if record.result or not record.key or not has_commit:
             return record

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple, Self
 
 from stripe_inbox._core.event_types import ADOPT_TYPE, REGRANT_TYPE
 
-# In the error of each event that is dead until its payment is adopted, as version 0.2.0's was.
+# Words in the error of each event that is dead until its payment is adopted, by which `--adopt`
+# finds those events. Version 0.2.0 wrote them too.
 AWAITS_ADOPTION = "kept its books"
-# In the event of a reversal that `backfill --before-cut-over` brings: from when, and until when,
-# that run brings purchases too. Such a reversal waits for its purchase, and needs no adoption.
+# A field in the event of a reversal that `backfill --before-cut-over` brings. It says from when,
+# and until when, that run brings purchases too. Such a reversal waits for its purchase, and needs
+# no adoption.
 BRINGS_PURCHASES = "brings_purchases"
 
 

@@ -1,4 +1,4 @@
-"""Whatever Stripe lists, and never delivered here, goes into the inbox."""
+"""The reconciler, which stores the events that Stripe lists but never delivered here."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -26,9 +26,11 @@ from stripe_inbox.errors import (
     StripeUnavailableError,
 )
 
-LEFT_TO_STRIPE = timedelta(minutes=5)  # by a scheduled run: these deliveries are on their way
+# A scheduled run leaves out events newer than this, since their deliveries may be on their way.
+LEFT_TO_STRIPE = timedelta(minutes=5)
 _GAP_SHOWN_FOR = timedelta(days=1)
-# Reading every connected account every hour would use up Stripe's read allowance.
+# Each run reads only a share of the connected accounts. Reading all of them every hour would use up
+# Stripe's read allowance.
 _FEWEST_ACCOUNTS_A_RUN = 5
 _RUNS_A_LAP = 72
 _TYPES_NAMED = 10
@@ -56,7 +58,10 @@ class Reconciler:
     telemetry: Telemetry
 
     def reconcile(self, *, scheduled: bool, has_time: Callable[[], bool] = lambda: True) -> Run:
-        """A run that is not scheduled reads up to now, and every connected account."""
+        """Read Stripe's events from the checkpoint on, store the missing ones, and report the run.
+
+        A run that is not scheduled reads up to now, and every connected account.
+        """
         run, last = Run(at=self.clock.now(), scheduled=scheduled), self.store.last_run()
         if last and last.gap and run.at - last.gap.found_at < _GAP_SHOWN_FOR:
             run.gap = last.gap
@@ -115,7 +120,10 @@ class Reconciler:
             run.notes.append(_NO_CONNECT)
 
     def _about_unsent_types(self, endpoints: Sequence[Endpoint]) -> Iterator[str]:
-        """A new handler or an upgrade can add types, and Stripe sends them only after `setup`."""
+        """Yield a note if the app handles event types that the endpoints do not send.
+
+        A new handler or an upgrade can add types, and Stripe sends them only after `setup`.
+        """
         if not endpoints:
             return
         is_thin_only = all(each.thin for each in endpoints)
@@ -137,7 +145,11 @@ class Reconciler:
         return Twins(self.app, endpoints, is_forwarded, account, pages, self.recovery.reader)
 
     def _next_in_turn(self, pages: Pages) -> Iterator[Json]:
-        """This run's share of the accounts. The lap moves past one only once it has been read."""
+        """Yield this run's share of the connected accounts, going on from where the last run
+        stopped.
+
+        The stored place moves past an account only once that has been read.
+        """
         lap = self.store.lap()
         share = max(_FEWEST_ACCOUNTS_A_RUN, ceil(max(lap.visited, lap.last_length) / _RUNS_A_LAP))
         try:

@@ -48,7 +48,10 @@ class Recovery:
         run: Run,
         owed: Callable[[Envelope], tuple[str, ...] | None],
     ) -> None:
-        """`owed` gives the operations that a missing event is for: empty for all, None for none."""
+        """Compare listed events with the inbox, and store those that are missing.
+
+        `owed` gives the operations that a missing event is for: empty for all, None for none.
+        """
         rows = {row.id: row for row in self.reader.summaries([event.id for event in events])}
         for event in events:
             run.checked += 1
@@ -109,7 +112,8 @@ def _keep(ids: list[str], event_id: str) -> None:
 
 
 STRIPE_LISTS = timedelta(days=30)
-# For events that Stripe lists late, and for a clock that is ahead.
+# How far each window reaches back into the last, for events that Stripe lists late and for a clock
+# that is ahead.
 OVERLAP = timedelta(minutes=15)
 _THIN_PAGE = 100
 _FETCHED_ONLY = ("data", "changes")
@@ -131,7 +135,7 @@ class CatchUp:
     run: Run
 
     def read(self, account: str | None, twins: Twins, since: datetime, until: datetime) -> None:
-        """Nothing before `since` is read."""
+        """Read one account's events from its checkpoint to `until`, and none before `since`."""
         places = [(feed, self._checkpoint(account, feed, since)) for feed in twins.feeds()]
         for feed, checkpoint in places:
             self._look_for_gap(checkpoint)
@@ -152,7 +156,10 @@ class CatchUp:
         return replace(checkpoint, since=since, read_until=max(since, checkpoint.read_until))
 
     def _finish(self, reading: _Reading, checkpoint: Checkpoint, window: Window) -> Checkpoint:
-        """The oldest events come last, so `read_until` may move only after the last page."""
+        """Read the rest of a window, saving the place after each page. Returns the new checkpoint.
+
+        The oldest events come last, so `read_until` moves only after the last page.
+        """
         account, feed, twins = reading
         for types in twins.filters(feed, max(window.start, checkpoint.since)):
             for cursor in self._pages(reading, checkpoint.since, window, types):
@@ -226,7 +233,10 @@ class CatchUp:
         return event
 
     def _horizon(self) -> datetime:
-        """Older events are not listed, or may have had a row that has since expired."""
+        """The time of the oldest event that is safe to recover.
+
+        An older one is no longer listed by Stripe, or may have had a row that has since expired.
+        """
         reach = min(STRIPE_LISTS, self.settings.retention - timedelta(days=1))
         return (self.clock.now() - reach).replace(microsecond=0)
 

@@ -16,7 +16,7 @@ def wanted_types(app: Manifest, *, thin: bool) -> list[str]:
 
 
 def unsent_types(app: Manifest, endpoints: Sequence[Endpoint]) -> list[str]:
-    """Those that some operation would get from none of these endpoints, in either kind."""
+    """The event types that some operation needs, and that no endpoint sends in either form."""
 
     def is_sent(name: str) -> bool:
         return any(each.sends(name) for each in endpoints if each.thin == is_thin(name))

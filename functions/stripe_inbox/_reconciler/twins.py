@@ -62,7 +62,7 @@ class Twins:
         return feeds
 
     def filters(self, feed: Feed, start: datetime) -> list[TypeFilter]:
-        """Leaves out the types of which no event after `start` could be owed."""
+        """The filters to list a feed's events with, less types of which none after `start` is owed."""
 
         def may_be_owed(each: str) -> bool:
             return "*" in each or not self._twin_is_sent(each, start) or bool(self._alone(each))
@@ -73,7 +73,7 @@ class Twins:
 
     @cached_property
     def thin_types(self) -> list[str]:
-        """Those that the app takes and that are sent here."""
+        """The thin event types that the app takes and that are sent here."""
         if self.is_forwarded:
             return spelled_out(self.app.thin_types, known_thin_types())
         sent = {name for each in self.endpoints if each.thin for name in each.types}
@@ -111,7 +111,7 @@ class Twins:
         return matches(self.app.types, event_type)
 
     def _twin_is_stored(self, event: Envelope) -> bool:
-        """A row that is only for some operations does not count."""
+        """Whether the inbox has this event's twin, on a row that is for every operation."""
         if is_thin(event.type):
             twin = id_of(event.document.get("snapshot_event"))
             return any(not row.only for row in self.reader.summaries([twin] if twin else []))
@@ -132,6 +132,6 @@ class Twins:
 
 
 def _twin_of(event_type: str) -> str:
-    """Of a type that has none, a name that nothing is subscribed to."""
+    """The type's thin or snapshot twin. If it has none, a name that nothing is subscribed to."""
     snapshot = snapshot_twin(event_type)
     return thin_twin(event_type) if snapshot == event_type else snapshot

@@ -125,7 +125,7 @@ class LineWorth:
         *,
         is_ours: bool = False,
     ) -> list[Valuation]:
-        """Value each line. One that raises `Skip` is worth nothing, and if all do, so is raised.
+        """Value each line. One that raises `Skip` is worth nothing; if all do, this raises it too.
 
         `is_ours` says that the purchase has other lines, which must be booked whatever these say.
         """

@@ -1,4 +1,4 @@
-"""`stripe-inbox backfill`"""
+"""`stripe-inbox backfill`: run an operation for Stripe's objects, or correct past grants."""
 
 from datetime import timedelta
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`stripe-inbox close`"""
+"""`stripe-inbox close`: give up on dead rows or payments on purpose, or undo that."""
 
 from contextlib import nullcontext
 from typing import Annotated

@@ -20,7 +20,10 @@ _WHY_LEFT_ALONE = {
 
 
 def print_plan(job: Correcting, totals: Totals, command: Commands) -> None:
-    """Amounts are money. Only the user's code knows the credits, and this command has none."""
+    """Print what a correction would do, without the credits that it would move.
+
+    Only the user's code can work those out, and this command does not run it.
+    """
     tally = job.tally
     _print_left_alone(job, totals)
     if not (totals.count(Decision.RUN) or tally.dead):

@@ -52,7 +52,7 @@ def trouble_of(check: DailyCheck, now: datetime) -> str | None:
 
 
 def summary_of(check: DailyCheck | None, now: datetime) -> str:
-    """The check's last figures, after whatever makes them old."""
+    """The daily check's last figures in one line, after a warning if they are out of date."""
     if check is None:
         return "not checked yet"
     if check.off:

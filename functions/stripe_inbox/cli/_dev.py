@@ -1,4 +1,4 @@
-"""`stripe-inbox dev`"""
+"""`stripe-inbox dev`: run the whole pipeline on this machine, against an AWS emulator."""
 
 import json
 import os

@@ -18,7 +18,7 @@ from stripe_inbox.errors import OperationHeldError
 
 
 class ForScripts:
-    """The Lambdas' own lines, and so no exception's message and no traceback."""
+    """The reporter for `--json`: the Lambdas' own log lines, with no error text or traceback."""
 
     has_reader = False
 
@@ -41,7 +41,7 @@ class ForScripts:
 
 
 class ForPeople:
-    """A line for each attempt at a row, and each failure in full."""
+    """The default reporter: a line for each attempt at a row, and each failure in full."""
 
     has_reader = True
 
@@ -120,7 +120,7 @@ def _result(record: OperationRecord) -> str:
 
 
 def _result_without_records(row: Row) -> str:
-    """A message's row keeps no record of a sender that succeeded. Its state says so instead."""
+    """Describe a row that has no operation's record, such as a message that was sent."""
     if row.kind is Kind.MESSAGE and row.state is State.PROCESSED:
         return f"{row.type} sent"
     return row.error.summary if row.error else "no operation applies"

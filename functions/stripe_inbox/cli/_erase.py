@@ -1,4 +1,4 @@
-"""`stripe-inbox erase`
+"""`stripe-inbox erase`: remove the personal data of a customer, an owner or a payment.
 
 An owner's name is what leads to their rows, ledgers and subscriptions. It is therefore removed
 last, and only when no payload is left, so that a repeat finds whatever an earlier run did not do.
@@ -195,7 +195,10 @@ def _find(target: Target, stores: _Stores, subject: str, kind: str) -> list[Row]
 
 
 def _file_under(target: Target, owner: str, rows: list[Row]) -> None:
-    """Some events were found through the payload of another, which is about to go."""
+    """File each of these events under the owner, so that a later `erase` can find it again.
+
+    Some were found only through the payload of another event, which is about to be erased.
+    """
     for row in rows:
         if row.kind is Kind.EVENT and row.owner != as_filed(owner):
             target.runtime.inbox.file(row.id, None, as_filed(owner), (), is_complete=False)

@@ -37,7 +37,8 @@ class ErrorReporter(TyperGroup):
 
 
 def describe(error: Exception) -> str:
-    # By name, since an older botocore has no classes for the errors of `aws login`.
+    # Match some errors by class name, since an older botocore has no classes for those of `aws
+    # login`.
     kinds = {each.__name__ for each in type(error).__mro__}
     match error:
         case aws.ClientError():

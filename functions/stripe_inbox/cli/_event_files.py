@@ -14,7 +14,7 @@ from stripe_inbox.errors import NotAnEventError, StripeInboxError
 
 
 def decode(content: bytes, source: str) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    """Decode a file in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     try:
         return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
@@ -32,7 +32,10 @@ _EVENT_OBJECTS = ("event", "v2.core.event")
 
 
 def read_events(files: Iterable[tuple[str, bytes]], event_type: str | None = None) -> list[bytes]:
-    """Request bodies, in sending order. `event_type` completes what is only an event's data."""
+    """Return the request body of each event in the files, in the order to send them.
+
+    `event_type` makes a whole event of an item that is only an event's data.
+    """
     bodies: list[bytes] = []
     states: dict[str | None, dict[int, Document]] = defaultdict(dict)  # by object, then by place
     for source, content in files:
@@ -67,7 +70,10 @@ def _checked(body: bytes, place: str) -> bytes:
 
 
 def _items(content: bytes, source: str) -> list[tuple[Any, bytes | None]]:
-    """One that stands alone comes with its text, so that the stored payload equals the file."""
+    """Return each event in the file, with its own text unless it came inside a list or envelope.
+
+    That text is what is sent, so that the stored payload equals the file.
+    """
     text = _STRING_OR_ODD_SPACE.sub(lambda match: match[1] or " ", decode(content, source))
     documents = list(_documents(text, source))
     items = [
@@ -127,7 +133,10 @@ def _members(document: Any) -> list[Any]:
 
 
 def _unwrapped(item: Any) -> Any:
-    """An envelope's id is the bus's own. Stored under it, the event would have a twin."""
+    """Take an event out of its EventBridge or Event Grid envelope, if it has one.
+
+    An envelope's id is the bus's own. Stored under that id, the event would have a twin.
+    """
     if dig(item, "detail-type"):  # EventBridge
         return item.get("detail")
     if dig(item, "specversion") or dig(item, "data", "object") in _EVENT_OBJECTS:  # Event Grid
@@ -136,7 +145,10 @@ def _unwrapped(item: Any) -> Any:
 
 
 def _bare_data(item: Any) -> Document | None:
-    """The Dashboard's "Event data" panel copies `data` alone, and other pages a bare object."""
+    """Return the item as an event's `data` if it is not a whole event, and otherwise None.
+
+    The Dashboard's "Event data" panel copies `data` alone, and other pages a bare object.
+    """
     kind = dig(item, "object")
     if isinstance(kind, dict) and "id" not in item:
         return dict(item)
@@ -146,7 +158,10 @@ def _bare_data(item: Any) -> Document | None:
 
 
 def _events_of(states: list[Document], event_type: str, now: int) -> Iterator[Document]:
-    """One object's states, a second apart and ending now, so that no later event looks older."""
+    """Make an event of each of one object's states, a second apart and ending now.
+
+    None is dated in the future, so that no event that is sent later looks older.
+    """
     returns: dict[str, int] = {}
     previous = None
     for created, data in enumerate(states, now - len(states) + 1):

@@ -1,4 +1,4 @@
-"""`stripe-inbox events list` and `events show`"""
+"""`stripe-inbox events list` and `events show`: search the inbox's rows, or look at one."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""`stripe-inbox explain`"""
+"""`stripe-inbox explain`: tell, in order, what happened to a customer, a payment or an event."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -104,7 +104,10 @@ def _find(target: Target, subject: str, limit: int, after: Position | None) -> t
 
 
 def other_ids(target: Target, subject: str) -> Iterator[str]:
-    """No event need have named a purchase's charge or payment intent. Stripe knows them."""
+    """For a charge's or payment intent's id, ask Stripe for the other ids of its payment.
+
+    It may be that no event named the id itself, so that the rows are filed only under the others.
+    """
     kind = {"ch_": CHARGE, "py_": CHARGE, "pi_": INTENT}.get(subject[:3])
     if kind is None:
         return

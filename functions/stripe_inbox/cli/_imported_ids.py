@@ -33,7 +33,10 @@ class IdResolver:
     resolved: int = 0  # how many rows held another id than their key
 
     def keys(self, rows: Iterable[NumberedKey]) -> Iterator[NumberedKey]:
-        """A key of the user's own could be anything, so those rows pass as they are."""
+        """Yield each row with its id replaced by the operation's key, or keys, for that payment.
+
+        If the operation has its own `key=`, a key could be anything, so rows pass as they are.
+        """
         operation = self.operation
         if not (operation.group or operation.keyed_on_id):
             yield from rows

@@ -1,4 +1,4 @@
-"""`stripe-inbox init`"""
+"""`stripe-inbox init`: write a starter project, with handlers, a test and a CDK app."""
 
 import json
 import os
@@ -43,7 +43,8 @@ class InstallSource:
     def of(cls, record: Mapping[str, Any]) -> Self:
         parts = urlsplit(record["url"])
         host = parts.netloc.rpartition("@")[2]
-        if parts.scheme == "ssh" and parts.username:  # an account, where on HTTPS it is a token
+        # On SSH the user name is an account, so it stays. On HTTPS it may be a token.
+        if parts.scheme == "ssh" and parts.username:
             host = f"{parts.username}@{host}"
         had_credentials = host != parts.netloc or bool(parts.query)  # as in a signed link
         if vcs := record.get("vcs_info"):

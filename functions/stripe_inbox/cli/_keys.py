@@ -1,4 +1,4 @@
-"""`stripe-inbox keys import` and `schema`"""
+"""`stripe-inbox keys import`, which marks keys as used, and `schema`, which prints our SQL."""
 
 import sys
 from collections import Counter, deque
@@ -215,7 +215,7 @@ def _write(checked: IO[str], total: int, store: KeyStore) -> Writing:
 
 
 def _with_progress(rows: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
-    """A bar on a terminal, and otherwise a line now and then."""
+    """Pass the rows through, showing a progress bar on a terminal, or else a line now and then."""
     with progress_bar() as bar:
         task = bar.add_task(label, total=total)
         for done, row in enumerate(rows, 1):

@@ -87,7 +87,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def age(span: timedelta) -> str:
-    """In its two largest units, as in `2h 5m`."""
+    """Format a length of time in its two largest units, as in `2h 5m`."""
     seconds, parts = max(0, int(span.total_seconds())), list[str]()
     for unit, size in _UNITS:
         count, seconds = divmod(seconds, size)
@@ -97,7 +97,10 @@ def age(span: timedelta) -> str:
 
 
 def paragraph(text: str, lead: str = "", style: str = "") -> None:
-    """Wrapped to the window and hung from `lead`. No word is split, so ids can be copied."""
+    """Print text wrapped to the window, indented under `lead`.
+
+    No word is split, so that ids can be copied.
+    """
     lines = textwrap.wrap(
         plain(text),
         max(shutil.get_terminal_size().columns, len(lead) + 1),

@@ -1,4 +1,4 @@
-"""`stripe-inbox pause` and `resume`"""
+"""`stripe-inbox pause` and `resume`: stop and restart handlers, while events are still stored."""
 
 from stripe_inbox._inbox.items import StateIndex
 from stripe_inbox._oncall.pause import PauseSwitch

@@ -1,4 +1,4 @@
-"""`stripe-inbox preview`"""
+"""`stripe-inbox preview`: show what the user's rules make of past payments, changing nothing."""
 
 import json
 import os

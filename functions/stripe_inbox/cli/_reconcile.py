@@ -1,4 +1,4 @@
-"""`stripe-inbox reconcile`"""
+"""`stripe-inbox reconcile`: run the reconciler now, to store the events that never arrived."""
 
 import typer
 from botocore.exceptions import BotoCoreError, ClientError
@@ -41,7 +41,10 @@ def reconcile(
 
 
 def _count_on_dashboard(target: Target, recovered: int) -> None:
-    """A Lambda's log lines become metrics. A terminal's do not."""
+    """Send the count of recovered events to CloudWatch, for the dashboard.
+
+    A Lambda's log lines become metrics by themselves, but a command's do not.
+    """
     runtime = target.runtime
     try:
         runtime.session.client("cloudwatch", config=PATIENT).put_metric_data(

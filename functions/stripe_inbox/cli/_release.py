@@ -1,4 +1,4 @@
-"""`stripe-inbox release`"""
+"""`stripe-inbox release`: let a held operation run again, and replay what waited for it."""
 
 from typing import Annotated
 

@@ -32,7 +32,7 @@ def repairer_of(target: Target) -> Repairer:
 
 
 def rows_named(target: Target, ids: Iterable[str]) -> list[Row]:
-    """All are looked up first, so that one mistyped id changes nothing."""
+    """Look up every named row before any is changed, so that a mistyped id changes nothing."""
     return [target.row(row_id) for row_id in dict.fromkeys(each.strip() for each in ids)]
 
 
@@ -97,7 +97,7 @@ class Job:
 
     @contextmanager
     def reporting(self, *, as_json: bool, **extra: object) -> Iterator[None]:
-        """Accounts for every row, also after Ctrl-C or an error from AWS."""
+        """When the block ends, print what became of every row, even after Ctrl-C or an error."""
         try:
             yield
         finally:

@@ -1,4 +1,4 @@
-"""`stripe-inbox replay`"""
+"""`stripe-inbox replay`: run stored events or messages again, by id or by filter."""
 
 from typing import Annotated
 

@@ -50,7 +50,7 @@ class StripeSecrets:
 
 
 def rotated(by_name: Mapping[str, str], name: str, secret: str) -> dict[str, str]:
-    """With `secret` under `name`. The one it replaces stays valid, as `name.previous`."""
+    """Return the secrets with `secret` under `name`, and the one it replaces as `name.previous`."""
     replaced = by_name.get(name, secret)
     return {**by_name, name: secret} | ({} if replaced == secret else {name + PREVIOUS: replaced})
 
@@ -89,7 +89,7 @@ def _is_one_word(text: str) -> bool:
     return all("!" <= each <= "~" for each in text) and "..." not in text and "*" not in text
 
 
-# The parser's own complaint about a stray argument would repeat the secret.
+# Let stray arguments through to the command. The parser's own complaint would print the secret.
 CONTEXT_SETTINGS = {"allow_extra_args": True}
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")

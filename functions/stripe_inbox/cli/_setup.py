@@ -1,4 +1,4 @@
-"""`stripe-inbox setup`"""
+"""`stripe-inbox setup`: create or update the Stripe endpoint that sends the app's events."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -174,13 +174,17 @@ class _Setup:
         return _Plan(existing, replace(existing, enabled=True, types=new.types), others)
 
     def create(self, wanted: Endpoint) -> Endpoint:
-        """One whose secret is not stored is taken back: all that it sent would be refused."""
+        """Create the endpoint at Stripe, and store its signing secret.
+
+        If the secret cannot be stored, the endpoint is deleted again, since the inbox would refuse
+        all that it sent.
+        """
         try:
             created = self._post(wanted)
             endpoint = Endpoint.from_stripe(created)
         except (StripeUnavailableError, KeyboardInterrupt):
             if not wanted.source:
-                self._take_back(None)  # only the answer may have been lost
+                self._take_back(None)  # Stripe may have made it, and only the answer was lost.
             raise
         if not endpoint.source:
             try:

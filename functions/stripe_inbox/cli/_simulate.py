@@ -279,7 +279,10 @@ def _take(step: str, lose: bool, as_json: bool, /, **arguments: Any) -> None:
 
 
 def _dev_inbox() -> Target:
-    """Without `dev`'s variables, the look-up would go to the user's real AWS account."""
+    """Find the inbox of `dev`, and refuse unless AWS_ENDPOINT_URL is on this machine.
+
+    Without `dev`'s variables, the look-up would go to the user's real AWS account.
+    """
     if not is_loopback(os.environ.get("AWS_ENDPOINT_URL", "")):
         raise ConfigurationError(
             "Start `stripe-inbox dev --fake-stripe`, and paste here the `export` line it prints."

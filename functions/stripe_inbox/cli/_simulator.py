@@ -44,7 +44,7 @@ class Simulator:
         self._stack.add_route(f"POST {SIMULATE_PATH}", self._answer)
 
     def _answer(self, request: Json) -> Json:
-        """Only a signed request is taken, so that a web page cannot post one to this port."""
+        """Take the step in a request, if it is signed. Otherwise any web page could post one."""
         body, signature = request["body"], request["headers"].get("stripe-signature", "")
         try:
             stripe.WebhookSignature.verify_header(

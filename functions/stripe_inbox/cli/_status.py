@@ -58,7 +58,10 @@ class Problem:
 def problems_of(
     target: Target, health: Health, dead_letters: int | None, command: Commands
 ) -> Iterator[Problem]:
-    """Causes come before their symptoms: a pause or a silent sweeper makes rows old."""
+    """Yield everything that needs a person, with causes before their symptoms.
+
+    A pause or a silent sweeper makes rows old, for example, so those come first.
+    """
     timing, now = target.runtime.settings.timing, health.at
     sweep = timing.sweep_every
     if health.paused_for >= SWEEPS_UNTIL_LEFT_ON * sweep:
@@ -158,7 +161,7 @@ def _silence(last: datetime | None, now: datetime) -> str:
 
 
 def _explain(backlog: Backlog, command: Commands) -> list[str]:
-    """One row of each of the largest groups."""
+    """An `explain` command for the oldest row of each of the largest groups."""
     ids = list(dict.fromkeys(group.oldest.id for group in backlog.groups))
     return [command("explain", row_id) for row_id in ids[:_EXAMPLES]]
 

@@ -21,7 +21,10 @@ _TIMEOUT_SECONDS = 30
 
 
 def writing_gateway(target: Target) -> StripeGateway:
-    """The stored key, which Lambdas can read, should need no right to change endpoints."""
+    """A Stripe client that may change endpoints: with STRIPE_API_KEY if set, else the stored key.
+
+    The variable comes first so that the stored key, which Lambdas can read, needs no such right.
+    """
     stripe = replace(target.runtime.stripe, timeout=_TIMEOUT_SECONDS)
     if pasted := os.environ.get(KEY_VARIABLE):
         key = api_key_from(pasted, KEY_VARIABLE, livemode=target.runtime.settings.livemode)
@@ -30,7 +33,11 @@ def writing_gateway(target: Target) -> StripeGateway:
 
 
 def how_to_change_version(endpoint: Endpoint) -> str:
-    """Deleting it would drop the deliveries that Stripe is retrying, and all until the next."""
+    """Advice on moving to another API version without deleting the endpoint.
+
+    Deleting it would drop the deliveries that Stripe is retrying, and all events until there is a
+    new one.
+    """
     if endpoint.source:
         return "Keep it on until the stack is deployed with a new destination's event source."
     return (
@@ -41,7 +48,10 @@ def how_to_change_version(endpoint: Endpoint) -> str:
 
 
 def warnings_about(app: Manifest, endpoints: Sequence[Endpoint]) -> Iterator[tuple[str, str]]:
-    """Each with its remedy. The endpoints are those for one account's events."""
+    """Yield each problem with the app's event types, and its remedy.
+
+    `endpoints` are those that send one account's events.
+    """
     if unknown := unknown_types(app.types, known_event_types() | known_thin_types()):
         problem = f"stripe-inbox knows no type like {', '.join(unknown)}."
         yield problem, "Check the spelling in `on=`, or upgrade stripe-inbox."

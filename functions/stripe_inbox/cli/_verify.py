@@ -1,4 +1,4 @@
-"""`stripe-inbox verify`"""
+"""`stripe-inbox verify`: check that each payment, refund and dispute at Stripe took effect."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -103,7 +103,10 @@ def verify(
 def reading_bar(
     verb: str, since: datetime, until: datetime
 ) -> Iterator[Callable[[StripePayment], None]]:
-    """Stripe does not say how long a list is. It comes newest first, so time is the measure."""
+    """Show a progress bar, and yield the function that advances it by one payment.
+
+    Stripe does not say how long a list is. It comes newest first, so progress is measured by time.
+    """
     console, whole = Console(stderr=True), max((until - since).total_seconds(), 1)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
     with Progress(

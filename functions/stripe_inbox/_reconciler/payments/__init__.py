@@ -23,7 +23,7 @@ from stripe_inbox._pipeline.dispatch import Dispatcher
 
 @dataclass(frozen=True)
 class Books:
-    """Both sides: Stripe's objects, and the inbox's keys and rows."""
+    """Access to both sides of a comparison: Stripe's objects, and the inbox's keys and rows."""
 
     app: Manifest
     pages: Pages

@@ -45,8 +45,8 @@ class Decision(StrEnum):
     ERASED = "erased"
     TOO_LARGE = "too_large"
     NEEDS_PERMISSION = "needs_permission"
-    NO_KEY = "no_key"  # to adopt
-    NO_LEDGER = "no_ledger"  # to regrant
+    NO_KEY = "no_key"  # nothing shows that it may be adopted
+    NO_LEDGER = "no_ledger"  # there is no purchase to regrant
 
 
 def require_not_held(books: Books, name: str) -> None:
@@ -69,7 +69,10 @@ def named_payment(
 
 @dataclass(frozen=True)
 class Backfill:
-    """Safe to stop anywhere and to repeat: it keeps no state but the rows that it admits."""
+    """One run of `backfill`, which queues a row for each object that the operation has not done.
+
+    It is safe to stop anywhere and to repeat, since it keeps no state but those rows.
+    """
 
     books: Books
     operation: str
@@ -103,7 +106,7 @@ class Backfill:
         per_second: float | None = None,
         progress: Callable[[StripePayment], None] = lambda payment: None,
     ) -> None:
-        """`totals` is right up to the last object, also when this is interrupted."""
+        """Decide on each object, and queue those to run. `totals` stays right if interrupted."""
         scope = self.scope
         require_not_held(self.books, self.operation)
         for payments in self._named(scope) if self.ids else self._listed(scope):
@@ -151,7 +154,10 @@ class Backfill:
         return note.fact.time(note.found) < listed_from.timestamp()
 
     def _named(self, scope: Scope) -> Iterator[list[StripePayment]]:
-        """All are read first, so that one mistyped id changes nothing."""
+        """Read the named objects, each after any money that went back from it.
+
+        All are read before any is queued, so that one mistyped id changes nothing.
+        """
         payments: dict[str, StripePayment] = {}
         for object_id in self.ids:
             payment = named_payment(self.books, self.operation, object_id, scope)
@@ -179,7 +185,10 @@ class Backfill:
             yield from self._found(of_intents, payment_intent=intent)
 
     def _credit_notes(self, invoice: StripePayment, facts: Sequence[Fact]) -> list[StripePayment]:
-        """None is dated before the invoice was paid, so the cut-over never parts the two."""
+        """List the invoice's credit notes, dating none before the invoice was paid.
+
+        That way the cut-over never falls between a credit note and its invoice.
+        """
         try:
             notes = self._found([f for f in facts if f.object == _CREDIT_NOTE], invoice=invoice.id)
             return [replace(note, at=max(note.at, invoice.at)) for note in notes]
@@ -219,7 +228,10 @@ class Backfill:
             yield finding.payment, row_id, self._decision(finding, rows.get(row_id))
 
     def _row_id(self, finding: Finding) -> str:
-        """A row that has committed never runs again, so work that a restore lost gets a new one."""
+        """The id of the row that backfills this payment.
+
+        A row that has committed never runs again, so work that a restore lost gets a new id.
+        """
         payment = finding.payment
         own = fetched.row_id_of(
             self.books, payment, self.scope[payment.fact], is_named=bool(self.ids)
@@ -229,7 +241,8 @@ class Backfill:
 
     def _decision(self, finding: Finding, own: Row | None) -> Decision:
         fact = finding.payment.fact
-        # A key says only that some state of these was handled, and this one may be later.
+        # A subscription or a reversal can change again, so its key shows only that some state was
+        # handled.
         may_turn = fact is SUBSCRIPTION or (
             fact in self._reversals(self.scope)
             and fact not in (REFUND_SUCCEEDED, CREDIT_NOTE_ISSUED)

@@ -59,7 +59,10 @@ class Tally:
 
 @dataclass
 class Correcting:
-    """Safe to stop anywhere and to repeat: it keeps no state but the rows that it admits."""
+    """One run of `--adopt` or `--regrant`, which queues a row for each payment to correct.
+
+    It is safe to stop anywhere and to repeat, since it keeps no state but those rows.
+    """
 
     books: Books
     operation: str
@@ -76,7 +79,10 @@ class Correcting:
         per_second: float | None = None,
         progress: Callable[[StripePayment], None] = lambda payment: None,
     ) -> None:
-        """`totals` is right up to the last payment, also when this is interrupted."""
+        """Decide on each payment, and queue those to correct.
+
+        `totals` stays right if interrupted.
+        """
         self._require_allowed()
         self.tally, dead = Tally(), self._dead_events()
         for payments in self._payments():
@@ -240,7 +246,7 @@ class Correcting:
             self.tally.left_alone[outcome].append(payment.id)
 
     def _dead_events(self) -> dict[str, list[Row]]:
-        """Those that nothing but a missing adoption stopped, by each object that they are about."""
+        """The dead events that wait only for an adoption, by each object that they are about."""
         found = defaultdict(list)
         if self.correction is Correction.ADOPT:
             names = {name for each in self._family for name in each.names}

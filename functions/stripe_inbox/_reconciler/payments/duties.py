@@ -24,7 +24,7 @@ class Duty(NamedTuple):
 
 
 def duties_of(payment: StripePayment, scope: Scope) -> list[Duty]:
-    """The operations for any of the payment's objects. If some of them fulfil, only those.
+    """The operations that this payment is judged by. If some have `fulfils=True`, only those.
 
     One whose trigger's own arguments leave the payment out is excused if another takes it.
     """

@@ -27,7 +27,10 @@ def row_id_of(
     *,
     is_named: bool = False,
 ) -> str:
-    """The same for the same object, state and purpose. `is_named` if a person asked for it."""
+    """The id of a fetched object's row, which is the same for the same state and operations.
+
+    Asking twice therefore makes one row. `is_named` says that a person asked for this object by id.
+    """
     found, names = payment.found, sorted(each.key_name for each in operations)
     # A dispute that turns twice comes back to its status, with more entries in the balance.
     state = [found.get("status"), len(found.get("balance_transactions") or ())]
@@ -55,7 +58,7 @@ def row_id_after(row_id: str, lost: str) -> str:
 
 
 def would_run(row: Row | None) -> bool:
-    """Asking again reopens our own row if it is over, and committed nothing."""
+    """Whether asking for this row would run it: it is new, or it ended with nothing committed."""
     if row is None:
         return True
     committed = (Outcome.COMMITTED, Outcome.DUPLICATE)
@@ -71,7 +74,11 @@ def admit_fetched(
     by: FetchedBy,
     fields: Json | None = None,
 ) -> None:
-    """`fields` are added to the event, for the consumer."""
+    """Store the object as an event for these operations, or reopen its row if that should run
+    again.
+
+    `fields` are added to the event, for the consumer.
+    """
     body = json.dumps(_event(books, row_id, payment) | (fields or {})).encode()
     source = Source(fetched_by=by, only=tuple(each.key_name for each in operations))
     if admit(books.inbox, Envelope.parse(body), body, source, books.now()):

@@ -31,7 +31,10 @@ _OF_A_ROW = {
 
 
 def fulfil(books: Books, object_id: str, timeout: timedelta) -> Json:
-    """The caller only names the object. What is handled is always what Stripe has."""
+    """Handle the purchase with this id now, and wait up to `timeout` for its effect.
+
+    The caller only names the object. What is handled is always what Stripe has.
+    """
     deadline = books.now() + timeout
     named = next((fact for fact in PURCHASES if fact.object == kind_of(object_id)), None)
     if named is None:
@@ -68,7 +71,10 @@ def fulfil(books: Books, object_id: str, timeout: timedelta) -> Json:
 def _owed(
     judge: Judge, parts: Sequence[StripePayment], runnable: Scope
 ) -> Iterator[tuple[StripePayment, list[OperationOutline]]]:
-    """A customer can open an old link at any time, so nothing runs that may have been settled."""
+    """Yield each of the payment's objects with the operations that are safe to run for it.
+
+    A customer can open an old link at any time, so nothing runs that may have been settled.
+    """
     books = judge.books
     if not parts or parts[0].at < max(books.cut_over, books.retained_since()):
         return
@@ -92,7 +98,10 @@ def _owed(
 
 
 def _has_skipped(books: Books, operation: OperationOutline, part: StripePayment) -> bool:
-    """Whether it skipped the order when that was paid. Support may have refunded it since."""
+    """Whether the operation skipped this order after it was paid.
+
+    If so it must not run now, since support may have refunded the order since.
+    """
     scope = {fact: [operation] for fact in PURCHASES if fact.name in operation.facts}
     [finding] = Judge(books, scope).judge([part])
     if finding.state is not PaymentState.SKIPPED:
@@ -158,7 +167,10 @@ def _tracking(row: Row) -> Effect:
 
 
 def _together(finding: Finding | None, tracking: Sequence[Effect]) -> Json:
-    """The page may show the plan only once the subscription's row is there too."""
+    """Combine the payment's state with its subscription's into one answer.
+
+    The page may show the plan only once the subscription's row is there too.
+    """
     effects = [*(finding.effects if finding else ()), *tracking]
     for effect in tracking:
         if finding is None or (finding.state.is_settled and not effect.state.is_settled):

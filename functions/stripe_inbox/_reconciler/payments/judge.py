@@ -41,9 +41,10 @@ _Read = TypeVar("_Read")
 
 @dataclass
 class Judge:
-    """Payments that all took effect cost two reads a page: their keys, and the winning rows.
+    """Reads the inbox's evidence about a page of payments, and gives each its verdict.
 
-    A `grants` adds a third, for the ledgers.
+    A page of payments that all took effect costs two reads: their keys, and the winning rows. A
+    `grants` adds a third, for the ledgers.
     """
 
     books: Books
@@ -54,7 +55,11 @@ class Judge:
     def judge(
         self, payments: Sequence[StripePayment], own_rows: Sequence[str] = ()
     ) -> list[Finding]:
-        """`own_rows` were written a moment ago, and the index may not have them yet."""
+        """Return a finding for each payment, in order.
+
+        `own_rows` are the ids of rows that were written a moment ago, which the index may not have
+        yet.
+        """
         app, duties = self.books.app, [duties_of(payment, self.scope) for payment in payments]
         cases = list(zip(payments, duties, self._read(payments, duties, own_rows), strict=True))
         findings = [verdict(payment, owed, evidence, app) for payment, owed, evidence in cases]
@@ -73,7 +78,7 @@ class Judge:
         return bool(self._ask(operation, lambda keys: True))
 
     def judge_subscriptions(self, subscriptions: Sequence[StripePayment]) -> list[Finding]:
-        """Nothing if the tracker's store cannot be read."""
+        """Compare subscriptions with the tracker's state. Empty if its store cannot be read."""
         customers = {each.id: each.customer for each in subscriptions if each.customer}
         states = self._ask(TRACKER, lambda keys: keys.subscription_states(customers))
         if states is None:
@@ -168,7 +173,7 @@ class Judge:
     def _ledgers(
         self, payments: Sequence[StripePayment], commits: Sequence[Mapping[str, Commit]]
     ) -> list[dict[str, Ledger]]:
-        """For each payment, by `grants`."""
+        """For each payment, its stored ledgers, by the name of their `grants`."""
         ledgers: list[dict[str, Ledger]] = [{} for _ in commits]
         for name, part in self.books.app.operations.items():
             own = {
@@ -216,7 +221,10 @@ class Judge:
     def _last_commits(
         self, part: OperationOutline, rows: Sequence[Row]
     ) -> list[tuple[str, datetime]]:
-        """A reversal that was undone has a key for each state, and a restore takes the latest."""
+        """The keys, with their times, that a `grants` committed last on these rows.
+
+        A reversal that was undone has a key for each state, and a restore loses the latest first.
+        """
         parts = self.books.app.named(part.public_name)
         found = [key for each in parts for key in _records(each, rows, [Outcome.COMMITTED])]
         last = max((at for _, at in found), default=None)
@@ -226,7 +234,10 @@ class Judge:
         return self._ask(operation, lambda keys: keys.commits(key_ids))
 
     def _ask(self, operation: str, read: Callable[[KeyStore], _Read]) -> _Read | None:
-        """None if the operation's store cannot be read. The rows can still show most things."""
+        """Read from the operation's store. If that fails, note why and return None.
+
+        The verdict goes on without the store, since the rows can still show most things.
+        """
         try:
             if operation not in self.unread_keys and (keys := self.books.keys_of(operation)):
                 return read(keys)
@@ -287,7 +298,10 @@ def _has_committed(row: Row, operations: Sequence[str]) -> bool:
 def _closed_whole(
     finding: Finding, duties: Sequence[Duty], closures: Mapping[str, Closure]
 ) -> dict[str, str | None]:
-    """The reasons by id, unless an operation that the person did not give up is still owed."""
+    """The reasons for which a person closed the payment, by object id.
+
+    A closure is left out if an operation that it did not give up is still owed.
+    """
     settled = {effect.operation for effect in finding.effects if effect.state.is_settled}
     owed = [duty.operation for duty in duties if duty.operation.name not in settled]
     own = {each: closures[each] for each in finding.payment.ids.values() if each in closures}

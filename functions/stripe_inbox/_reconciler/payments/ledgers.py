@@ -40,7 +40,10 @@ def copied_ledger(app: Manifest, part: OperationOutline, rows: Sequence[Row]) ->
 
 
 def _payment_in(result: str | None) -> str | None:
-    """An imported key has no result, and one of an operation that was replaced has any shape."""
+    """The payment that a commit's result names, if a `grants` wrote that result.
+
+    An imported key has no result, and one of an operation that was replaced has any shape.
+    """
     fields = json.loads(result) if result else None
     is_ours = isinstance(fields, dict) and "change" in fields
     payment = fields.get("payment") if isinstance(fields, dict) and is_ours else None

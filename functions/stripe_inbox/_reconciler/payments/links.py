@@ -4,7 +4,7 @@ import sqlite3
 
 
 class ListingLinks:
-    """Ids by relation and id. They spill to a temporary file, since there may be millions."""
+    """A map from a relation and an id to another id, in a temporary file: there may be millions."""
 
     def __init__(self) -> None:
         self._database = sqlite3.connect("")

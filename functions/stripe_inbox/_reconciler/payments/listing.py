@@ -57,7 +57,10 @@ class Place(NamedTuple):
 
 @dataclass
 class Listing:
-    """About one request for each hundred objects. It keeps ids only, never an object."""
+    """Iterates over Stripe's payments in a span, a page at a time, counting each once.
+
+    It makes about one request for each hundred objects, and keeps only ids between pages.
+    """
 
     pages: Pages
     facts: Collection[Fact]
@@ -101,7 +104,11 @@ class Listing:
     def _pass_over(
         self, kind: str, refusal: StripeRequestError, *, is_the_only_list: bool = False
     ) -> None:
-        """A key that was made for an earlier version may lack a permission, and must still work."""
+        """Note that the API key may not list this kind of object, or raise if it cannot be left
+        out.
+
+        A key that was made for an earlier version may lack a permission, and must still work.
+        """
         if not refusal.is_about_the_key:
             raise refusal
         if kind not in self.optional or is_the_only_list:
@@ -153,7 +160,11 @@ class Listing:
                     self._links.add(_COUNTED, intent, invoice)
 
     def _merged(self, payment: StripePayment) -> StripePayment | None:
-        """None if another object stands for this one: the invoice first, and then the session."""
+        """Return the payment with its other ids, or None if another object stands for it.
+
+        An invoice stands for its session and its payment intent, and a session for its payment
+        intent.
+        """
         if payment.fact is PAYMENT_SUCCEEDED:
             return None if self._links.take(_COUNTED, payment.id) else payment
         if payment.fact is INVOICE_PAID:
@@ -172,7 +183,7 @@ class Listing:
         return payment
 
     def _sessions_left(self) -> Iterator[list[StripePayment]]:
-        """Those whose invoice was not listed, as when it was made a moment after the span."""
+        """Read the sessions whose invoice was not listed, as when it was made just after the span."""
         readable = [fact for fact in self.facts if fact.object not in self.not_read]
         for session in self._links.left(_AWAITED):
             parts = read(self.pages, session, readable)
@@ -181,7 +192,7 @@ class Listing:
             yield [payment for payment in parts[:1] if self.span.has(payment)]
 
     def _invoices_left(self) -> Iterator[list[StripePayment]]:
-        """Those that have a payment in the span, and were made too long before it to be listed."""
+        """Read the invoices that were paid in the span, but made too long before it to be listed."""
         readable = [fact for fact in self.facts if fact.object not in self.not_read]
         for invoice in self._links.left(_PAID) if INVOICE_PAID in readable else ():
             with suppress(ObjectDeletedError):

@@ -49,7 +49,10 @@ class StripePayment:
 
     @property
     def is_free(self) -> bool:
-        """An invoice that was paid from the balance, or a downgrade, has a total but no amount."""
+        """Whether nothing was owed. An amount of zero is not enough to tell.
+
+        An invoice that was paid from the balance, or a downgrade, has a total but no amount.
+        """
         return not (self.amount or self.found.get("total"))
 
 
@@ -75,7 +78,8 @@ class Effect:
     operation: str
     object_id: str
     state: PaymentState
-    event_id: str | None = None  # that says so; None for an imported key, or where there is none
+    # The event that shows it; None for an imported key, or if none does.
+    event_id: str | None = None
     reason: str | None = field(default=None, repr=False)
     result: str | None = field(default=None, repr=False)  # JSON
     is_closed: bool = False

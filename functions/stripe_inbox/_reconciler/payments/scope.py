@@ -69,26 +69,36 @@ def to_verify(app: Manifest, operation: str | None = None) -> Scope:
 
 
 def to_run(app: Manifest, operation: str | None = None) -> Scope:
-    """What may run on a fetched object. Any other key might hold the event's id, and be new."""
+    """The operations that may run on an object that was fetched from Stripe, by fact.
+
+    Only those with a trigger's own key are safe. Any other key might hold the event's id, and be
+    new.
+    """
     safe = [each for each in _asked_for(app, operation) if each.acts_once_per_fact]
     listed = (fact for fact in FACTS.values() if fact.path)
     return _without_empty({fact: [o for o in safe if fact.name in o.facts] for fact in listed})
 
 
 def takes_bare_intents_only(scope: Scope) -> bool:
-    """A `grants` leaves a payment intent that paid an invoice to that invoice."""
+    """Whether only a `grants` takes payment intents, so those that paid an invoice are left out."""
     return all(each.group for each in scope.get(PAYMENT_SUCCEEDED, ()))
 
 
 def _is_on(operation: OperationOutline, fact: Fact) -> bool:
-    """A trigger names its facts, since two facts can share event types. A list of types cannot."""
+    """Whether the operation is for this fact: by its trigger's facts, or else by event type.
+
+    The trigger is the better guide, since two facts can share event types.
+    """
     if operation.facts:
         return fact.name in operation.facts
     return any(map(operation.takes, fact.types))
 
 
 def _names_a_type_of(operation: OperationOutline, fact: Fact) -> bool:
-    """An operation on a pattern, such as a log of "*", says nothing of what it is for."""
+    """Whether the operation lists one of the fact's event types by name.
+
+    An operation on a pattern, such as a log of "*", says nothing of what it is for.
+    """
     return any(snapshot_twin(each) in fact.types for each in operation.types)
 
 

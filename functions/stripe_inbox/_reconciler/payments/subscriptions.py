@@ -29,7 +29,10 @@ def difference(subscription: StripePayment, stored: str | None) -> str | None:
 def subscription_verdict(
     subscription: StripePayment, stored: str | None, rows: Sequence[Row]
 ) -> Finding:
-    """`rows` are those about the subscription, newest first. Only a `difference` needs them."""
+    """The verdict on one subscription: whether the tracker's stored state matches Stripe's.
+
+    `rows` are those about the subscription, newest first. Only a `difference` needs them.
+    """
     effect = Effect(TRACKER, subscription.id, PaymentState.DONE)
     if reason := difference(subscription, stored):
         effect = Effect(

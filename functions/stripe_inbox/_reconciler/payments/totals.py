@@ -17,7 +17,7 @@ class Total(NamedTuple):
 
 
 class Totals:
-    """By kind, state and currency. Amounts in different currencies are never added."""
+    """Counts and sums of payments by kind, state and currency. Currencies are never added up."""
 
     def __init__(self) -> None:
         self._counts = Counter[tuple[str, str, str]]()

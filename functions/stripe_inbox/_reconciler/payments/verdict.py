@@ -115,7 +115,7 @@ def _sums(payment: StripePayment, evidence: Evidence) -> dict[str, Sums]:
 def _excusing_newcomers(
     payment: StripePayment, effects: list[Effect], evidence: Evidence, app: Manifest
 ) -> list[Effect]:
-    """An operation is not owed what was paid before it was first deployed."""
+    """Mark an effect as skipped if the payment is from before its operation was deployed."""
 
     def came_later(name: str) -> bool:
         return payment.at < evidence.first_deployed.get(name, EPOCH)
@@ -183,7 +183,7 @@ def _failed_payout(
 
 
 def out_of_date(effect: Effect, rows: Sequence[Row], operations: Collection[str]) -> Effect:
-    """What is stored is behind Stripe. That is `wrong`, unless an event accounts for it."""
+    """Explain why what is stored is behind Stripe: an open, dead or closed event, or else `wrong`."""
     for row in rows:
         if row.state.is_open:
             return replace(effect, state=PENDING, event_id=row.id)

@@ -1,4 +1,4 @@
-"""`stripe-inbox doctor`"""
+"""`stripe-inbox doctor`: check a deployed inbox's set-up, at Stripe and on AWS."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict

@@ -38,7 +38,10 @@ class AwsChecks(Checks):
             yield Finding(Level.FAILED, "Nobody is subscribed to the alarms.", remedy)
 
     def alarm_states(self) -> Findings:
-        """An alarm speaks only when its state changes, so one may have gone off unheard."""
+        """Report each alarm that is on, missing or muted.
+
+        An alarm notifies only when its state changes, so one may have gone off unheard.
+        """
         names = self._target.deployment.alarms
         if not names:  # as under `dev`
             return
@@ -65,7 +68,10 @@ class AwsChecks(Checks):
             yield Finding(Level.SKIPPED, f"Waiting for data: {', '.join(waiting)}.")
 
     def topic(self) -> Findings:
-        """CloudWatch drops a message that the topic or its key refuses, and tells nobody."""
+        """Check that CloudWatch may publish to the alarm topic, and use the topic's key.
+
+        CloudWatch drops a message that either one refuses, and tells nobody.
+        """
         if (arn := self._target.deployment.alarm_topic_arn) is None:
             return
         sns = self._runtime.session.client("sns", config=PATIENT)

@@ -37,7 +37,7 @@ class StripeChecks(Checks):
 
     @cached_property
     def _endpoints(self) -> list[Endpoint]:
-        """Those that lead here. A disabled one is left out if others do its work."""
+        """The endpoints that lead to this inbox, less any disabled one that others replace."""
         ours = self._listed.of(self._target.deployment)
 
         def is_replaced(old: Endpoint) -> bool:
@@ -165,7 +165,7 @@ class StripeChecks(Checks):
         yield from dict.fromkeys(found for each in groups for found in self._compared(each))
 
     def _compared(self, endpoints: list[Endpoint]) -> Findings:
-        """The endpoints for one account's events share the work."""
+        """Compare the types that one account's endpoints send between them with the app's."""
         app = self._target.manifest
         unsent = set(unsent_types(app, endpoints))
         for endpoint in endpoints:
@@ -192,7 +192,10 @@ class StripeChecks(Checks):
                 yield Finding(level, message, f"Run `stripe-inbox setup{flags}`.")
 
     def ping(self) -> Findings:
-        """Unlike the round trip, this proves that the stored secret is Stripe's."""
+        """Have Stripe ping each event destination, and check that the ping arrives.
+
+        Unlike the round trip, this proves that the stored secret is Stripe's.
+        """
         for endpoint in self._endpoints:
             if endpoint.is_v2 and endpoint.enabled:
                 yield self._pinged(endpoint)
