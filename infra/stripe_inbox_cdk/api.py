@@ -12,8 +12,8 @@ from stripe_inbox_cdk.log_groups import log_group
 
 # Stripe retries a 429, so a throttled event is late, not lost.
 _WEBHOOK_THROTTLE = {"ThrottlingRateLimit": 2000, "ThrottlingBurstLimit": 1000}
-# The audit routes' is the stage's default. A route's own settings outlive it, and the stage then
-# refuses every update, so only the route that never goes has any.
+# The audit routes are throttled by the stage's default. A route's own settings outlive it, and the
+# stage then refuses every update, so only the webhook, which is never removed, has any.
 _DEFAULT_THROTTLE = apigatewayv2.ThrottleSettings(rate_limit=10, burst_limit=20)
 
 # No address, user agent, path or query: those can identify a person.

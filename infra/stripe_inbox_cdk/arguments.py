@@ -1,4 +1,4 @@
-"""Arguments that cannot work fail at synth, with the value and the remedy."""
+"""Checks of the construct's arguments. One that cannot work fails at synth, with the remedy."""
 
 import re
 from collections.abc import Mapping
@@ -138,7 +138,10 @@ def check_secrets(secrets: Mapping[str, object]) -> None:
 
 
 def _has_partial_arn(secret: secretsmanager.ISecret) -> bool:
-    """With no full ARN a secret is read by name, so that name must lead to the same ARN."""
+    """Whether the secret was imported by a partial ARN.
+
+    With no full ARN a secret is read by name, so that name must lead to the same ARN.
+    """
     stack = Stack.of(secret)
     by_name = stack.format_arn(service="secretsmanager", resource=f"secret:{secret.secret_name}")
     return not secret.secret_full_arn and stack.resolve(secret.secret_arn) != stack.resolve(by_name)
@@ -193,7 +196,7 @@ def check_tables(bound: Mapping[str, dynamodb.ITable], declared: Mapping[str, Ta
 
 
 def _keys_of(table: dynamodb.ITable) -> list[str] | None:
-    """None for an imported table, whose keys the CDK does not know."""
+    """The table's keys and their types. None if it is imported, as the CDK does not know them."""
     resource = table.node.default_child
     if not isinstance(resource, dynamodb.CfnTable | dynamodb.CfnGlobalTable):
         return None

@@ -49,6 +49,8 @@ DEFAULT_RETENTION = Duration.days(DEFAULT_RETENTION_DAYS)
 class StripeInbox(Construct):
     """A Stripe webhook endpoint whose handlers take effect exactly once.
 
+        StripeInbox(stack, "Inbox", handlers="handlers:app")
+
     Its id and its place in the stack are permanent. Change either and CloudFormation makes new
     tables, in which every operation key is unused again.
 
@@ -226,7 +228,11 @@ class StripeInbox(Construct):
             self._output("AuditPasswordSecret", secret_id(stripe_secrets.audit))
 
     def grant_fulfil(self, role: iam.IGrantable) -> None:
-        """Let a web app call `Client.fulfil`. It can name an object, and can write nothing."""
+        """Let a web app call `Client.fulfil`. It can name an object, and can write nothing.
+
+        Args:
+            role: The role that your web app runs as, or anything else that takes a grant.
+        """
         iam.Grant.add_to_principal(
             grantee=role,
             actions=["lambda:InvokeFunction"],
@@ -240,7 +246,11 @@ class StripeInbox(Construct):
         )
 
     def grant_operator(self, role: iam.IGrantable) -> None:
-        """Let a person or a job run every `stripe-inbox` command on this inbox."""
+        """Let a person or a job run every `stripe-inbox` command on this inbox.
+
+        Args:
+            role: Their role, user or group.
+        """
         may = Grants(self, role)
         may.find_inboxes(_address(self)[0])
         self._operators.allow(may)

@@ -15,7 +15,7 @@ from stripe_inbox_cdk.monitoring.signals import PERIOD, Signals
 
 BRIDGE_TIMEOUT = Duration.seconds(30)
 _VISIBILITY = Duration.minutes(3)
-_RECEIVES = 1000  # SQS's most: an outage of two days mends itself
+_RECEIVES = 1000  # the most that SQS allows, so that an outage of two days mends itself
 _LONGEST_WAIT = Duration.minutes(15)
 
 

@@ -60,7 +60,7 @@ def explain_wildcard(role: Construct, reason: str) -> None:
 
 
 def explain_operator(grantee: iam.IGrantable) -> None:
-    """The user's role, user or group, which holds the policy that `grant_operator` adds to."""
+    """Explain to cdk-nag the wildcards that `grant_operator` adds to a role, user or group."""
     principal: Any = grantee.grant_principal
     if Construct.is_construct(principal):
         explain_wildcard(

@@ -36,9 +36,9 @@ from stripe_inbox_cdk.queues import Queues
 from stripe_inbox_cdk.secrets import Secrets
 from stripe_inbox_cdk.tables import Tables
 
-# Each peaks under 70 MB (see docs/design/performance.md), so these are bought for the CPU that
-# comes with them. Most wait for AWS more than they compute, and waiting is billed by the size.
-# A new account may allow no more.
+# Each Lambda peaks under 70 MB (see docs/design/performance.md), so this memory is bought for the
+# CPU that comes with it. Most wait for AWS more than they compute, and waiting is billed by the
+# size. A new account may allow no more.
 DEFAULT_MEMORY_MB = 512
 
 # These run for every event and hold none of the user's code, so Lambda's own three lines for each
@@ -178,7 +178,9 @@ class Functions(Construct):
         )
 
     def _allow_memory(self, may: Access) -> None:
-        """The memory of operations, and what it starts from on a stack that has none."""
+        """Allow the calls that read and write the record of past operations, and that first build
+        it.
+        """
         may.table(self._tables.control, "GetItem", "PutItem")
         may.query(self._tables.inbox, BY_TIME, BY_TYPE)
         may.table(self._tables.inbox, "BatchGetItem")
@@ -230,7 +232,9 @@ class Functions(Construct):
         return function
 
     def _allow_fetching(self, may: Access) -> None:
-        """To read from Stripe, to judge that by the keys and the rows, and to admit it."""
+        """Allow reading from Stripe, judging that by the keys and the rows, and storing it as a
+        row.
+        """
         may.table(self._tables.inbox, "DescribeTable", "BatchGetItem", "PutItem", "UpdateItem")
         may.query(self._tables.inbox, BY_OBJECT)
         may.table(self._tables.keys, "BatchGetItem")

@@ -1,4 +1,4 @@
-"""Every call that the `stripe-inbox` commands make."""
+"""The permissions of `grant_operator`: every AWS call that the `stripe-inbox` commands make."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class Operators:
         self._allow_doctor(may)
 
     def _allow_erase(self, may: Grants) -> None:
-        """To find an owner in the ledgers and the tracker's tables, and to remove them there."""
+        """Allow `erase` to find and remove an owner in the ledgers and the tracker's tables."""
         may.table(self.tables.keys, "Scan", "UpdateItem")
         if not self.tracks_in_dynamodb:  # a table with one of those names is then the user's own
             return

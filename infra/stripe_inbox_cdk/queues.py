@@ -44,7 +44,8 @@ class Queues(Construct):
         self.retries = sqs.Queue(
             self,
             "Retries",
-            retention_period=Duration.minutes(20),  # past the longest delay, the sweeper has been
+            # By then the longest delay is over, and the sweeper has run.
+            retention_period=Duration.minutes(20),
             visibility_timeout=Duration.seconds(30),  # the relay's timeout
             encryption=encryption,
             encryption_master_key=key,

@@ -1,4 +1,4 @@
-"""Lambda takes 4 KB of variables, and part of ours is known only during the deploy."""
+"""Checking at synth that a Lambda's environment variables will fit its limit of 4 KB."""
 
 import json
 import re
@@ -22,7 +22,10 @@ def check_size(
     settings: Settings,
     longest_names: Mapping[str, int],
 ) -> None:
-    """Names that the stack generates count at their longest. Other tokens can only warn."""
+    """Fail if the variables cannot fit, counting each name that the stack generates at its longest.
+
+    Other values that only the deploy will know have no bound, so they can only cause a warning.
+    """
     addresses = [
         settings.queue_url,
         settings.retry_queue_url,

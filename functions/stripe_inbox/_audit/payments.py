@@ -85,7 +85,7 @@ class OpenFinding:
 
 
 def _step(text: str, command: Callable[..., str]) -> Step:
-    """A stored step may end in a command, which has yet to be addressed to this inbox."""
+    """Split a stored step into its text and its closing command, addressed to this inbox."""
     lead, found, words = text.partition(": stripe-inbox ")
     return Step(f"{lead}:", command(*shlex.split(words))) if found else Step(text, None)
 
@@ -163,7 +163,7 @@ class PaymentsPage:
 
     @property
     def _kept(self) -> list[Json]:
-        """Those that need a person come first, and among them the newest."""
+        """The stored findings, newest first, with those that need a person before the pending."""
         return sorted(
             self.check.findings.values(),
             key=lambda each: (each["state"] == PaymentState.PENDING, -each["at"], each["id"]),

@@ -187,7 +187,7 @@ class Site:
         return self._render("payments.html", paused=paused, **self._payments.values(parameters))
 
     def error(self, status: int, message: str) -> str:
-        """Reads nothing, and says nothing of the inbox: its reader may not have signed in."""
+        """The error page. It says nothing of the inbox, as its reader may not have signed in."""
         return render("error.html", links=self.links, status=HTTPStatus(status), message=message)
 
     def _other_kind_has_some(self, query: Query) -> bool:
@@ -216,7 +216,7 @@ class Site:
         return StatementReader(self._subjects)
 
     def _command(self, *words: str) -> str:
-        """Spelled so that, pasted into any shell, it reaches this inbox."""
+        """A command line that reaches this inbox when it is pasted into any shell."""
         stack, _, inbox = self.control.settings.name.partition("/")
         address = ("--stack", stack, *(("--inbox", inbox) if inbox else ()))
         return shlex.join(("stripe-inbox", *words, *address))

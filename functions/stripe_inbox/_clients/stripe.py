@@ -46,8 +46,8 @@ _TOLERANCE_SECONDS = 300
 _PAGE_SIZE = 100
 _LONGEST_RETRY_AFTER = 3600  # seconds; one odd header must not stop a consumer for days
 PAGE_SECONDS = 20  # a full page takes Stripe longer than a handler may wait
-# No host or dot segment, and no query but a thin event's choice of fields: a path from an event
-# can lead nowhere but to one object.
+# The paths that may be requested: no host or dot segment, and no query but a thin event's choice of
+# fields. So a path from an event can lead nowhere but to one object.
 _PATH = re.compile(
     r"/v[12](/(?!\.\.?([/?]|\Z))([A-Za-z0-9_.~-]|%[0-9A-Fa-f]{2})+)+(\?include=[a-z_.]+)?"
 )
@@ -93,7 +93,7 @@ def sign(body: bytes, secret: str, timestamp: int | None = None) -> str:
 
 
 def segment(object_id: str) -> str:
-    """An id as one step of a path. Users choose the ids of coupons, plans and products."""
+    """Escape an id for use in a path. Users choose the ids of coupons, plans and products."""
     return quote(object_id, safe="")
 
 
@@ -217,7 +217,7 @@ class StripeGateway:
         return found
 
     def post(self, path: str, /, **parameters: Any) -> Json:
-        """`idempotency_key=` goes in its header."""
+        """Send a POST. An `idempotency_key=` goes in its header, and by default is a new one."""
         return self._request("post", path, parameters)
 
     def delete(self, path: str, /) -> None:
@@ -323,7 +323,7 @@ def _parsed(content: str | bytes) -> Any:
 
 @cache
 def _http_client(timeout: float) -> "stripe.HTTPClient":
-    """Shared, so that a warm Lambda keeps its connection."""
+    """The SDK's HTTP client, cached so that a warm Lambda keeps its connection."""
     stripe.enable_telemetry = False
     if (log := logging.getLogger("stripe")).level == logging.NOTSET:
         log.setLevel(logging.WARNING)  # below this it logs bodies, for `event.stripe` too
@@ -331,7 +331,7 @@ def _http_client(timeout: float) -> "stripe.HTTPClient":
 
 
 def _failure(path: str, status: int, error: object, retry_after: str) -> Exception:
-    """What an answer that is no success means. `error` is that field of its body."""
+    """The exception for an answer that is no success. `error` is that field of its body."""
     code = dig(error, "code")
     if status == 404 and code in ("resource_missing", "not_found"):
         return _deleted(path)
@@ -379,7 +379,7 @@ class OutOfTimeError(Exception):
 
 @dataclass(frozen=True)
 class Pages:
-    """Stripe's lists, for those who can wait out rate limits and brief failures."""
+    """Reads Stripe's lists for commands and scheduled runs, waiting out brief failures."""
 
     stripe: StripeGateway
     clock: Clock

@@ -72,7 +72,7 @@ class Worker:
         self._pipe.close()
 
     def stop(self) -> None:
-        """Give running handlers a moment to finish, then kill the process and all that it started."""
+        """Give running handlers a moment to finish, then kill the process and its children."""
         self.ask_to_stop()
         try:
             self._process.join(SECONDS_TO_FINISH + 1 if self.is_consuming else 0)

@@ -1,4 +1,4 @@
-"""Which objects are one payment, for those who have only one of its ids.
+"""Links between the objects of one payment, so that any of its ids leads to the others.
 
 A row names the objects that its own points at, such as a refund's charge. A link in the control
 table leads back from each of those, so no further index is needed.

@@ -84,7 +84,7 @@ class Query:
 
     @classmethod
     def parse(cls, now: datetime, /, **texts: str | None) -> Self:
-        """From any of `PARAMETERS`. An empty value is no filter, as from a blank form field."""
+        """Make a query from texts named as in `PARAMETERS`. An empty one is no filter."""
         if not texts.keys() <= set(PARAMETERS):
             raise InvalidQueryError(f"Unknown parameter. Use any of {', '.join(PARAMETERS)}.")
         given = {name: text.strip() for name, text in texts.items() if text and text.strip()}
@@ -173,7 +173,7 @@ class Page:
 
     @classmethod
     def of(cls, rows: Iterable[Row], limit: int, next: Position | None = None) -> Self:
-        """From rows in any order. `next` is where they end, if they are not all there are."""
+        """Make a page from rows in any order. `next` is where they end, if there are more."""
         ordered = sorted(rows, key=Position.of, reverse=True)
         if len(ordered) > limit:
             return cls(ordered[:limit], Position.of(ordered[limit - 1]))
@@ -204,7 +204,7 @@ class InboxSearch:
         return list(self.rows(Query(kind=Kind.MESSAGE, object_id=event_id, limit=MAX_LIMIT)))
 
     def ids_about(self, object_id: str) -> Iterator[str]:
-        """Of an object's rows, newest first, for a caller that reads many rows at once."""
+        """The ids of an object's rows, newest first, for a caller that reads many rows at once."""
         return (position.id for position in self._positions(Query(object_id=object_id)))
 
     def about(self, ids: Iterable[str], kind: Kind) -> list[Row]:
@@ -223,9 +223,10 @@ class InboxSearch:
         return (row for _, row in self._examine(query) if row)
 
     def page(self, query: Query, patience: timedelta | None = None) -> Page:
-        """It reads one match past its end, so that its cursor leads somewhere.
+        """One page of the rows that match. It reads one match more, so its cursor leads somewhere.
 
-        Only a page that ran out of time is short. Without `patience`, not even that one is empty.
+        A page is short only if it ran out of time. `patience` limits the search for a first match;
+        without it, that search goes on to the end.
         """
         clock, last = self.reader.dynamo.clock, None
         began, rows = clock.now(), list[Row]()
@@ -256,7 +257,10 @@ class InboxSearch:
             size = min(2 * size, MAX_LIMIT)
 
     def _sent_for(self, owner: str) -> Iterator[Position]:
-        """A message has no owner but its event's."""
+        """The places of the messages that this owner's events sent.
+
+        A message has no owner itself.
+        """
         events = self.rows(Query(owner=owner, limit=MAX_LIMIT))
         senders = (row.id for row in events if row.owner and row.operations)
         as_customer = Query(kind=Kind.MESSAGE, customer=owner)

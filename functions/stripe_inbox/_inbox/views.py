@@ -1,4 +1,4 @@
-"""Rows as JSON, in one shape for the audit endpoint and the commands, and what the first hides."""
+"""Rows as JSON, in one shape for the audit endpoint and the commands, and their redaction."""
 
 import json
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ Json = dict[str, Any]
 
 
 def redacted(row: Row) -> Row:
-    """Without any text that a handler or a person wrote, which may hold personal data.
+    """The row without any text that a handler or a person wrote, which may hold personal data.
 
     The audit endpoint shows only such rows, so no view or template can leak.
     """

@@ -19,8 +19,9 @@ class Valued(StrEnum):
     """How a purchase got its worth."""
 
     BY_LINE = "by_line"
-    AS_A_WHOLE = "whole"  # `worth=` returned an integer, so it has one line, which stands for all
-    BY_0_2_0 = "0.2.0"  # the same, stored by that version, whose price was only what was charged
+    AS_A_WHOLE = "whole"  # `worth=` returned an integer, so one line stands for the whole purchase.
+    # As a whole too, but stored by version 0.2.0, whose price was only what was charged.
+    BY_0_2_0 = "0.2.0"
 
 
 class LedgerLine(NamedTuple):
@@ -28,7 +29,7 @@ class LedgerLine(NamedTuple):
 
     id: str
     worth: Fraction
-    """In credits. For unused time it is zero, unless the credited payment had no lines to lose."""
+    """Its worth in credits. Unused time has none, unless it can't be taken from its payment."""
     amount: int
     """As Stripe gives it: before discounts and tax."""
     cost: Fraction
@@ -52,6 +53,8 @@ class LedgerLine(NamedTuple):
 
 
 class Purchase(NamedTuple):
+    """What was bought, for how much and by whom, as a ledger records it."""
+
     price: int
     """What the customer owed, however it was paid."""
     currency: str | None
@@ -62,7 +65,7 @@ class Purchase(NamedTuple):
     uncaptured: int = 0
     """The part of a hold that was released."""
     hold_refunded_until: int = 0
-    """A Refund of exactly that part, if it was made by this time, is that release."""
+    """A Refund of exactly `uncaptured`, made by this time, only reports that release."""
 
     @classmethod
     def whole(
@@ -73,7 +76,7 @@ class Purchase(NamedTuple):
 
 
 class Reversal(NamedTuple):
-    """A refund or a dispute. The first three fields put two states of one in order."""
+    """One state of a refund or a dispute. The first three fields say which state is later."""
 
     is_final: bool  # a refund that has failed never succeeds again
     as_of: int
@@ -142,7 +145,7 @@ class Ledger:
     settled: Sequence[str] = ()  # the reversals that were dealt with before it was adopted
 
     def erase_owner(self) -> None:
-        """Only for a ledger that holds nothing. Its credits can then never move again."""
+        """Remove the owner, for good. Call it only for a ledger that holds no credits."""
         if self.purchase:
             self.purchase, self.is_owner_erased = self.purchase._replace(owner=None), True
 
@@ -175,7 +178,7 @@ class Ledger:
 
     @property
     def credited_payments(self) -> list[str]:
-        """Those whose unused time its prorations give back."""
+        """The payments whose unused time this one's prorations give back."""
         lines = self.purchase.lines if self.purchase else ()
         return [line.credited_payment for line in lines if line.credited_payment]
 

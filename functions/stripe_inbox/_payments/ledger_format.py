@@ -40,7 +40,10 @@ class StoredLedgers:
     by_name: dict[str, Ledger]
 
     def name_among(self, names: Sequence[str]) -> str:
-        """A ledger keeps the name that it began under, so a renamed `grants` carries it on."""
+        """Which of these names of one `grants` the payment's ledger is stored under.
+
+        A ledger keeps the name that it began under, so that a renamed `grants` carries it on.
+        """
         begun = [name for name in names if name in self.by_name]
         return min(begun, key=lambda name: self.by_name[name].purchase is None, default=names[0])
 

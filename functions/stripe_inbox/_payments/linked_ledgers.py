@@ -34,7 +34,7 @@ class LinkedLedgers:
         self._load = load
         self.opened: dict[str, Ledger] = {}
         self._before: dict[str, Shares] = {}
-        self._owners: dict[str, Owner | None] = {}  # before, too
+        self._owners: dict[str, Owner | None] = {}  # each owner, before the change
 
     def __getitem__(self, payment: str) -> Ledger:
         if payment not in self.opened:
@@ -46,7 +46,8 @@ class LinkedLedgers:
     def settle(self, less: Sequence[Difference] = ()) -> list[Difference]:
         """Pass each change on to the ledgers that it bears on, and return what moves.
 
-        `less` has moved already. Where a ledger has a new owner, the old one loses all of it.
+        `less` holds credits that have moved already, which are subtracted. Where a ledger has a new
+        owner, the old one loses all of it.
         """
         after = self._pass_on()
         # 7 and "7" are one owner to most tables, and DynamoDB refuses two writes to one item.
@@ -70,7 +71,11 @@ class LinkedLedgers:
         ]
 
     def _pass_on(self) -> dict[str, Shares]:
-        """This ends, since unused time is passed only to earlier invoices, and money to later."""
+        """Update the linked ledgers until none changes, and return the shares of each.
+
+        The loop ends, since unused time is passed only to earlier invoices, and money only to later
+        ones.
+        """
         after: dict[str, Shares] = {}
         waiting = list(self.opened)
         while waiting:

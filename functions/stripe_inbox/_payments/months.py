@@ -10,7 +10,7 @@ class Month(NamedTuple):
     start: int
     end: int
     share: Fraction
-    """Of a whole month. Only the first month of a period can be less than one."""
+    """Its share of a whole month. Only the first month of a period can be less than one."""
 
 
 def months_of(start: int, end: int, billing_day: int) -> list[Month]:

@@ -151,7 +151,10 @@ class PaymentObjects:
         return session_with(self._stripe, payment_intent=intent) if intent else None
 
     def _invoice_made_for(self, session: Json) -> str | None:
-        """Stripe makes a one-off session's invoice a moment after the session completes."""
+        """The id of the session's invoice, if any. Raises `RetryLater` if one is still to come.
+
+        Stripe makes a one-off session's invoice a moment after the session completes.
+        """
         if dig(session, "invoice_creation", "enabled") and not session.get("invoice"):
             session = self._stripe.fetch(SESSION, session["id"])
             if not session.get("invoice"):

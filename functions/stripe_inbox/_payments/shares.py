@@ -37,7 +37,7 @@ class LinePart(NamedTuple):
 
 @dataclass(frozen=True)
 class Shares:
-    """Where one payment stands."""
+    """What the rules make of one ledger: the credits that are left, and the money returned."""
 
     parts: Mapping[LinePart, Fraction] = field(default_factory=dict)
     """The credits that each part of each line still holds."""
@@ -119,7 +119,7 @@ class _Reckoning:
         return Shares(self._credits(), self.returned, self._cross_entries(unused_time))
 
     def _take_unused_time(self) -> None:
-        """A later invoice's negative proration takes the part of each line's period it covers."""
+        """Take from each line the part of its period that a later invoice's proration gave back."""
         for other, entry in self.ledger.cross_entries.items():
             for unused in entry.unused_time:
                 self.on_balance += unused.to_balance
@@ -179,7 +179,10 @@ class _Reckoning:
             self.kept[id] -= share * standing * (_ALL - is_same_money)
 
     def _shares_named_by(self, note: CreditNote) -> dict[str, Fraction]:
-        """A session's lines have other ids than those of its invoice, so they match by price."""
+        """The share of each line that the credit note credits, by the line's id.
+
+        A session's lines have other ids than those of its invoice, so they are matched by price.
+        """
         shares: dict[str, Fraction] = defaultdict(Fraction)
         for id, amount in note.lines.items():
             if id in self.lines:
@@ -202,7 +205,10 @@ class _Reckoning:
                 self._take(self._unused_time(line, _NONE))
 
     def _stop_at_zero(self) -> None:
-        """No line loses more than all of itself. The money beyond that had moved elsewhere."""
+        """Stop any line from losing more than all of itself, and count the rest as `excess`.
+
+        That money had moved to another invoice, whose lines lose it instead.
+        """
         for line in self.purchase.lines:
             if self.kept[line.id] < 0:
                 beyond = -self.kept[line.id] * max(_NONE, line.cost)
@@ -211,14 +217,17 @@ class _Reckoning:
                 self.kept[line.id] = _NONE
 
     def _spread_other_money(self) -> None:
-        """It takes its share of the price that remains from every line, negative ones too."""
+        """Take the money that named no line from every line, negative ones too.
+
+        Each line loses the share that this money is of the price that remains.
+        """
         taken = max(_NONE, min(self.other_money, self.price_left))
         self.excess += self.other_money - taken
         self._reduce(self.purchase.lines, _ratio(taken, self.price_left))
         self.price_left -= taken
 
     def _lose_what_is_unfunded(self, unused_time: Mapping[str, list[UnusedTime]]) -> None:
-        """An earlier payment was refunded, and its money had paid for a share of these lines."""
+        """Reduce these lines by the share that an earlier payment paid for, if that was refunded."""
         unfunded = sum((each.unfunded for each in self.ledger.cross_entries.values()), _NONE)
         # What the bought lines still cost. It is counted from the price, because their shares are
         # rounded to a cent, and that cent would keep a credit when all the money has gone back.
@@ -286,7 +295,9 @@ class _Reckoning:
         return parts
 
     def _by_month(self, line: LedgerLine, months: list[Month]) -> dict[LinePart, Fraction]:
-        """Prorations take the months that they cover. Money then takes the latest that are left.
+        """Split a line's credits by month, less the months that prorations cover.
+
+        Money that went back then takes the latest months that are left.
 
         Months differ in length and not in worth, so a proration's share of the line's money is not
         quite its share of the credits. Money that went back takes its share of what they left.
@@ -331,7 +342,10 @@ def _overlap(start: int, end: int, unused: UnusedTime) -> Fraction:
 
 
 def _refund_of_the_hold(ledger: Ledger, purchase: Purchase) -> str | None:
-    """Before basil, Stripe reported the part of a hold that was not captured as a Refund too."""
+    """The id of the Refund that only reports the uncaptured part of a hold, if there is one.
+
+    Before basil, Stripe made such a Refund, and the same money must not count twice.
+    """
     for object_id, each in ledger.standing.items():
         is_its_size = isinstance(each, Reversal) and each.amount == purchase.uncaptured
         if is_its_size and each.created <= purchase.hold_refunded_until:
@@ -373,7 +387,10 @@ def _noted_refunds(ledger: Ledger) -> dict[str, int]:
 def _tell_of_shared_refunds(
     payment: str, ledger: Ledger, entries: dict[str, CrossEntry]
 ) -> dict[str, CrossEntry]:
-    """Where one payment intent paid several invoices, a refund of it is in each one's ledger."""
+    """Add to `entries` how much of each shared refund this ledger's credit notes count.
+
+    Where one payment intent paid several invoices, a refund of it is in each one's ledger.
+    """
     for refund, amount in _noted_refunds(ledger).items():
         invoices = ledger.reversals[refund].invoices if refund in ledger.reversals else {}
         for other in invoices.keys() - {payment}:

@@ -35,7 +35,7 @@ class Statement:
     ledger: Ledger | None
     """Without its owner. None if even the abridged ledger was too large to copy."""
     is_abridged: bool
-    """If so, the ledger has only its refunds, disputes and credit notes: not for `shares_of`."""
+    """Whether `ledger` has only its refunds, disputes and credit notes: not for `shares_of`."""
 
     @property
     def lots(self) -> dict[LinePart, int] | None:
@@ -69,7 +69,7 @@ def split_result(result: str) -> tuple[str, str | None]:
 
 
 def read_statements(text: str | None, at: datetime) -> list[Statement]:
-    """From the `statements` and the `at` of an `OperationRecord`."""
+    """Parse the statements on a row, from the `statements` and `at` of an `OperationRecord`."""
     statements = []
     for payment, entry in json.loads(text or "{}").items():
         ledger = load_ledger(entry["ledger"]) if "ledger" in entry else None

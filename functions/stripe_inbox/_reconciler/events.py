@@ -127,6 +127,8 @@ class _Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class CatchUp:
+    """Reads Stripe's lists of events from a checkpoint on, saving its place after each page."""
+
     pages: Pages
     recovery: Recovery
     store: Reconciliations

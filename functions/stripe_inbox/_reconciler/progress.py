@@ -128,6 +128,8 @@ _LAP = "reconcile#lap"
 
 @dataclass(frozen=True)
 class Reconciliations:
+    """The reconciler's items in the control table: its last run, checkpoints and lap."""
+
     control: Control
 
     def last_run(self) -> Run | None:

@@ -44,6 +44,8 @@ class Feed:
 
 @dataclass(frozen=True)
 class Twins:
+    """Decides, for one account, which lists of events to read and whom a missing event is for."""
+
     app: Manifest
     endpoints: Sequence[Endpoint]  # that bring this account's events here, as far as is known
     is_forwarded: bool  # then either kind may come
@@ -62,7 +64,7 @@ class Twins:
         return feeds
 
     def filters(self, feed: Feed, start: datetime) -> list[TypeFilter]:
-        """The filters to list a feed's events with, less types of which none after `start` is owed."""
+        """The filters for listing a feed, without types of which no event after `start` is owed."""
 
         def may_be_owed(each: str) -> bool:
             return "*" in each or not self._twin_is_sent(each, start) or bool(self._alone(each))

@@ -1,4 +1,4 @@
-"""`verify` by the schedule: the last few days, once a day."""
+"""The daily check: `verify` on a schedule, over the last few days, with its findings stored."""
 
 import json
 from dataclasses import asdict, dataclass, field, replace
@@ -30,13 +30,13 @@ _FINDINGS_KEPT = 500  # in one item of 400 KB
 _ITEM = "payments"
 NO_OPERATION = "The app has no operation for a payment."
 NO_API_KEY = "No Stripe API key is stored."
-# Each has an attribute of its own, since version 0.2.0 fails on a text with fields that it lacks.
+# These fields are each stored in an attribute of their own, since version 0.2.0 fails on a text
+# with fields that it lacks.
 _STORED_APART = ("not_checked", "followed_since")
 # These share one compressed attribute, with the causes and remedies of the findings.
 _COMPRESSED = ("finished_at", "failing_since", "notes", "days", "days_so_far", "refused_since")
-_LATE_UNDOING = timedelta(
-    days=120
-)  # how long after it began a refund can fail, or a dispute be won
+# How long after it began a refund can still fail, or a dispute be won.
+_LATE_UNDOING = timedelta(days=120)
 
 
 @dataclass
@@ -121,7 +121,7 @@ class DailyCheck:
 
     @property
     def last_finished(self) -> datetime | None:
-        """Version 0.2.0 stored only when a pass began."""
+        """When the last pass ended, or when it began if version 0.2.0 stored it."""
         return from_millis(self.finished_at or self.last.began) if self.last else None
 
     def is_overdue(self, now: datetime) -> bool:
@@ -133,7 +133,10 @@ class DailyCheck:
         return self.due_since is not None and now - from_millis(self.due_since) > _STALLED_AFTER
 
     def rejudge(self, books: Books) -> list[Finding]:
-        """A finding stays until it is mended or closed, or until its kind is no longer checked."""
+        """Judge the stored findings again, and return those that still need a person.
+
+        A finding stays until it is mended or closed, or until its kind is no longer checked.
+        """
         scope, before = to_verify(books.app), self.findings
         judge = Judge(books, scope, excuses_newcomers=True)
         payments = [each for each in map(kept_payment, before.values()) if each.fact in scope]
@@ -169,7 +172,7 @@ class DailyCheck:
 
 
 def check_payments(books: Books, telemetry: Telemetry, *, at_once: bool = False) -> DailyCheck:
-    """Every run looks again at what was found. A pass begins once a day, and carries on.
+    """Judge the stored findings again, then begin or continue the day's pass over Stripe.
 
     With `at_once`, a new pass begins now, and does not leave the last hour to the webhooks.
     """
@@ -242,7 +245,10 @@ def _newly_taken(previous: Pass, operations: dict[str, list[str]]) -> list[str]:
 
 
 def _start(books: Books, last: Pass | None, unread: list[int]) -> datetime:
-    """No span is passed over, whether the check was down or could not keep all that it found."""
+    """When the next pass's span starts: early enough to cover whatever was not checked.
+
+    No span is passed over, whether the check was down or could not keep all that it found.
+    """
     start = books.now() - _LOOKS_BACK
     if last:
         start = min(start, from_millis(last.since if last.not_kept else last.until))
@@ -252,7 +258,10 @@ def _start(books: Books, last: Pass | None, unread: list[int]) -> datetime:
 
 
 def _oldest(books: Books) -> datetime:
-    """Before this a row may have expired, and with it the reason for a `Skip`."""
+    """The earliest time to check.
+
+    Before it a row may have expired, with its reason for a `Skip`.
+    """
     return max(books.cut_over, books.retained_since() + timedelta(days=1))
 
 

@@ -152,6 +152,6 @@ def span_of(day: date) -> tuple[datetime, datetime]:
 
 
 def counted_as(finding: Finding) -> PaymentState:
-    """A total of zero that is owed nothing has no effect and needs nobody, so it is `skipped`."""
+    """The state that a finding is totalled under. A free payment that needs nobody is `skipped`."""
     is_open = finding.needs_a_person or finding.state is PaymentState.PENDING
     return finding.state if is_open or finding.state.is_settled else PaymentState.SKIPPED

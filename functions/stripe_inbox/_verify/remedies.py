@@ -76,7 +76,10 @@ def steps(books: Books, finding: Finding, spell: Spell = spelled) -> list[str]:
 
 
 def _after_a_restore(books: Books, finding: Finding, effect: Effect, spell: Spell) -> list[str]:
-    """Only a person knows whether the data went with the key, so both ways are given."""
+    """The steps for a payment whose key a restore has lost.
+
+    Only a person knows whether the data went with the key, so both cases are given.
+    """
     name = books.app.operations[effect.operation].public_name
     importing = spell("keys", "import", "--operation", name, "FILE")
     again = (

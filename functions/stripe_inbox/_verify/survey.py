@@ -56,7 +56,7 @@ _TEST_CLOCKS = (
 
 @dataclass
 class Survey:
-    """Iterating yields the findings, a page at a time. Memory does not grow with the span."""
+    """Checks one span, and yields its findings a page at a time, in constant memory."""
 
     books: Books
     scope: Scope
@@ -90,7 +90,7 @@ class Survey:
 
     @property
     def notes(self) -> list[str]:
-        """What Stripe itself keeps out of sight."""
+        """Notes for the user on what Stripe's lists leave out, and so may be unchecked."""
         notes, listed_since = [], self.span.start(INVOICE_PAID) - self.span.reach
         if self.scope.get(INVOICE_PAID) and listed_since > EPOCH:
             notes.append(_OLD_INVOICES.format(day=listed_since.date()))
@@ -134,7 +134,10 @@ class Survey:
         return reported
 
     def _can_be_judged(self, payment: StripePayment) -> bool:
-        """A payment with no operation may have one for a linked object that was not read."""
+        """Whether enough was read to judge this payment. If not, its kind is noted as not checked.
+
+        A payment with no operation may have one for a linked object that could not be read.
+        """
         unread = [fact for fact in PURCHASES if fact.object in self.not_checked]
         if duties_of(payment, self.scope) or not any(self.scope.get(fact) for fact in unread):
             return True
@@ -193,7 +196,11 @@ class Survey:
         return [f for f in PURCHASES if f in self.scope and f.object not in self.not_checked]
 
     def _is_worth_reporting(self, finding: Finding) -> bool:
-        """What is no payment, or was read only in case it came late, counts only if it is amiss."""
+        """Whether to report this finding, which is always so for a payment of the span.
+
+        A subscription, an undone reversal, or a payment that was read only in case it came late, is
+        reported only if it is amiss.
+        """
         payment = finding.payment
         if payment.fact is SUBSCRIPTION or payment.fact in UNDOINGS:
             return not finding.state.is_settled
@@ -201,7 +208,11 @@ class Survey:
         return is_wanted or finding.needs_a_person
 
     def _unlisted(self, fact: Fact) -> Iterator[list[Finding]]:
-        """An invoice that was made long before it was paid, one on a test clock, or a forgery."""
+        """Look up each purchase that has an event here, but was in none of Stripe's lists.
+
+        It may be an invoice that was made long before it was paid, one on a test clock, or a
+        forgery.
+        """
         search = InboxSearch(self.books.reader)
         for event_type in (*fact.types, *map(thin_twin, fact.types)):
             query = Query(
@@ -217,7 +228,10 @@ class Survey:
                             yield self._look_up(fact, row, event)
 
     def _is_unlisted(self, row: Row) -> bool:
-        """A fetched row needs no look-up: its object came from Stripe."""
+        """Whether the row's object has yet to be seen at Stripe.
+
+        A fetched row's came from there.
+        """
         return not (row.fetched_by or not row.object_id or self._seen.has(_SEEN, row.object_id))
 
     def _look_up(self, fact: Fact, row: Row, event: Envelope) -> list[Finding]:

@@ -1,4 +1,4 @@
-"""Did every payment get its effect?"""
+"""`verify`: checking that every payment in a span got its effect, and totalling the results."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -45,7 +45,7 @@ class Report:
         return not self.need_a_person and not self.errors
 
     def view(self, app: Manifest) -> Json:
-        """All but the payments themselves."""
+        """The report as JSON, without the list of payments."""
         judged_by: dict[str, list[str]] = {}
         for fact, operations in self.scope.items():
             if operations and fact.object not in self.not_checked:
@@ -81,7 +81,7 @@ def verify(
     reach: timedelta = REACH,
     operation: str | None = None,
 ) -> Report:
-    """Each finding goes to `take`, and only the totals are kept."""
+    """Judge each payment of the span, pass its finding to `take`, and return the totals."""
     span = Span(since or max(books.cut_over, books.now() - _USUAL_SPAN), until, reach)
     if since is None:  # nothing dates a dispute's end or a refund's failure, so it may be today
         oldest = max(books.cut_over, books.retained_since())
@@ -134,7 +134,10 @@ def verify(
 
 
 def figure_names(app: Manifest) -> list[str]:
-    """Credits of different kinds are never added, so each `grants` of several has its own."""
+    """The names of a purchase's figures.
+
+    Each `grants` of several has its own, as credits differ.
+    """
     prefixes = [f"{name}:" if len(app.grants) > 1 else "" for name in app.grants]
     return ["paid", "returned", *(each + end for each in prefixes for end in ("worth", "held"))]
 

@@ -82,6 +82,12 @@ class OpenBooks:
 
 @dataclass(frozen=True)
 class Bookkeeper:
+    """The three handlers of one `grants`: `purchase`, `reverse` and `revise`.
+
+    Each notes its event in the payment's ledger, then calls `move`, the user's function, with the
+    difference.
+    """
+
     name: str
     worth: Callable[[Event], int]
     move: Callable[[Change, Operation], Any]

@@ -95,6 +95,8 @@ class EventOrder(NamedTuple):
 
 @dataclass(frozen=True)
 class Snapshot:
+    """What one event says of a subscription: its state before and after, and when."""
+
     moment: EventOrder
     before: State | None  # None when the event does not say
     after: State
@@ -146,6 +148,8 @@ class Ownership:
 
 @dataclass(frozen=True)
 class History:
+    """What is stored of one subscription: its latest events, and the state that they lead to."""
+
     snapshots: tuple[Snapshot, ...]  # of the last two moments, oldest first
     products: tuple[str, ...]  # what it holds, and some that it has held, which rows show as ended
     state: State

@@ -53,6 +53,8 @@ def progress_bar() -> Iterator[Progress]:
 
 @dataclass
 class Job:
+    """One command's change to some rows: which it plans to change, and what became of each."""
+
     verb: str  # "replay"
     past: str  # "replayed"
     dry_run: bool

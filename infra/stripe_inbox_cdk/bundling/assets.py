@@ -85,7 +85,10 @@ def _select(scope: Construct, project: Project, include: Sequence[str]) -> Selec
 
 
 def _moved_up_from_src(files: Files, taken: set[str]) -> dict[str, Path]:
-    """Lambda imports from the bundle's top. Code may still read `src/...`, so these are copies."""
+    """Copies of the code in `src/`, placed at the bundle's top, where Lambda imports from.
+
+    The originals stay too, since code may still read files from `src/...`.
+    """
     inside = {name[len("src/") :]: path for name, path in files.items() if name.startswith("src/")}
     python = {top_level(name) for name in inside if name.endswith(".py")} - taken
     return {name: path for name, path in inside.items() if top_level(name) in python}

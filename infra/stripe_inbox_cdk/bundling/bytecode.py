@@ -34,7 +34,10 @@ def find_compiler() -> str | None:
 
 
 def _if_lambdas_version(python: str) -> str | None:
-    """The interpreter's own path: a version manager's shim may lead elsewhere in another folder."""
+    """The interpreter's real path if it is Lambda's version, and otherwise None.
+
+    A version manager's shim will not do, since it may lead elsewhere in another folder.
+    """
     answer = subprocess.run([python, "-I", "-c", _ABOUT], capture_output=True, text=True).stdout
     wanted = f"cpython-{target.PYTHON.replace('.', '')} final "
     return answer.removeprefix(wanted).strip() if answer.startswith(wanted) else None

@@ -46,7 +46,7 @@ def read_text(file: Path) -> str:
 
 
 def fingerprint(files: Files, *labels: str) -> str:
-    """Depends on names and contents, and not on times or on where the files are."""
+    """A hash of the files' names and contents, and the labels. Times and places don't count."""
     digest = sha256(repr(labels).encode())
     for name, path in sorted(files.items()):
         digest.update(name.encode() + b"\0" + sha256(path.read_bytes()).digest())

@@ -26,14 +26,17 @@ class IgnoredFiles:
         self._matched: dict[Path, bool] = {}
 
     def __contains__(self, file: Path) -> bool:
-        """A link counts as ignored if its target is, because the bundle would hold a copy."""
+        """Whether git ignores this file, or a link's target, of which the bundle would hold a copy."""
         return any(
             each not in self._committed and self._is_matched(each)
             for each in {file, file.resolve()}
         )
 
     def _is_matched(self, path: Path) -> bool:
-        """As in git, no negation brings back a file from an ignored folder."""
+        """Whether the path or a folder above it is ignored.
+
+        As in git, `!` can't undo the latter.
+        """
         if path not in self._matched:
             self._matched[path] = not _is_top(path) and (
                 path in self._excluded or self._is_matched(path.parent) or self._is_named(path)

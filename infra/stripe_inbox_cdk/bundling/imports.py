@@ -53,7 +53,10 @@ def check_imports(module: str, source: Files, installed: Collection[str]) -> Non
 
 
 def check_postgres_driver(drivers: Mapping[str, str | None], installed: Collection[str]) -> None:
-    """A driver is imported by name, or when a key is claimed: `check_imports` does not see it."""
+    """Fail if an operation keeps its keys in Postgres, and the bundle has no driver for it.
+
+    A driver is imported by name, or only when a key is claimed, so `check_imports` misses it.
+    """
     for operation, driver in sorted(drivers.items()):
         choices = [_DRIVERS[each] for each in (driver or "").split(" or ") if each in _DRIVERS]
         if choices and not any(modules <= set(installed) for modules, _ in choices):

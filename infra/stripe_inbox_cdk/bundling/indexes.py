@@ -63,7 +63,10 @@ class Indexes:
         return cls("\n".join([_OPTION.sub("", text), *lines]), environment, [*urls, *links])
 
     def without_credentials(self, output: str, secrets: Iterable[str]) -> str:
-        """A token can be a URL's user, its password, its query or a part of an index's path."""
+        """Mask anything in uv's output that could be a token.
+
+        A token can be a URL's user, its password, its query or a part of an index's path.
+        """
         paths = (re.sub(r"^https?://[^/]*", "", url) for url in self.urls if url.startswith("http"))
         parts = (part for path in paths for part in path.split("/") if len(part) >= 16)
         output = re.sub(r"://(?:[^/\s]*:\S*|[^/\s]*)@", "://****@", output)

@@ -44,7 +44,7 @@ class Packages:
 
 
 def install_ours() -> Packages:
-    """Exactly our pins. Once they are cached, uv is not run."""
+    """Install exactly our pinned packages. Once they are cached, uv is not run."""
     home = _cache(*pins())
     if cached := next(home.glob("packages-*"), None):
         return Packages(cached, cached.name)

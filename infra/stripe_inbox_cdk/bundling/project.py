@@ -58,7 +58,10 @@ class Project:
 
 
 def _require_loaded_from(folder: Path, module: str) -> None:
-    """Otherwise the stack would be made for one app, and the consumer would run another."""
+    """Fail unless the app's module was imported from `source`.
+
+    Otherwise the stack would be made for one app, and the consumer would run another.
+    """
     actual = Path(sys.modules[module].__file__ or "")
     stems = [root.joinpath(*module.split(".")) for root in import_roots(folder, module)]
     files = [file for stem in stems for file in (stem.with_suffix(".py"), stem / "__init__.py")]

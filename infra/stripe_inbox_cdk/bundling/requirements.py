@@ -77,7 +77,7 @@ def _inlined(file: Path, including: list[Path], variables: set[str]) -> str:
 
 
 def _project_of(lock: Path, text: str) -> Path:
-    """A lock's paths, such as `-e .`, start at its project, wherever in that it was written."""
+    """The project folder that a lock's relative paths, such as `-e .`, start from."""
     for folder in lock.parents:
         paths = (folder / path for path in _RELATIVE_PATH.findall(text))
         if all(path.is_file() or any((path / m).exists() for m in _PROJECT) for path in paths):

@@ -38,7 +38,10 @@ class Selection:
         return sorted(names)
 
     def require_none_imported(self, project: Project) -> None:
-        """Also under `try`: the stack would be made for one app, and Lambda would run another."""
+        """Fail if the app imports a file that git ignores, even under `try`.
+
+        The stack would be made for one app, and Lambda would run another.
+        """
         if not self.ignored:
             return
         reached = imported_files(project.imported, {**self.bundled, **self.ignored})

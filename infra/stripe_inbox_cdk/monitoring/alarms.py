@@ -29,7 +29,7 @@ _SUSTAINED = (3, 12)
 _ONCE_IN_A_BACKOFF = (1, 14)
 # A gauge that goes quiet has not recovered. The silence has an alarm of its own.
 _KEEP_STATE = TreatMissingData.IGNORE
-# For a first deploy to end, and for someone to subscribe.
+# How long a new heartbeat alarm waits, for a first deploy to end and for someone to subscribe.
 _SETTLING_IN = timedelta(hours=1)
 
 
@@ -143,7 +143,11 @@ class Alarms(Construct):
     def _add_heartbeat(
         self, name: Alarm, meaning: str, metric: cloudwatch.Metric, silent_for: timedelta
     ) -> None:
-        """Keep the period short: where data is missing, CloudWatch looks a few periods further."""
+        """Add an alarm that goes off when a metric has been absent or zero for `silent_for`.
+
+        Give the metric a short period: where data is missing, CloudWatch looks a few periods
+        further back.
+        """
         periods = round(silent_for.total_seconds() / metric.period.to_seconds())
         alarm = self._add(
             name,

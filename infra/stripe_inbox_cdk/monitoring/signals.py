@@ -46,6 +46,6 @@ class Signals:
         return self.metric(metric, "Maximum", label=label)
 
     def hourly_gauge(self, metric: Metric, label: str | None = None) -> cloudwatch.Metric:
-        """One of the reconciler's, which has a value only once in each of its runs."""
+        """A gauge that the reconciler reports, and so has a value only once in each of its runs."""
         period = Duration.seconds(RECONCILE_EVERY.total_seconds())
         return self.gauge(metric, label).with_(period=period)

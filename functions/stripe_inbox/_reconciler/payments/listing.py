@@ -183,7 +183,7 @@ class Listing:
         return payment
 
     def _sessions_left(self) -> Iterator[list[StripePayment]]:
-        """Read the sessions whose invoice was not listed, as when it was made just after the span."""
+        """Read each session whose invoice was not listed, as when it came just after the span."""
         readable = [fact for fact in self.facts if fact.object not in self.not_read]
         for session in self._links.left(_AWAITED):
             parts = read(self.pages, session, readable)
@@ -192,7 +192,7 @@ class Listing:
             yield [payment for payment in parts[:1] if self.span.has(payment)]
 
     def _invoices_left(self) -> Iterator[list[StripePayment]]:
-        """Read the invoices that were paid in the span, but made too long before it to be listed."""
+        """Read each invoice that was paid in the span, but made too early to be listed."""
         readable = [fact for fact in self.facts if fact.object not in self.not_read]
         for invoice in self._links.left(_PAID) if INVOICE_PAID in readable else ():
             with suppress(ObjectDeletedError):

@@ -108,6 +108,8 @@ class Sums(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
+    """The verdict on one payment: its state, the reason, and what each operation did."""
+
     payment: StripePayment
     state: PaymentState
     reason: str | None = field(repr=False)

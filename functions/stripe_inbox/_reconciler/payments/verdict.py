@@ -183,7 +183,7 @@ def _failed_payout(
 
 
 def out_of_date(effect: Effect, rows: Sequence[Row], operations: Collection[str]) -> Effect:
-    """Explain why what is stored is behind Stripe: an open, dead or closed event, or else `wrong`."""
+    """Say why what is stored is behind Stripe: an open, dead or closed event, or else `wrong`."""
     for row in rows:
         if row.state.is_open:
             return replace(effect, state=PENDING, event_id=row.id)

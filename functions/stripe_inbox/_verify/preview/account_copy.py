@@ -36,6 +36,8 @@ _LISTED_ON_DEMAND = ("/v1/subscriptions", "/v1/customers", "/v1/payment_intents"
 
 
 class AccountCopy:
+    """Stripe's objects in a temporary SQLite database, indexed by the links between them."""
+
     def __init__(self, database: sqlite3.Connection, pages: Pages) -> None:
         self.pages, self._database = pages, database
         self.read_at = int(pages.clock.now().timestamp())
@@ -57,7 +59,7 @@ class AccountCopy:
         reach: timedelta,
         advance: Callable[[str, float], None],
     ) -> None:
-        """Copy what bears on the payments made since then. Money goes back later, so up to now."""
+        """Copy all that bears on the payments made since then, up to now, as refunds come later."""
         lists = [_INVOICE_PAYMENTS, *(str(each.path) for each in wanted if each.path != _INVOICES)]
         lists = [_INVOICES, *dict.fromkeys(lists)]
 
@@ -121,7 +123,7 @@ class AccountCopy:
         return None
 
     def answers(self) -> Answers:
-        """For the `StripeReads` of one event."""
+        """A cache for one event's `StripeReads`, which answers from this copy where it can."""
         return _CopiedAnswers(self)
 
     def reads(self) -> StripeReads:
@@ -230,7 +232,7 @@ class AccountCopy:
 
 
 class _CopiedAnswers(Answers):
-    """Asked before each request. What Stripe had to answer is kept for the other payments."""
+    """Answers a request from the copy if it can, and adds to the copy what Stripe had to answer."""
 
     def __init__(self, account: AccountCopy) -> None:
         self._account = account

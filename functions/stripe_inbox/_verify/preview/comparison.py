@@ -41,7 +41,7 @@ class Previewed:
     recorded: int | None = None
     reason: str | None = field(default=None, repr=False)
     cause: str | None = field(default=None, repr=False)
-    """The same for all payments with this trouble. It goes on from "These payments ..."."""
+    """Words shared by all payments with this trouble, which follow "These payments ..."."""
     price_at_fault: str | None = None
 
 

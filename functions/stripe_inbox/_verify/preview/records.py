@@ -98,7 +98,11 @@ class FileRecords:
 
 
 class InboxRecords:
-    """`is_whole` if every payment is previewed. A ledger has no date to place it in a span."""
+    """The inbox's ledgers, as the records that a preview is compared with.
+
+    `is_whole` says that every payment is previewed. Only then can a ledger with no payment be
+    reported, since a ledger has no date to place it in a span.
+    """
 
     def __init__(self, books: Books, name: str, *, is_whole: bool) -> None:
         outline = books.app.operations.get(name)

@@ -77,7 +77,7 @@ class Rules:
 
     @property
     def facts(self) -> list[Fact]:
-        """Purchases come first, and a session before the invoice that it speaks for."""
+        """The facts to replay, in order: purchases first, and a session before its invoice."""
         named = (FACTS[name] for each in self.operations for name in each.outline.facts)
         return [each for each in dict.fromkeys((CHECKOUT_PAID, *named)) if each.path]
 
@@ -102,7 +102,7 @@ class _RehearsedClaim:
         return row[0] if row else None
 
     def peek_state(self, name: str) -> str | None:
-        """Only the inbox can remember a lookup key that has since moved."""
+        """Read the preview's state, or else the inbox's, which may know a lookup key that moved."""
         return self.read_state(name) or self._deployed(name)
 
     def write_state(self, name: str, state: str, format: int = 0) -> None:
@@ -119,6 +119,8 @@ class _RehearsedClaim:
 
 
 class Rehearsal:
+    """Replays the account's payments through a `grants`, and keeps what each comes to."""
+
     def __init__(
         self,
         database: sqlite3.Connection,
@@ -153,7 +155,7 @@ class Rehearsal:
                 self._account.pages.patiently(step)
 
     def payments(self) -> Iterator[list[Previewed]]:
-        """Those of the span, oldest first, each with what its ledger comes to."""
+        """The payments of the span, in batches and oldest first, each with its ledger's amounts."""
         query = "SELECT fields FROM payments WHERE fields NOT NULL ORDER BY at, id"
         rows = self._database.execute(query)
         while batch := rows.fetchmany(_BATCH):
@@ -221,7 +223,7 @@ class Rehearsal:
                 self._fail(str(each), error)
 
     def _fail(self, payment: str, error: Exception) -> None:
-        """Money of this payment went back, and that event would be dead."""
+        """Mark a payment as stopped by an error in one of its refunds, disputes or credit notes."""
         query = "SELECT fields FROM payments WHERE id = ? AND fields NOT NULL"
         row = self._database.execute(query, (payment,)).fetchone()
         if row and self._ledger(payment).purchase:
