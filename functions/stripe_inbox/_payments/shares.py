@@ -227,7 +227,7 @@ class _Reckoning:
         self.price_left -= taken
 
     def _lose_what_is_unfunded(self, unused_time: Mapping[str, list[UnusedTime]]) -> None:
-        """Reduce these lines by the share that an earlier payment paid for, if that was refunded."""
+        """Take from these lines the share that an earlier payment paid for, if it was refunded."""
         unfunded = sum((each.unfunded for each in self.ledger.cross_entries.values()), _NONE)
         # What the bought lines still cost. It is counted from the price, because their shares are
         # rounded to a cent, and that cent would keep a credit when all the money has gone back.

@@ -144,7 +144,7 @@ class Filer:
                 found.owner = Event(envelope, stripe, attempt.owners, body.answers).owner
 
     def _look_up_purchase(self, found: _Filing, reversal: Event) -> None:
-        """File a refund or a dispute under its purchase's customer and owner, as it names neither."""
+        """File a refund or a dispute under its purchase's customer and owner."""
         payment = reversal._payment
         found.relate(payment.intent_id, payment.id, id_of(payment.one_off_session))
         purchase = payment.one_off_session or payment.invoice  # read already, unlike the charge

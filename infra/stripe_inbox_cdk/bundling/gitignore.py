@@ -26,7 +26,7 @@ class IgnoredFiles:
         self._matched: dict[Path, bool] = {}
 
     def __contains__(self, file: Path) -> bool:
-        """Whether git ignores this file, or a link's target, of which the bundle would hold a copy."""
+        """Whether git ignores this file, or a link's target, which the bundle would copy."""
         return any(
             each not in self._committed and self._is_matched(each)
             for each in {file, file.resolve()}
