@@ -182,6 +182,6 @@ def test_the_cut_over_guide_on_a_year_of_history(shop, tmp_path, monkeypatch):
 def test_explain_shows_a_twin_the_winner_s_result_without_its_statements(shop):
     shop.hear_of(pack := shop.pay.checkout(invoice=True))
 
-    shown = shop.cli("explain", pack.id, "--json").stdout
+    shown = str(shop.json("explain", pack.id)["events"])
     assert "duplicate" in shown
     assert "statements" not in shown
