@@ -60,10 +60,16 @@ class Dev:
         return deliver(self.about["webhook_url"], body, self.about["signing_secret"])
 
     def audit(self, path="", **query):
+        return self._get(self.about["audit_url"] + path, params=query)
+
+    def page(self, url):
+        return self._get(url, headers={"accept": "text/html"}).text
+
+    def _get(self, url, **options):
         with requests.Session() as http:
             http.trust_env = False
             credentials = (self.about["audit_user"], self.about["audit_password"])
-            return http.get(self.about["audit_url"] + path, params=query, auth=credentials)
+            return http.get(url, auth=credentials, **options)
 
     def events(self, **query):
         found, cursor = [], ""

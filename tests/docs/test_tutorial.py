@@ -101,6 +101,9 @@ def test_each_step_prints_what_the_page_shows(tmp_path):
 
         lost = follow("--lose-webhooks")["in"]
         assert follow("verify")["in"] == lost
+        check = json.loads(run("stripe-inbox daily-check --json  # exits with status 1"))
+        assert (check["paid"], check["done"]) == (4, 3)
+        assert f"backfill --operation grant-credits {lost}" in dev.page(check["page"])
         follow("reconcile")
         dev.settle()
         assert dev.balances() == {"cus_1": 2000}

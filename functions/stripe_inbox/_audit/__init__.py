@@ -68,12 +68,14 @@ def endpoint(runtime: Runtime) -> Handler:
         if path.endswith("/"):
             return _redirect(path, parameters)
         row_id, elsewhere = in_path.get("id"), in_path.get("path")
+        is_payments = elsewhere == "payments"
         if _prefers_html(api_gateway.header(request, "accept")):
-            links = Links.seen_from(path.count("/") - 1 if elsewhere else 1 if row_id else 0)
+            depth = path.count("/") - 1 if elsewhere and not is_payments else 1 if row_id else 0
+            links = Links.seen_from(depth)
             links = replace(links, from_list=parameters.get("list", ""))
             site = Site(search, control, links, runtime.clock.now())
         try:
-            if site and elsewhere == "payments":
+            if site and is_payments:
                 authorize(request)
                 return _html(200, site.payments(parameters))
             if elsewhere:
