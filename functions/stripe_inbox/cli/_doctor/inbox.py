@@ -30,7 +30,7 @@ class InboxChecks(Checks):
         last = ArrivalCounts(runtime.control, runtime.reader).last_sweep()
         message = f"It last ran at {last:%F %R}Z." if last else "It has not run yet."
         if is_sweeper_silent(last, runtime.reader, self._settings.timing, runtime.clock.now()):
-            remedy = f"Nothing is retried. See {Alarm.SILENT_SWEEPER.runbook}"
+            remedy = f"Long retries have stopped. See {Alarm.SILENT_SWEEPER.runbook}"
             yield Finding(Level.FAILED, message, remedy)
         else:
             yield Finding(Level.OK if last else Level.SKIPPED, message)
