@@ -76,7 +76,7 @@ class Account:
         return NOT_KNOWN if self.held is None else f"{self.held:,}"
 
     def in_doubt(self, why: str) -> "Account":
-        """The same, where the ledger may have changed since its last copy."""
+        """This account with its holding unknown, as the ledger may have changed since its copy."""
         note = f"{why} When it was last seen, it held {self.held_text}."
         return replace(self, held=None, lots=(), notes=(*self.notes, note))
 
@@ -109,7 +109,10 @@ def account_from_copy(grants: str, copy: Statement, granted_at: datetime | None)
 
 
 def account_from_changes(grants: str, records: Sequence[OperationRecord]) -> Account:
-    """Where the last commit left no copy, as those of release 0.2.0 did not."""
+    """An account from each commit's change, for a payment whose last commit left no ledger copy.
+
+    The commits of release 0.2.0 left none.
+    """
     entries = []
     for record in records:
         subject = (record.key or "").partition("#")[0]

@@ -36,7 +36,10 @@ class StatementReader:
     subjects: Subjects
 
     def statements_for(self, rows: Iterable[Row]) -> list[PaymentStatement]:
-        """Newest first. There are none unless a `grants` has committed for one of them."""
+        """The statement of each payment that these rows belong to, newest first.
+
+        There are none unless a `grants` has committed for one of those payments.
+        """
         objects = {row.object_id for row in rows if row.object_id and _is_of_a_payment(row)}
         events = self.subjects.payments_of(objects)
         stories = [each for each in _by_payment(events) if any(map(_needs_statement, each))]
@@ -77,7 +80,10 @@ class StatementReader:
     def _events_of_customers(
         self, stories: Sequence[Sequence[Row]]
     ) -> tuple[list[Row], dict[str, Position | None]]:
-        """Their latest events, and for each customer how far back those go. None is all the way."""
+        """The latest events of these invoices' customers, and how far back each one's were read.
+
+        That place is None for a customer whose events were all read.
+        """
         billed = (story for story in stories if any(map(_is_invoice, _payments_in(story))))
         customers = dict.fromkeys(row.customer for x in billed for row in x if row.customer)
         rows, seen_since = [], {}
@@ -131,7 +137,11 @@ class _Commits:
                 self._records[payment][name].append(record)
 
     def grants_of(self, payment: str) -> list[str]:
-        """By their latest names, or a renamed one would seem to hold the credits twice."""
+        """The names of the `grants` that committed for this payment.
+
+        A renamed one appears only under its latest name, or it would seem to hold the credits
+        twice.
+        """
         names = sorted({*self._copies[payment], *self._records[payment]})
         return [a for a in names if not any(self._took_over(b, a, payment) for b in names)]
 
@@ -181,7 +191,10 @@ def _warning(row: Row) -> str | None:
 
 
 def _taken_at_once(copy: Statement) -> dict[str, int]:
-    """From a purchase's copy: what each sum that had come before the purchase took."""
+    """The credits that each refund, dispute or credit note took, in a purchase's ledger copy.
+
+    Those are the ones that had arrived before the purchase.
+    """
     movements = movements_of(copy.payment, copy.ledger) if copy.ledger else []
     return {each.id: each.credits for each in movements if each.by is MovedBy.MONEY_BACK}
 
@@ -197,7 +210,7 @@ def _payment_named_by(record: OperationRecord) -> str | None:
 
 
 def _has_periods(copy: Statement | None) -> bool:
-    """Whether a proration could take from it."""
+    """Whether the payment may have lines with a period, from which a proration could take."""
     purchase = copy.ledger.purchase if copy and copy.ledger else None
     if not (copy and _is_invoice(copy.payment)):
         return False
@@ -214,7 +227,7 @@ def _is_of_a_payment(row: Row) -> bool:
 
 
 def _payments_in(story: Sequence[Row]) -> list[str]:
-    """What its ledgers go by. There are several where one payment intent paid several invoices."""
+    """The payment ids of a group of linked rows: several if one intent paid several invoices."""
     ids = {each for row in story for each in (row.object_id or "", *row.related)}
     records = [each for row in story for each in row.operations.values()]
     named = set(filter(None, map(_payment_named_by, records)))
@@ -224,7 +237,7 @@ def _payments_in(story: Sequence[Row]) -> list[str]:
 
 
 def _by_payment(rows: Sequence[Row]) -> Iterator[list[Row]]:
-    """The rows whose objects name each other, each group oldest first."""
+    """Group the rows whose objects name each other, with each group oldest first."""
     naming = defaultdict(list)
     for row in rows:
         for each in (row.object_id, *row.related):

@@ -31,7 +31,7 @@ class Movement(NamedTuple):
 
 
 def movements_of(payment: str, ledger: Ledger) -> list[Movement]:
-    """Empty until the ledger has its purchase."""
+    """The steps that add up to what the payment holds. Empty until it has its purchase."""
     if ledger.purchase is None:
         return []
     movements, before = [], Shares()
