@@ -9,14 +9,20 @@ from stripe_inbox._app.app import App
 from stripe_inbox._clients.dynamodb import Item
 from stripe_inbox._core.tables import BY_STATE
 from stripe_inbox._dev.pollers import Context
-from stripe_inbox._inbox.items import row_in_stream
+from stripe_inbox._inbox.items import StateIndex, row_in_stream
 from stripe_inbox._inbox.row import Row, State
 from stripe_inbox._runtime import Runtime
 from stripe_inbox.lambdas import consumer, ingest, relay, sweeper
 
 LAMBDA_TIMEOUT = timedelta(seconds=30)
 _DEDUPLICATION_WINDOW = timedelta(minutes=5)
-_IS_INDEXED = {"FilterExpression": f"attribute_exists({BY_STATE.partition_key})"}
+# Not a FilterExpression, which moto applies only after it has copied every row of the table.
+_IS_OPEN = {
+    BY_STATE.partition_key: {
+        "ComparisonOperator": "BEGINS_WITH",
+        "AttributeValueList": [{"S": StateIndex.OPEN.value}],
+    }
+}
 
 
 def without_stream(params: dict[str, Any], **_: Any) -> None:
@@ -124,7 +130,7 @@ class Wiring:
         while True:
             while message := self.take_message():
                 self._consume_unless_repeated(message)
-            images = scan(self.runtime, self.runtime.settings.inbox_table, **_IS_INDEXED)
+            images = scan(self.runtime, self.runtime.settings.inbox_table, ScanFilter=_IS_OPEN)
             rows = [(row_in_stream(image), image) for image in images]
             rows = [(row, image) for row, image in rows if row.state.is_open]
             if not self.relay_retries(rows) and all(row.id in self.relayed for row, _ in rows):
