@@ -102,6 +102,19 @@ def test_a_renewal_that_fails_has_seven_days(stripe, access, start):
     assert access() == []
 
 
+@pytest.mark.parametrize("start", [{}, {"trial_days": 3}], ids=["a paid month", "a trial"])
+def test_the_seven_days_end_once_the_renewal_is_paid(stripe, access, start):
+    plan = stripe.subscribe("pro", owner="ann", **start)
+    stripe.change_plan(plan, "basic", bill="never")
+    stripe.renew(plan)
+    renewal = stripe.get(plan)["latest_invoice"]
+    stripe.advance(days=1)
+    stripe.change_plan(plan, "pro", payment="declined")
+    assert access() == ["basic"]
+    stripe.refund(renewal)
+    assert access() == []
+
+
 def test_a_lost_dispute_ends_access_to_an_active_subscription(stripe, access):
     stripe.dispute(stripe.subscribe("basic", owner="ann"), outcome="lost")
     assert access() == []

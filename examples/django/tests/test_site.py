@@ -39,6 +39,17 @@ def test_a_declined_upgrade_keeps_the_old_plan_until_it_is_paid(stripe, ada, has
     assert has_reports()
 
 
+@pytest.mark.parametrize("start", [{}, {"trial_days": 3}], ids=["a paid month", "a trial"])
+def test_the_grace_ends_once_the_renewal_is_paid(stripe, ada, has_reports, start):
+    plan = stripe.subscribe("pro", owner=ada, **start)
+    stripe.change_plan(plan, "basic", bill="never")
+    stripe.renew(plan)
+    stripe.advance(days=1)
+    stripe.change_plan(plan, "pro", payment="declined")
+    assert has_paid(ada, [BASIC, PRO])
+    assert not has_reports()
+
+
 def test_a_lifetime_deal_lasts_until_it_is_refunded(stripe, ada, has_reports):
     deal = stripe.buy("lifetime", owner=ada)
     assert has_reports()

@@ -1,6 +1,6 @@
 """Has this user paid for access? A subscription's status alone does not say."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from django.db.models import Q
 from django.utils import timezone
@@ -25,6 +25,13 @@ def has_paid(user_id, products) -> bool:
         status__in=["active", "trialing", "past_due"],
         pause_collection=None,
     )
-    if paid.filter(starts_at__lte=now, expires_at__gt=now - GRACE).exists():
-        return subscribed.exists()
-    return subscribed.filter(trial_end__gt=(now - GRACE).timestamp()).exists()
+    if not (trial_ends := list(subscribed.values_list("trial_end", flat=True))):
+        return False
+    ends = [datetime.fromtimestamp(end, UTC) for end in trial_ends if end]
+    ends += [lot.expires_at for lot in paid.filter(starts_at__lte=now, expires_at__gt=now - GRACE)]
+    return any(now < end or _awaits_renewal(user_id, end, now) for end in ends)
+
+
+def _awaits_renewal(user_id, end, now) -> bool:
+    """The grace is over once the next period was paid, for any plan, even if it was refunded."""
+    return now < end + GRACE and not Lot.objects.filter(user_id=user_id, starts_at=end).exists()
