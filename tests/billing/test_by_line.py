@@ -118,6 +118,13 @@ def test_subscribers_keep_their_worth_when_the_lookup_key_moves(any_till):
     assert all(lot.expires_at for change in till.changes for lot in change.lots)
 
 
+def test_a_lookup_key_of_another_product_does_not_hide_a_products_entry(fake):
+    stripe = Invoicing(fake)
+    stripe.monthly_price(BASIC, 1000, lookup_key=None, created=1)
+    stripe.monthly_price("price_new", 4000, lookup_key="pro", created=2, product="prod_2")
+    assert held(fake, billing.by_price({"pro": 500, "prod_1": 9}), stripe.plan(BASIC).first) == 9
+
+
 def test_a_price_that_still_has_its_key_follows_the_table(fake):
     stripe, bench = Invoicing(fake), Bench(fake, billing.by_price({"basic": 500}))
     stripe.monthly_price(BASIC, 1000, lookup_key="basic")

@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from django.utils import timezone
@@ -26,15 +26,21 @@ def ada(db, django_user_model, client):
 
 
 @pytest.fixture
-def inbox(db, stripe_harness, stripe_empty_keys, monkeypatch):
+def cut_over():
+    """When the inbox took over from an earlier webhook."""
+    return START - timedelta(days=30)
+
+
+@pytest.fixture
+def inbox(db, stripe_harness, stripe_empty_keys, monkeypatch, cut_over):
     """The handlers, on a clock that the site shares. Every test must end with `verify` ok."""
-    harness = stripe_empty_keys(stripe_harness(app, start=START))
+    harness = stripe_empty_keys(stripe_harness(app, start=START, cut_over=cut_over))
     monkeypatch.setattr(views, "inbox", harness)
     monkeypatch.setattr(timezone, "now", harness.clock.now)
     yield harness
     harness.advance(7200)
     assert {row.state for row in harness.rows()} <= {"processed", "ignored"}
-    report = harness.verify(since=START)
+    report = harness.verify(since=max(START, cut_over))
     assert report["ok"], report["payments"]
 
 

@@ -62,12 +62,28 @@ def apply(user_id, changes: Sequence[billing.Lot]) -> None:
     # have expired. What was spent moves to the new lot, or an upgrade would leave a debt.
     for expires_at in {change.expires_at for change in changes}:
         same_period = list(lots.filter(expires_at=expires_at))
+        _offset_negative_lots(same_period)
         _pay_debts(same_period, same_period)
 
 
 def _lock(user_id) -> None:
     """Wait for this user's other writes. For an unknown user it raises, so the event is retried."""
     get_user_model().objects.select_for_update(no_key=True).get(pk=user_id)
+
+
+def _offset_negative_lots(lots) -> None:
+    """A lot is negative if its payment was granted before this table, as an adopted one was.
+
+    Those credits were carried over in another lot, so take them from there.
+    """
+    for lot in [each for each in lots if each.granted < 0]:
+        for other in lots:
+            if other.product == lot.product and (part := min(other.granted, -lot.granted)) > 0:
+                other.granted -= part
+                lot.granted += part
+                other.save(update_fields=["granted"])
+        lot.granted += _take(-lot.granted, lots)  # another product's lot must still give access
+        lot.save(update_fields=["granted"])
 
 
 def _pay_debts(debtors, payers) -> None:
