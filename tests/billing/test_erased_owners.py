@@ -1,12 +1,16 @@
 """Credits that would move for a payment whose owner was erased."""
 
 from datetime import timedelta
+from fractions import Fraction
 
 import pytest
 
-from stripe_inbox import App, billing, testing
+from stripe_inbox import App, Reject, billing, testing
 from stripe_inbox._keys.dynamodb import DynamoKeys
-from stripe_inbox._oncall.stored_owners import LedgerOwners, Mention
+from stripe_inbox._oncall.stored_owners import LedgerOwners, Mention, _mention_of
+from stripe_inbox._payments.ledger import Ledger, LedgerLine, Purchase, Reversal, Valued
+from stripe_inbox._payments.linked_ledgers import LinkedLedgers
+from stripe_inbox.billing._book import _require_no_erased_owner
 from tests.billing.money_cases import BASIC, BEGINNING, PRO, WORTH
 from tests.support.invoicing import Invoicing
 
@@ -71,3 +75,28 @@ def test_a_linked_payment_that_gives_the_erased_one_nothing_goes_on(shop):
     shop.erase(plan.first.id)
     plan.change(PRO, after=0)
     assert (shop.hear(), shop.changes) == ([], [1500])  # the refunded 1000 paid a quarter of Pro
+
+
+def lots_that_cancel_out():
+    """Last month's unused time, whose payment was never seen, beside this month's allowance."""
+    lines = [
+        LedgerLine("il_1", Fraction(-500), -1000, Fraction(-1000), 1, 2, is_dated=True),
+        LedgerLine("il_2", Fraction(500), 4000, Fraction(4000), 2, 3, is_dated=True),
+    ]
+    return Ledger(Purchase(3000, "usd", "ann", Valued.BY_LINE, lines))
+
+
+def test_an_owner_is_kept_for_lots_that_cancel_out():
+    mention = _mention_of("in_1", lots_that_cancel_out())
+    assert mention.kept_because == "Its ledger still holds lots, which add up to 0 credits."
+
+
+def test_lots_that_come_back_and_cancel_out_are_dead():
+    ledger = lots_that_cancel_out()
+    ledger.note("re_1", Reversal(False, 1, False, 3000, "usd"))
+    assert _mention_of("in_1", ledger) == Mention("in_1")
+    ledger.erase_owner()
+    ledgers = LinkedLedgers(lambda payment: ledger)
+    ledgers["in_1"].note("re_1", Reversal(True, 2, True, 3000, "usd"))
+    with pytest.raises(Reject, match=r"erased: -500 and \+500 for in_1"):
+        _require_no_erased_owner(ledgers, ledgers.settle())

@@ -88,8 +88,12 @@ class LedgerOwners:
 
 
 def _mention_of(payment: str, ledger: Ledger) -> Mention:
-    held = shares_of(payment, ledger).held
-    return Mention(payment, f"Its ledger still holds {held:,} credits." if held else None)
+    shares = shares_of(payment, ledger)
+    if shares.held:
+        return Mention(payment, f"Its ledger still holds {shares.held:,} credits.")
+    if shares.lots:  # a refund would still move each of them
+        return Mention(payment, "Its ledger still holds lots, which add up to 0 credits.")
+    return Mention(payment)
 
 
 @dataclass(frozen=True)

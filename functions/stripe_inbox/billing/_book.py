@@ -1,6 +1,6 @@
 """The handlers of a `grants`: note an event in its payment's ledger, and apply the difference."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -342,9 +342,9 @@ def _require_no_erased_owner(ledgers: LinkedLedgers, others: Sequence[Difference
     A ledger held nothing when its owner was erased, so whatever it holds now is nobody's.
     """
     owed = [
-        f"{held:+,} for {payment}"
+        f"{_signed(lots.values())} for {payment}"
         for payment, ledger in ledgers.opened.items()
-        if ledger.is_owner_erased and (held := shares_of(payment, ledger).held)
+        if ledger.is_owner_erased and (lots := shares_of(payment, ledger).lots)
     ]
     if owed:
         besides = "".join(f" It also moves {each.amount:+,} for {each.payment}." for each in others)
@@ -353,6 +353,11 @@ def _require_no_erased_owner(ledgers: LinkedLedgers, others: Sequence[Difference
             "applied. Find the buyer in Stripe, and put their credits right by hand or refund "
             "them, then close this event. Do the same if that money goes back again."
         )
+
+
+def _signed(lots: Collection[int]) -> str:
+    """Their sum, or each of them if they cancel out."""
+    return f"{sum(lots):+,}" if sum(lots) else " and ".join(f"{each:+,}" for each in lots)
 
 
 def _is_session_keyed(books: OpenBooks, objects: PaymentObjects) -> bool:
