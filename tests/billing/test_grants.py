@@ -364,3 +364,12 @@ def test_a_grants_that_cannot_work_is_refused(options, function):
     app.operation("receipt", on=billing.invoice_paid())(lambda event, op: None)
     with pytest.raises(ConfigurationError):
         billing.grants(app, "credits", **options)(function)
+
+
+@pytest.mark.parametrize("status", ["won", "lost"])
+def test_a_dispute_of_2014_has_no_id_and_is_dead_at_once(till, status):
+    event = till.pay.dispute(till.pay.checkout(), 1000, status=status).events[-1]
+    del event["data"]["object"]["id"]
+    row = till.send(event)
+    assert (row.state, row.attempts, till.changes, till.committed()) == ("dead", 1, [], set())
+    assert "This dispute has no id" in row.error.message

@@ -23,7 +23,7 @@ from stripe_inbox.billing._change import Change
 from stripe_inbox.billing._corrections import CorrectingBookkeeper
 from stripe_inbox.billing._stripe_money import overpaid
 from stripe_inbox.billing._triggers import checkout_paid, invoice_paid, payment_succeeded
-from stripe_inbox.errors import ConfigurationError, RetryLater
+from stripe_inbox.errors import ConfigurationError, Reject, RetryLater
 
 Move = TypeVar("Move", bound=Callable[[Change, Operation], Any])
 
@@ -164,7 +164,15 @@ def _any_of(wanted: tuple[facts.Fact, ...]) -> Trigger:
     def holds(event: Event) -> bool:
         if event.type in CORRECTION_TYPES:
             return event._was_fetched
-        return any(event.type in fact.types and fact.holds(event.object) for fact in wanted)
+        counts = any(event.type in fact.types and fact.holds(event.object) for fact in wanted)
+        if counts and not event.object_id:
+            raise Reject(
+                f"This {event.object.get('object')} has no id, as a dispute in the API versions "
+                "of 2014, so it cannot be counted once. Close this event, and run `stripe-inbox "
+                "verify`, which reads it from Stripe with its id. Then move the endpoint to a "
+                "newer API version."
+            )
+        return counts
 
     return Trigger(types, holds, object_id, wanted)
 
