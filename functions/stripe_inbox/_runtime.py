@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from stripe_inbox._keys.memory import Memory
     from stripe_inbox._reconciler.payments import Books
 
-Handler = Callable[[Any, Any], Any]
+LambdaHandler = Callable[[Any, Any], Any]
 
 
 @dataclass(frozen=True)
@@ -149,14 +149,14 @@ class InvocationFailedError(Exception):
     """Stands in for an uncaught error, whose message Lambda would print."""
 
 
-def entry_point(build: Callable[[Runtime], Handler]) -> Handler:
+def entry_point(build: Callable[[Runtime], LambdaHandler]) -> LambdaHandler:
     """Make the function that Lambda calls, which runs `build` once in each process.
 
     An uncaught error is replaced by its class and place, since its message may hold personal data.
     """
 
     @cache
-    def built() -> Handler:
+    def built() -> LambdaHandler:
         return build(Runtime.from_environment())
 
     def handler(event: Any, context: Any) -> Any:

@@ -39,8 +39,8 @@ from stripe_inbox_cdk.monitoring.dashboard import add_dashboard
 from stripe_inbox_cdk.monitoring.signals import Signals
 from stripe_inbox_cdk.operators import Operators
 from stripe_inbox_cdk.queues import Queues
-from stripe_inbox_cdk.secrets import Secrets, secret_id
-from stripe_inbox_cdk.tables import Tables
+from stripe_inbox_cdk.secrets import StackSecrets, secret_id
+from stripe_inbox_cdk.tables import StackTables
 
 DEFAULT_TIMEOUT = Duration.seconds(30)
 DEFAULT_RETENTION = Duration.days(DEFAULT_RETENTION_DAYS)
@@ -134,9 +134,9 @@ class StripeInbox(Construct):
         )
 
         stack, name = _address(self)
-        storage = Tables(self, "Tables", project.app.tables, tables, encryption_key)
+        storage = StackTables(self, "Tables", project.app.tables, tables, encryption_key)
         queues = Queues(self, "Queues", timeout, encryption_key)
-        stripe_secrets = Secrets(self, "Secrets", encryption_key, audit=audit_endpoint)
+        stripe_secrets = StackSecrets(self, "Secrets", encryption_key, audit=audit_endpoint)
         settings = Settings(
             name=f"{stack}/{name}",
             handlers=handlers,

@@ -33,8 +33,8 @@ from stripe_inbox_cdk.bundling import target
 from stripe_inbox_cdk.event_source import BRIDGE_TIMEOUT, EventSource
 from stripe_inbox_cdk.log_groups import log_group
 from stripe_inbox_cdk.queues import Queues
-from stripe_inbox_cdk.secrets import Secrets
-from stripe_inbox_cdk.tables import Tables
+from stripe_inbox_cdk.secrets import StackSecrets
+from stripe_inbox_cdk.tables import StackTables
 
 # Each Lambda peaks under 70 MB (see docs/design/performance.md), so this memory is bought for the
 # CPU that comes with it. Most wait for AWS more than they compute, and waiting is billed by the
@@ -53,9 +53,9 @@ class Functions(Construct):
         id: str,
         settings: Settings,
         code: lambda_.Code,
-        tables: Tables,
+        tables: StackTables,
         queues: Queues,
-        secrets: Secrets,
+        secrets: StackSecrets,
     ) -> None:
         super().__init__(scope, id)
         self._settings = settings

@@ -12,15 +12,15 @@ from stripe_inbox_cdk.access import Grants
 from stripe_inbox_cdk.event_source import EventSource
 from stripe_inbox_cdk.monitoring.alarms import Alarms
 from stripe_inbox_cdk.queues import Queues
-from stripe_inbox_cdk.secrets import Secrets
-from stripe_inbox_cdk.tables import Tables
+from stripe_inbox_cdk.secrets import StackSecrets
+from stripe_inbox_cdk.tables import StackTables
 
 
 @dataclass(frozen=True)
 class Operators:
-    tables: Tables
+    tables: StackTables
     queues: Queues
-    secrets: Secrets
+    secrets: StackSecrets
     alarms: Alarms
     databases: Sequence[secretsmanager.ISecret]  # those that hold keys
     event_source: EventSource | None

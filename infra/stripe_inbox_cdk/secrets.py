@@ -11,7 +11,7 @@ from stripe_inbox_cdk import findings
 _GENERATED = secretsmanager.SecretStringGenerator(password_length=32, exclude_punctuation=True)
 
 
-class Secrets(Construct):
+class StackSecrets(Construct):
     def __init__(self, scope: Construct, id: str, key: kms.IKey | None, *, audit: bool) -> None:
         super().__init__(scope, id)
         findings.explain_secrets(self)

@@ -12,7 +12,7 @@ from stripe_inbox._core.tables import CONTROL, INBOX, KEYS, Table
 _LONGEST_STACK_NAME = 128
 
 
-class Tables(Construct):
+class StackTables(Construct):
     def __init__(
         self,
         scope: Construct,

@@ -5,13 +5,13 @@ from datetime import timedelta
 
 from stripe_inbox._clients.dynamodb import present, to_wire
 from stripe_inbox._inbox import items
-from stripe_inbox._inbox.row import Kind, Row, State, Verdict
+from stripe_inbox._inbox.row import Conclusion, Kind, Row, State
 
 
 def add_rows(stepper, rows, state=State.PROCESSED):
     def put(row):
-        verdict = Verdict(state=state, at=row.received_at, operations={})
-        ending = stepper.runtime.inbox._changes_for(row, verdict)
+        conclusion = Conclusion(state=state, at=row.received_at, operations={})
+        ending = stepper.runtime.inbox._changes_for(row, conclusion)
         item = present(**items.new_item(row, row.received_at, "test") | ending)
         return {"PutRequest": {"Item": to_wire(item)}}
 

@@ -23,7 +23,7 @@ from stripe_inbox._payments.ledger_format import StoredLedgers, state_name
 from stripe_inbox._payments.shares import shares_of
 from stripe_inbox.errors import ObjectDeletedError, RetryLater, Skip
 from stripe_inbox.testing import FakeStripe
-from stripe_inbox.testing._fake_stripe import Request, _nested
+from stripe_inbox.testing._fake_stripe import ApiRequest, _nested
 
 _CUT_OVER = datetime(2019, 1, 1, tzinfo=UTC)
 
@@ -35,7 +35,7 @@ class DirectGateway(StripeGateway):
     def _request(self, method, path, parameters, query=None):
         sent = _nested(urlencode(list(_api_encode(parameters))))
         headers = {"authorization": f"Bearer {self.fake.api_key}"}
-        reply = self.fake._answer(Request(method.upper(), path, sent, headers))
+        reply = self.fake._answer(ApiRequest(method.upper(), path, sent, headers))
         if reply.status == 404:
             raise ObjectDeletedError(path)
         assert reply.status == 200, reply.body

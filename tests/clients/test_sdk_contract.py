@@ -15,7 +15,7 @@ from stripe_inbox._app.event import _IRREGULAR
 from stripe_inbox._clients.stripe import API_VERSION, known_event_types, known_thin_types
 from stripe_inbox._core.event_types import thin_twin
 from stripe_inbox._core.facts import FACTS
-from stripe_inbox.testing._fake_stripe import Request
+from stripe_inbox.testing._fake_stripe import ApiRequest
 from stripe_inbox.testing._stripe_objects import FILTERS
 from tests.support.stripe_sdk import faults_of
 
@@ -45,7 +45,7 @@ def test_our_api_version_and_event_types_are_those_of_the_pinned_sdk():
     ],
 )
 def test_a_wrong_request_is_found(method, path, params, fault):
-    [found] = faults_of(Request(method, path, params, {}))
+    [found] = faults_of(ApiRequest(method, path, params, {}))
     assert fault in found
 
 
@@ -53,7 +53,7 @@ def test_each_list_and_object_that_we_may_ask_for_has_a_route():
     lists = [(fact.path, dict(fact.filters)) for fact in FACTS.values() if fact.path]
     objects = [("/v1/" + re.sub(r"{\w+}", "x", path), {}) for path in _IRREGULAR.values()]
     for path, params in [*lists, *objects, *((path, {}) for path in FILTERS)]:
-        assert faults_of(Request("GET", path, params, {})) == []
+        assert faults_of(ApiRequest("GET", path, params, {})) == []
 
 
 def test_each_triggers_type_exists_in_both_kinds():

@@ -16,7 +16,7 @@ from stripe_inbox._reconciler.payments.fulfil import fulfil
 from stripe_inbox._reconciler.payments.totals import Totals
 from stripe_inbox.errors import StripeUnavailableError
 from stripe_inbox.testing import FakeStripe
-from stripe_inbox.testing._fake_stripe import Request
+from stripe_inbox.testing._fake_stripe import ApiRequest
 from tests.proof.business import Business
 from tests.proof.faults import Breach, Call
 from tests.proof.postgres import PostgresBusiness
@@ -76,7 +76,7 @@ class Credits(Business):
         self.credit(op, change.owner, change.amount)
 
     def ask_stripe(self, method, path, parameters):
-        request = Request(
+        request = ApiRequest(
             "GET", path, parameters, {"authorization": f"Bearer {self.stripe.api_key}"}
         )
         call = Call(current_worker().role, f"Stripe {path}")

@@ -6,7 +6,7 @@ from stripe_inbox import App, Event, billing
 from stripe_inbox import testing as t
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._inbox.row import FETCHED
-from stripe_inbox.billing._history import History, Snapshot, State
+from stripe_inbox.billing._history import History, Snapshot, SubscriptionState
 from stripe_inbox.billing._holdings import Holdings
 
 
@@ -24,7 +24,7 @@ def decide(events, ask=lambda subscription: None):
         name, snapshot = event.object["id"], Snapshot.of(event, event.object)
 
         def fetch(name=name):
-            return (found := ask(name)) and State.of(found)
+            return (found := ask(name)) and SubscriptionState.of(found)
 
         if name in histories:
             history = History.load(histories[name]).including(snapshot, fetch)

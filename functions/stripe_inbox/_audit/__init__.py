@@ -10,11 +10,11 @@ from hashlib import sha256
 from typing import Any
 from urllib.parse import quote, unquote
 
-from stripe_inbox._audit.site import PAGE_HEADERS, Links, Site
+from stripe_inbox._audit.site import PAGE_HEADERS, Site, Urls
 from stripe_inbox._clients import api_gateway
 from stripe_inbox._inbox import views
 from stripe_inbox._inbox.search import InboxSearch, InvalidQueryError, Query
-from stripe_inbox._runtime import Handler, Runtime
+from stripe_inbox._runtime import LambdaHandler, Runtime
 from stripe_inbox.errors import SecretUnavailableError
 
 USER = "audit"
@@ -33,7 +33,7 @@ class _RefusedError(Exception):
         self.status, self.code = status, code
 
 
-def endpoint(runtime: Runtime) -> Handler:
+def endpoint(runtime: Runtime) -> LambdaHandler:
     search, secrets, control = InboxSearch(runtime.reader), runtime.secrets, runtime.control
     secret_id = runtime.settings.audit_secret_id
 
@@ -71,7 +71,7 @@ def endpoint(runtime: Runtime) -> Handler:
         is_payments = elsewhere == "payments"
         if _prefers_html(api_gateway.header(request, "accept")):
             depth = path.count("/") - 1 if elsewhere and not is_payments else 1 if row_id else 0
-            links = Links.seen_from(depth)
+            links = Urls.seen_from(depth)
             links = replace(links, from_list=parameters.get("list", ""))
             site = Site(search, control, links, runtime.clock.now())
         try:
@@ -118,7 +118,7 @@ def _redirect(path: str, parameters: Mapping[str, str]) -> Response:
     """From `/` to the list, and from any other path to itself without the last slash."""
     name = quote(unquote(path.rstrip("/").rpartition("/")[2]), safe="")
     up = "../" * (len(path) - len(path.rstrip("/")))
-    location = Links(up + name if name else "events").search(**parameters)
+    location = Urls(up + name if name else "events").search(**parameters)
     return {"statusCode": 302, "headers": {"location": location} | _HEADERS, "body": ""}
 
 

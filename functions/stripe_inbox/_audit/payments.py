@@ -43,7 +43,7 @@ _OTHER_OMISSIONS = {
 }
 
 
-class Step(NamedTuple):
+class RemedyStep(NamedTuple):
     """One part of a remedy: something to do or decide, a command to run, or both."""
 
     text: str | None
@@ -62,15 +62,15 @@ class OpenFinding:
     customer: str | None
     at_stripe: str | None  # what Stripe has; None if it has no such payment
     reason: str | None
-    remedy: list[Step]
+    remedy: list[RemedyStep]
 
     @classmethod
     def of(cls, kept: Json, command: Callable[..., str]) -> Self:
         remedy = [_step(text, command) for text in kept.get("steps", ())]
-        remedy += [Step(None, command(*words)) for words in kept.get("commands", ())]
+        remedy += [RemedyStep(None, command(*words)) for words in kept.get("commands", ())]
         at = from_millis(kept["at"])
         if not remedy and kept["state"] != PaymentState.PENDING:  # as version 0.2.0 stored it
-            remedy = [Step(None, command("verify", "--since", f"{at:%F}"))]
+            remedy = [RemedyStep(None, command("verify", "--since", f"{at:%F}"))]
         return cls(
             kept["id"],
             kept["state"],
@@ -84,10 +84,10 @@ class OpenFinding:
         )
 
 
-def _step(text: str, command: Callable[..., str]) -> Step:
+def _step(text: str, command: Callable[..., str]) -> RemedyStep:
     """Split a stored step into its text and its closing command, addressed to this inbox."""
     lead, found, words = text.partition(": stripe-inbox ")
-    return Step(f"{lead}:", command(*shlex.split(words))) if found else Step(text, None)
+    return RemedyStep(f"{lead}:", command(*shlex.split(words))) if found else RemedyStep(text, None)
 
 
 @dataclass(frozen=True)

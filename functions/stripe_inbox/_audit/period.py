@@ -67,7 +67,7 @@ def _date(parameters: Mapping[str, str], name: str) -> date | None:
 
 
 @dataclass
-class Tally:
+class ColumnTotals:
     """How many payments, and how much of one currency, are in each of the `COLUMNS`."""
 
     payments: Counter[str] = field(default_factory=Counter)
@@ -84,7 +84,7 @@ class Takings:
     """What moved in one currency."""
 
     currency: str
-    lines: Mapping[str, Tally]
+    lines: Mapping[str, ColumnTotals]
 
     @property
     def paid(self) -> int:
@@ -111,7 +111,7 @@ class PeriodTotals:
     def of(cls, check: DailyCheck, period: Period, now: datetime) -> Self:
         stored = sorted(map(date.fromisoformat, check.days.by_day))
         days = [day for day in stored if period.first <= day <= period.last]
-        tallies: dict[str, dict[str, Tally]] = defaultdict(lambda: defaultdict(Tally))
+        tallies: dict[str, dict[str, ColumnTotals]] = defaultdict(lambda: defaultdict(ColumnTotals))
         for total in (each for day in days for each in check.days.on(day)):
             tallies[total.currency or ""][_LINES[total.object]].add(total)
         takings = [

@@ -19,8 +19,8 @@ from stripe_inbox._audit.chart import chart_of
 from stripe_inbox._audit.payments import PaymentsPage
 from stripe_inbox._core.clock import from_millis, timestamp
 from stripe_inbox._core.money import money
-from stripe_inbox._inbox import links as payment_links
 from stripe_inbox._inbox.control import Control
+from stripe_inbox._inbox.links import Links
 from stripe_inbox._inbox.overview import by_kind, read_overview
 from stripe_inbox._inbox.row import Kind, Row, State
 from stripe_inbox._inbox.search import (
@@ -43,12 +43,12 @@ _LONGEST_STORY = 50  # a subscription may have hundreds of events
 
 
 @dataclass(frozen=True)
-class Links:
+class Urls:
     events: str  # the way to /events from the page that is being served
     from_list: str = ""  # the query of the list that the reader came from, which a row's link keeps
 
     @classmethod
-    def seen_from(cls, depth: int) -> "Links":
+    def seen_from(cls, depth: int) -> "Urls":
         return cls("../" * depth + "events")
 
     def search(self, /, **parameters: str | None) -> str:
@@ -56,7 +56,7 @@ class Links:
         return f"{self.events}?{query}" if query else self.events
 
     def payments(self, /, **parameters: str | None) -> str:
-        return Links(self.events.removesuffix("events") + "payments").search(**parameters)
+        return Urls(self.events.removesuffix("events") + "payments").search(**parameters)
 
     def row(self, row_id: str) -> str:
         # Browsers and gateways rewrite a path that holds ".." or "/", however it is escaped.
@@ -121,7 +121,7 @@ def render(template: str, **values: Any) -> str:
 class Site:
     search: InboxSearch
     control: Control
-    links: Links
+    links: Urls
     now: datetime
 
     def listing(self, parameters: Mapping[str, str], patience: timedelta) -> str:
@@ -209,7 +209,7 @@ class Site:
 
     @property
     def _subjects(self) -> Subjects:
-        return Subjects(self.search, payment_links.Links(self.control))
+        return Subjects(self.search, Links(self.control))
 
     @property
     def _ledgers(self) -> StatementReader:

@@ -21,7 +21,7 @@ from stripe_inbox._core.settings import (
 from stripe_inbox.errors import ConfigurationError
 
 
-class Recorded(NamedTuple):
+class DeployedInbox(NamedTuple):
     """One inbox as its deploy recorded it."""
 
     name: str
@@ -36,7 +36,7 @@ def new_session() -> boto3.Session:
 
 def find_inbox(
     session: boto3.Session, stack: str, inbox: str | None, spelling: str = "--{} {}"
-) -> Recorded:
+) -> DeployedInbox:
     """Read the records of a stack's inbox, or raise an error that lists the choices.
 
     `spelling` is how the caller's user gives a stack or an inbox, as in `--stack NAME`, for that
@@ -56,7 +56,7 @@ def find_inbox(
             f"The parameters under {parameter_path(stack, name)} are incomplete or unreadable. "
             "Let any deploy finish, or deploy again with this version of stripe-inbox."
         ) from None
-    return Recorded(name, deployment, manifest)
+    return DeployedInbox(name, deployment, manifest)
 
 
 def _recorded(session: boto3.Session, path: str) -> dict[str, dict[str, dict[str, str]]]:

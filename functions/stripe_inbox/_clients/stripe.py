@@ -117,7 +117,7 @@ def _listed_types() -> list[str]:
 
 
 @dataclass(frozen=True)
-class Page:
+class StripePage:
     objects: list[Json]
     after: str | None  # asks for the next page, if there is one
 
@@ -126,7 +126,7 @@ class Page:
         return self.after is not None
 
 
-def _every(read: Callable[[str | None], Page], after: str | None = None) -> Iterator[Json]:
+def _every(read: Callable[[str | None], StripePage], after: str | None = None) -> Iterator[Json]:
     while True:
         page = read(after)
         yield from page.objects
@@ -227,7 +227,7 @@ class StripeGateway:
         """Every object of a list, a page at a time."""
         return _every(lambda after: self.page(path, after, **parameters))
 
-    def page(self, path: str, after: str | None, /, **parameters: Any) -> Page:
+    def page(self, path: str, after: str | None, /, **parameters: Any) -> StripePage:
         if path.startswith("/v2/"):
             # Only the next page's query is taken, so an answer cannot lead to another address.
             answer = self._request("get", path, {} if after else parameters, query=after)
@@ -243,7 +243,7 @@ class StripeGateway:
             following = id_of(objects[-1]) or ""
         if not is_list or (has_more and not following):
             raise StripeUnavailableError(f"Stripe's answer for {path} is not a whole list.")
-        return Page(objects, following if has_more else None)
+        return StripePage(objects, following if has_more else None)
 
     def _request(self, method: str, path: str, parameters: Json, query: str | None = None) -> Json:
         if not _PATH.fullmatch(path):
@@ -388,7 +388,7 @@ class Pages:
 
     def page(
         self, path: str, *, account: str | None = None, after: str | None = None, **filters: Any
-    ) -> Page:
+    ) -> StripePage:
         gateway = self.stripe.for_account(account)
         return self.patiently(lambda: gateway.page(path, after, **filters))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from stripe_inbox._clients import PATIENT
 from stripe_inbox._core.clock import Clock
-from stripe_inbox._runtime import Handler, Runtime
+from stripe_inbox._runtime import LambdaHandler, Runtime
 
 
 class Context:
@@ -34,7 +34,7 @@ class StreamPoller:
     It starts at the stream's end. The sweeper finds whatever this misses, as it does on AWS.
     """
 
-    def __init__(self, runtime: Runtime, relay: Handler) -> None:
+    def __init__(self, runtime: Runtime, relay: LambdaHandler) -> None:
         self._runtime = runtime
         self._relay = relay
         self._streams: Any = runtime.session.client("dynamodbstreams", config=PATIENT)
@@ -67,7 +67,7 @@ class QueuePoller:
     def __init__(
         self,
         runtime: Runtime,
-        build: Callable[[], Handler],
+        build: Callable[[], LambdaHandler],
         timeout: timedelta = TIMEOUT,
         stopping: Event | None = None,
     ) -> None:

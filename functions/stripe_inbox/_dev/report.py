@@ -14,7 +14,7 @@ _OUR_CODE = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)
-class Problem:
+class AppFailure:
     """Why no app is running."""
 
     message: str
@@ -27,7 +27,7 @@ class Problem:
         return cls(message, type(error).__name__, traceback_of(error))
 
 
-class Report(Protocol):
+class Reporter(Protocol):
     """Where `dev` sends its log and news of the app. Each process has its own copy."""
 
     has_reader: bool  # whether someone is there to mend what it tells of
@@ -37,7 +37,7 @@ class Report(Protocol):
     def follow(self, app: App, runtime: Runtime) -> None:
         """Called where the consumers run, before they start."""
 
-    def stopped(self, problem: Problem) -> None: ...
+    def stopped(self, problem: AppFailure) -> None: ...
 
     def reloaded(self, files: Collection[Path], retried: int) -> None: ...
 

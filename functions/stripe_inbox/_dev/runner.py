@@ -41,7 +41,7 @@ from stripe_inbox._dev.pollers import (
 )
 from stripe_inbox._dev.resources import UNSET, provision
 from stripe_inbox._reconciler.progress import RECONCILE_TIMEOUT
-from stripe_inbox._runtime import Handler, Runtime
+from stripe_inbox._runtime import LambdaHandler, Runtime
 from stripe_inbox.errors import OperationHeldError
 from stripe_inbox.lambdas import (
     audit,
@@ -75,7 +75,9 @@ _SECONDS_AFTER_ERROR = 1
 _SECONDS_BETWEEN_RECONCILIATIONS = 300
 
 Log = Callable[[str], None]
-_Job = tuple[str, Callable[[], object], float]  # a name, a step, and the seconds between steps
+_BackgroundTask = tuple[
+    str, Callable[[], object], float
+]  # a name, a step, and the seconds between steps
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -206,7 +208,7 @@ class LocalStack:
         # A web app that outlives a restart of `dev` calls this before there is an app to deploy.
         self._gateway.functions = {_FULFIL: lambda request: _APP_NOT_LOADED}
         sweep = partial(_invoking(runtime, sweeper.build(runtime)), {})
-        jobs: list[_Job] = [
+        jobs: list[_BackgroundTask] = [
             ("relay", StreamPoller(runtime, relay.build(runtime)).poll, 0),
             ("sweeper", sweep, runtime.settings.timing.sweep_every.total_seconds()),
         ]
@@ -283,12 +285,14 @@ def _how_to_set(secret: str) -> str:
     return f"Set {SECRET_PREFIX}{secret.upper().replace('-', '_')} and restart `stripe-inbox dev`."
 
 
-def _invoking(runtime: Runtime, handler: Handler, timeout: timedelta = TIMEOUT) -> "Integration":
+def _invoking(
+    runtime: Runtime, handler: LambdaHandler, timeout: timedelta = TIMEOUT
+) -> "Integration":
     return lambda event: handler(event, Context(runtime.clock, timeout))
 
 
 @contextmanager
-def _repeating(runtime: Runtime, jobs: list[_Job], stopping: Event) -> Iterator[None]:
+def _repeating(runtime: Runtime, jobs: list[_BackgroundTask], stopping: Event) -> Iterator[None]:
     def repeat(name: str, step: Callable[[], object], seconds_between: float) -> None:
         while not stopping.is_set():
             try:

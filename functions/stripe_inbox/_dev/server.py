@@ -25,7 +25,7 @@ class Server(ThreadedWSGIServer):
             answer = respond(request)
             return Response(answer.get("body"), answer["statusCode"], answer.get("headers"))
 
-        super().__init__("127.0.0.1", port, app, _Handler, passthrough_errors=True)
+        super().__init__("127.0.0.1", port, app, _QuietRequestHandler, passthrough_errors=True)
         self.url = f"http://{self.host}:{self.port}"
 
     def server_bind(self) -> None:
@@ -43,7 +43,7 @@ class Server(ThreadedWSGIServer):
             Telemetry("", partial(print, file=sys.stderr)).error("not served", error)
 
 
-class _Handler(WSGIRequestHandler):
+class _QuietRequestHandler(WSGIRequestHandler):
     disable_nagle_algorithm = True
 
     def log(self, *_: Any) -> None:

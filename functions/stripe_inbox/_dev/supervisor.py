@@ -6,15 +6,15 @@ from importlib.util import cache_from_source
 from pathlib import Path
 from typing import NoReturn
 
-from stripe_inbox._dev.report import Problem, Report
+from stripe_inbox._dev.report import AppFailure, Reporter
 from stripe_inbox._dev.runner import LocalInbox, LocalStack, Outline
 from stripe_inbox._dev.watcher import Watcher
-from stripe_inbox._dev.worker import Imported, Worker
+from stripe_inbox._dev.worker import ImportedApp, Worker
 from stripe_inbox.errors import OperationHeldError, StripeInboxError
 
 
 class Supervisor:
-    def __init__(self, handlers: str, report: Report, watcher: Watcher) -> None:
+    def __init__(self, handlers: str, report: Reporter, watcher: Watcher) -> None:
         self._handlers, self._report, self._watcher = handlers, report, watcher
         self._worker: Worker | None = Worker(handlers, report, is_reload=False)
         self._has_run = False
@@ -36,18 +36,18 @@ class Supervisor:
             if not (worker := self._worker):
                 continue
             match worker.news():
-                case Imported(Outline() as app, files):
+                case ImportedApp(Outline() as app, files):
                     self._watcher.add(files)
                     try:
                         inbox = stack.deploy(app)
                     except OperationHeldError as error:
-                        self._wait_for_a_fix(Problem(str(error), type(error).__name__))
+                        self._wait_for_a_fix(AppFailure(str(error), type(error).__name__))
                     else:
                         worker.send(inbox.runtime.settings)
-                case Imported(Problem() as problem, files):
+                case ImportedApp(AppFailure() as problem, files):
                     self._watcher.add(files)
                     self._wait_for_a_fix(problem)
-                case Problem() as problem:
+                case AppFailure() as problem:
                     self._wait_for_a_fix(problem)
                 case int(retried) if inbox:
                     worker.is_consuming = True
@@ -76,7 +76,7 @@ class Supervisor:
                 Path(cache_from_source(str(file))).unlink()
         return self._worker
 
-    def _wait_for_a_fix(self, problem: Problem) -> None:
+    def _wait_for_a_fix(self, problem: AppFailure) -> None:
         """Stop the worker, and report the problem so that the next save can mend it.
 
         Raises instead if no file is watched, or if nobody would mend it, as when a script is

@@ -1,6 +1,6 @@
 """The process that imports the user's app and runs its consumers. A reload replaces it.
 
-It is sent the emulator's URL, and answers `Imported`. If the app is let through, it is sent the
+It is sent the emulator's URL, and answers `ImportedApp`. If the app is let through, it is sent the
 inbox's settings, and answers once it consumes. It stops when the pipe closes.
 """
 
@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 
 from stripe_inbox._app.loading import is_absent, load_app
 from stripe_inbox._dev.emulator import point_this_process_at
-from stripe_inbox._dev.report import Problem, Report
+from stripe_inbox._dev.report import AppFailure, Reporter
 from stripe_inbox._dev.runner import SECONDS_TO_FINISH, Outline, consuming, local_runtime
 from stripe_inbox._inbox.items import StateIndex
 from stripe_inbox._inbox.row import State
@@ -33,15 +33,15 @@ _OUR_CODE = Path(__file__).resolve().parents[1]
 
 
 @dataclass(frozen=True)
-class Imported:
-    app: Outline | Problem
+class ImportedApp:
+    app: Outline | AppFailure
     files: set[Path]  # the user's own, wherever they are
 
 
 class Worker:
     """The parent's handle on the process that runs the user's app."""
 
-    def __init__(self, handlers: str, report: Report, *, is_reload: bool) -> None:
+    def __init__(self, handlers: str, report: Reporter, *, is_reload: bool) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_work, args=(theirs, handlers, report, is_reload))
@@ -58,7 +58,7 @@ class Worker:
             self._pipe.send(message)
 
     def news(self) -> Any:
-        """Its next message, a `Problem` if it has died, or None."""
+        """Its next message, a `AppFailure` if it has died, or None."""
         if self._pipe.closed:
             return None
         with suppress(EOFError, OSError):
@@ -66,7 +66,7 @@ class Worker:
                 return self._pipe.recv()
         if (status := self._process.exitcode) is None:
             return None
-        return Problem(f"The app's process ended with status {status}.", "WorkerLostError")
+        return AppFailure(f"The app's process ended with status {status}.", "WorkerLostError")
 
     def ask_to_stop(self) -> None:
         self._pipe.close()
@@ -85,7 +85,7 @@ class Worker:
             self._process.join()
 
 
-def _work(pipe: Connection, handlers: str, report: Report, is_reload: bool) -> None:
+def _work(pipe: Connection, handlers: str, report: Reporter, is_reload: bool) -> None:
     if hasattr(os, "setsid"):
         os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -103,7 +103,7 @@ def _work(pipe: Connection, handlers: str, report: Report, is_reload: bool) -> N
             pipe.send(_not_imported(handlers, error))
             return
         logging.basicConfig()  # Lambda gives the root logger a handler too
-        pipe.send(Imported(Outline.of(app), _own_files()))
+        pipe.send(ImportedApp(Outline.of(app), _own_files()))
         runtime = local_runtime(pipe.recv(), endpoint, report.log)
         report.follow(app, runtime)
         retried = _retry_what_waits(runtime) if is_reload else 0
@@ -121,14 +121,16 @@ def _follow_parent() -> NoReturn:
     os._exit(0)
 
 
-def _not_imported(handlers: str, error: ConfigurationError) -> Imported:
+def _not_imported(handlers: str, error: ConfigurationError) -> ImportedApp:
     cause = error.__cause__
     if cause is None or is_absent(handlers.partition(":")[0], cause):
-        return Imported(Problem(str(error), type(error).__name__, is_misnamed=True), _own_files())
+        return ImportedApp(
+            AppFailure(str(error), type(error).__name__, is_misnamed=True), _own_files()
+        )
     # A module that failed is no longer in sys.modules.
     files = [frame.filename for frame in traceback.extract_tb(cause.__traceback__)]
     files += [str(cause.filename)] if isinstance(cause, SyntaxError) else []
-    return Imported(Problem.of(str(error), cause), _own_files(*files))
+    return ImportedApp(AppFailure.of(str(error), cause), _own_files(*files))
 
 
 def _own_files(*also: str) -> set[Path]:

@@ -18,7 +18,7 @@ from stripe_inbox._inbox.items import StateIndex
 from stripe_inbox._inbox.row import Kind, Row
 from stripe_inbox.errors import StripeInboxError
 
-Report = Callable[[str, Exception], None]  # takes a row's id
+ReportUnreadable = Callable[[str, Exception], None]  # takes a row's id
 
 _OVERDUE_PAGE = 500
 _HOUR_MILLIS = 3_600_000
@@ -54,7 +54,7 @@ class Census:
 class InboxReader:
     dynamo: Dynamo
     table: str
-    report_unreadable: Report
+    report_unreadable: ReportUnreadable
 
     def created_at(self) -> datetime:
         """When the table was made: the first deploy."""
@@ -70,7 +70,9 @@ class InboxReader:
         item = self.dynamo.get(self.table, {"id": row_id})
         return items.to_row(item) if item else None
 
-    def summaries(self, row_ids: Sequence[str], report: Report | None = None) -> list[Row]:
+    def summaries(
+        self, row_ids: Sequence[str], report: ReportUnreadable | None = None
+    ) -> list[Row]:
         """Those of the rows that exist, in the order asked for, without their bodies.
 
         One that a later release wrote, or a person mangled, is reported and left out.

@@ -231,7 +231,7 @@ class Lease:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class Conclusion:
     """How an attempt leaves its row."""
 
     state: State

@@ -21,6 +21,7 @@ from stripe_inbox._core.settings import Settings
 from stripe_inbox._inbox import items
 from stripe_inbox._inbox.items import StateIndex
 from stripe_inbox._inbox.row import (
+    Conclusion,
     HistoryEntry,
     Lease,
     OperationRecord,
@@ -28,7 +29,6 @@ from stripe_inbox._inbox.row import (
     Row,
     State,
     StripeDelivery,
-    Verdict,
 )
 from stripe_inbox.errors import LeaseLostError
 
@@ -136,10 +136,10 @@ class Inbox:
         return Lease(items.to_row(item), token, until)
 
     def commit_update(
-        self, lease: Lease, commit: OperationRecord, verdict: Verdict | None
+        self, lease: Lease, commit: OperationRecord, conclusion: Conclusion | None
     ) -> Request:
-        """The update that records a commit on the row. With a verdict it also ends the attempt."""
-        changes = self._changes_for(lease.row, verdict) if verdict else {}
+        """The update that records a commit on the row. A conclusion also ends the attempt."""
+        changes = self._changes_for(lease.row, conclusion) if conclusion else {}
         return self._change(
             lease.row.id,
             changes | {"commits.#operation": items.commit_item(commit)},
@@ -155,9 +155,9 @@ class Inbox:
         except Refused:
             raise LeaseLostError("The row has finished, or passed to another worker.") from None
 
-    def settle(self, lease: Lease, verdict: Verdict) -> None:
-        """End the attempt: write its verdict on the row, and give up the lease."""
-        changes = self._changes_for(lease.row, verdict)
+    def settle(self, lease: Lease, conclusion: Conclusion) -> None:
+        """End the attempt: write its conclusion on the row, and give up the lease."""
+        changes = self._changes_for(lease.row, conclusion)
         self.write_fenced(self._change(lease.row.id, changes, _HOLDS_LEASE, {"token": lease.token}))
 
     def redispatch(self, row: Row, due: datetime) -> Row | None:
@@ -174,9 +174,9 @@ class Inbox:
         """Move the time at which the sweeper next looks at the row."""
         self._move(row, {"due": to_millis(due), "first_due": None})
 
-    def bury(self, row: Row, verdict: Verdict) -> bool:
+    def bury(self, row: Row, conclusion: Conclusion) -> bool:
         """Make the row `dead` without a lease. False if it has changed since it was read."""
-        return self._move(row, self._changes_for(row, verdict))
+        return self._move(row, self._changes_for(row, conclusion))
 
     def reopen(self, row: Row, entry: HistoryEntry, body: bytes | None = None) -> Row | None:
         """Open the row for a replay, with a new deadline. None if it has changed, or was erased.
@@ -204,11 +204,11 @@ class Inbox:
 
     def close(self, row: Row, entry: HistoryEntry) -> Row | None:
         """Make the row `ignored` on a person's word. None if it has changed since it was read."""
-        verdict = Verdict(
+        conclusion = Conclusion(
             state=State.IGNORED, at=entry.at, operations=row.operations, error=row.error
         )
         history = items.history_item(row.history_with(entry))
-        return self._if_as_seen(row, self._changes_for(row, verdict) | {"history": history})
+        return self._if_as_seen(row, self._changes_for(row, conclusion) | {"history": history})
 
     def erase(self, row: Row, entry: HistoryEntry, *, keep_owner: bool = False) -> Row | None:
         """Remove the payload and all free text. The row and its keys stay.
@@ -263,24 +263,24 @@ class Inbox:
         condition = f"{_IS_AS_SEEN} AND {also}" if also else _IS_AS_SEEN
         return self._change(row.id, changes, condition, seen, add=add)
 
-    def _changes_for(self, row: Row, verdict: Verdict) -> Item:
-        state, index = verdict.state, _INDEXED.get(verdict.state)
+    def _changes_for(self, row: Row, conclusion: Conclusion) -> Item:
+        state, index = conclusion.state, _INDEXED.get(conclusion.state)
         changes: Item = {
             "state": state.value,
             "lane": index and items.state_shard(index, row.id),
-            "due": index and to_millis(verdict.retry_at or row.received_at),
-            "not_before": millis_or_none(verdict.retry_at),
-            "retry_for": items.seconds(verdict.retry_for),
-            "error": items.failure_item(verdict.error),
-            "notes": items.notes_item(verdict.operations) or None,
+            "due": index and to_millis(conclusion.retry_at or row.received_at),
+            "not_before": millis_or_none(conclusion.retry_at),
+            "retry_for": items.seconds(conclusion.retry_for),
+            "error": items.failure_item(conclusion.error),
+            "notes": items.notes_item(conclusion.operations) or None,
             **dict.fromkeys(("token", "unreported", "unanswered", "first_due")),
-            **present(owner=verdict.owner),
+            **present(owner=conclusion.owner),
         }
         if state.is_finished:
-            expires_at = int((verdict.at + self.settings.retention).timestamp())
-            return changes | {"finished_at": to_millis(verdict.at), "expires_at": expires_at}
+            expires_at = int((conclusion.at + self.settings.retention).timestamp())
+            return changes | {"finished_at": to_millis(conclusion.at), "expires_at": expires_at}
         entry = HistoryEntry(
-            verdict.at, state.value, verdict.error.error_class if verdict.error else None
+            conclusion.at, state.value, conclusion.error.error_class if conclusion.error else None
         )
         return changes | {"history": items.history_item(row.history_with(entry))}
 

@@ -17,9 +17,9 @@ from stripe_inbox._keys.dynamodb import sample_keys
 from stripe_inbox._keys.encoding import OperationKey
 from stripe_inbox._keys.remembered import (
     ANY_POSTGRES,
-    Operations,
     Precedent,
     Remembered,
+    RememberedOperations,
     kind_of_store,
     remember,
 )
@@ -27,7 +27,7 @@ from stripe_inbox._keys.remembered import (
 _HAS_KEY = (Outcome.COMMITTED, Outcome.DUPLICATE)
 
 
-def add_precedents(known: Operations, reader: InboxReader) -> None:
+def add_precedents(known: RememberedOperations, reader: InboxReader) -> None:
     """Give each operation that committed under an earlier release its latest event as precedent."""
     lacking = {name: each for name, each in known.items() if not each.keeps_precedent}
     wanted = {name: each for name, each in lacking.items() if each.stores and not each.imported}
@@ -47,7 +47,7 @@ def add_precedents(known: Operations, reader: InboxReader) -> None:
 
 
 def add_what_is_stored(
-    known: Operations,
+    known: RememberedOperations,
     control: Control,
     reader: InboxReader,
     app: Manifest,
@@ -89,5 +89,5 @@ def _latest_rows(reader: InboxReader, types: Iterable[str]) -> Iterator[Row]:
         yield from search.page(Query(type=event_type, limit=MAX_LIMIT)).rows
 
 
-def _sharing_events(known: Operations, own: Remembered) -> set[str]:
+def _sharing_events(known: RememberedOperations, own: Remembered) -> set[str]:
     return {name for name, each in known.items() if overlap(own.types, each.types)}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from stripe_inbox._core.event_types import overlap
 from stripe_inbox._core.facts import FACTS
 from stripe_inbox._core.manifest import TRACKER, Manifest, OperationOutline, grants_name
-from stripe_inbox._keys.remembered import Operations, Remembered, kind_of_store
+from stripe_inbox._keys.remembered import Remembered, RememberedOperations, kind_of_store
 
 _IsHere = Callable[[str, Remembered], bool]  # whether that operation's keys are in the store
 
@@ -56,7 +56,7 @@ def changed_object(operation: OperationOutline, own: Remembered) -> str | None:
     )
 
 
-def find_conflicts(known: Operations, app: Manifest) -> dict[str, Conflict]:
+def find_conflicts(known: RememberedOperations, app: Manifest) -> dict[str, Conflict]:
     """The conflict of each operation that has one, judging its store only by its kind."""
 
     def by_kind(name: str) -> Conflict | None:
@@ -67,7 +67,9 @@ def find_conflicts(known: Operations, app: Manifest) -> dict[str, Conflict]:
     return {name: conflict for name, conflict in found.items() if conflict}
 
 
-def find_conflict(known: Operations, app: Manifest, name: str, is_here: _IsHere) -> Conflict | None:
+def find_conflict(
+    known: RememberedOperations, app: Manifest, name: str, is_here: _IsHere
+) -> Conflict | None:
     """Why this operation could repeat work that was done, or None if it is safe to run.
 
     It could if it was replaced and rolled back, now takes another kind of object, has moved to a
@@ -118,7 +120,7 @@ def find_conflict(known: Operations, app: Manifest, name: str, is_here: _IsHere)
     )
 
 
-def missing_operations(known: Operations, app: Manifest, name: str) -> list[str]:
+def missing_operations(known: RememberedOperations, app: Manifest, name: str) -> list[str]:
     """The operations that were removed without `app.retire`, and whose work this may repeat."""
     key_name = app.operations[name].key_name
     own = known.get(key_name, Remembered())
@@ -135,7 +137,9 @@ def missing_operations(known: Operations, app: Manifest, name: str) -> list[str]
     )
 
 
-def _successor(known: Operations, app: Manifest, operation: OperationOutline) -> str | None:
+def _successor(
+    known: RememberedOperations, app: Manifest, operation: OperationOutline
+) -> str | None:
     """The `grants` that took this operation's work over, has committed, and was rolled back."""
     own = known.get(operation.key_name, Remembered())
     if own.precedent and own.precedent.by_grants and not operation.group:

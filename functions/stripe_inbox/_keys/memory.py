@@ -23,9 +23,9 @@ from stripe_inbox._keys.conflicts import (
     with_release,
 )
 from stripe_inbox._keys.remembered import (
-    Operations,
     Precedent,
     Remembered,
+    RememberedOperations,
     dump,
     kind_of_store,
     load,
@@ -43,9 +43,9 @@ class Memory:
     def __init__(self, control: Control, reader: InboxReader) -> None:
         self._control = control
         self._reader = reader
-        self._known: Operations = {}  # so that a warm consumer need not ask or tell again
+        self._known: RememberedOperations = {}  # so that a warm consumer need not ask or tell again
 
-    def read(self) -> Operations:
+    def read(self) -> RememberedOperations:
         return load((self._control.read(_ITEM) or {}).get("text"))
 
     def conflicts(self, app: Manifest) -> dict[str, str]:
@@ -107,7 +107,7 @@ class Memory:
         """Remember that the operation has keys in this store. Call this before a key commits."""
         identity, key_name = store.identity(), app.operations[name].key_name
 
-        def note(known: Operations) -> None:
+        def note(known: RememberedOperations) -> None:
             own = remember(known, app, name)
             own.commit_in(identity)
             for other_name, other in known.items():
@@ -126,7 +126,7 @@ class Memory:
     def note_precedent(self, name: str, app: Manifest, precedent: Precedent) -> None:
         """Remember the operation's new precedent. Call this once its key has committed."""
 
-        def note(known: Operations) -> None:
+        def note(known: RememberedOperations) -> None:
             remember(known, app, name).precedent = precedent
 
         self._revise(note, app)
@@ -135,7 +135,7 @@ class Memory:
         """Remember that keys were imported, so the operation has those of any that it replaces."""
         identity = store.identity()
 
-        def note(known: Operations) -> None:
+        def note(known: RememberedOperations) -> None:
             own = _take_over(known, app, name)
             if identity not in own.stores:
                 own.imported = identity
@@ -147,7 +147,7 @@ class Memory:
     def release(self, name: str, app: Manifest) -> None:
         """End every hold on this operation, or on those of this `grants`, on a person's word."""
 
-        def note(known: Operations) -> None:
+        def note(known: RememberedOperations) -> None:
             conflicts = find_conflicts(known, app)
             for operation in app.named(name):
                 own = _take_over(known, app, operation.name)
@@ -162,7 +162,7 @@ class Memory:
 
         self._revise(note, app)
 
-    def _revise(self, change: Callable[[Operations], None], app: Manifest) -> None:
+    def _revise(self, change: Callable[[RememberedOperations], None], app: Manifest) -> None:
         def changed(text: str | None) -> str:
             known = load(text)
             if text is None:
@@ -176,7 +176,7 @@ class Memory:
         self._known = load(self._control.revise(_ITEM, changed))
 
 
-def _learn(known: Operations, app: Manifest) -> None:
+def _learn(known: RememberedOperations, app: Manifest) -> None:
     """Add the running app to the memory.
 
     That includes operations that have yet to commit, so that a rollback never looks like a rename.
@@ -204,7 +204,7 @@ def _learn(known: Operations, app: Manifest) -> None:
                 other.may_outlive.add(name)
 
 
-def _take_over(known: Operations, app: Manifest, name: str) -> Remembered:
+def _take_over(known: RememberedOperations, app: Manifest, name: str) -> Remembered:
     """Accept the operation as it is now, in place of its earlier forms and of what is gone."""
     replaced = missing_operations(known, app, name)
     own = remember(known, app, name)

@@ -114,10 +114,10 @@ class Remembered:
         return store_kind(self.imported or "") == store_kind(identity)
 
 
-Operations = dict[str, Remembered]
+RememberedOperations = dict[str, Remembered]
 
 
-def load(text: str | None) -> Operations:
+def load(text: str | None) -> RememberedOperations:
     def remembered(stored: dict[str, Any]) -> Remembered:
         values = {
             each.name: stored[each.name] for each in fields(Remembered) if each.name in stored
@@ -130,12 +130,12 @@ def load(text: str | None) -> Operations:
     return {name: remembered(each) for name, each in json.loads(text or "{}").items()}
 
 
-def dump(known: Operations) -> str:
+def dump(known: RememberedOperations) -> str:
     records = {name: asdict(each) for name, each in known.items()}
     return json.dumps(records, default=sorted, sort_keys=True, separators=(",", ":"))
 
 
-def remember(known: Operations, app: Manifest, name: str) -> Remembered:
+def remember(known: RememberedOperations, app: Manifest, name: str) -> Remembered:
     """Update the operation's record with its present name and types, and return the record."""
     for each in known.values():
         each.names.discard(name)

@@ -24,7 +24,7 @@ _REQUIRED = {"Put": {"Item"}, "Update": {"Key", "UpdateExpression"}, "Delete": {
 _CLAUSES = ("SET", "REMOVE", "ADD", "DELETE")
 _ATTRIBUTE = re.compile(r"(?<![\w.:#\[])#?\w++(?!\s*\()")  # no value, function or nested name
 
-_Address = tuple[str, tuple[str, ...]]  # physical table, key values
+_ItemAddress = tuple[str, tuple[str, ...]]  # physical table, key values
 
 
 class _WatchedItem(dict[str, Any]):
@@ -193,7 +193,7 @@ class Staging:
     def __init__(self, dynamo: Dynamo, physical_names: Mapping[str, str]) -> None:
         self._dynamo = dynamo
         self._physical_names = physical_names
-        self._items: dict[_Address, StagedItem] = {}
+        self._items: dict[_ItemAddress, StagedItem] = {}
 
     @property
     def items(self) -> list[StagedItem]:

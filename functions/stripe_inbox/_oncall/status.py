@@ -18,7 +18,7 @@ from stripe_inbox._inbox.overview import (
 from stripe_inbox._inbox.reader import InboxReader, IndexEntry
 from stripe_inbox._inbox.row import Kind, Row, State
 from stripe_inbox._keys.memory import Memory
-from stripe_inbox._reconciler.progress import Reconciliations, Run
+from stripe_inbox._reconciler.progress import ReconcilerRun, Reconciliations
 from stripe_inbox._verify.daily import DailyCheck
 from stripe_inbox.errors import OperationHeldError
 
@@ -55,7 +55,7 @@ class Health:
     dead: Backlog
     pauses: Pauses
     last_sweep: datetime | None
-    last_reconciliation: Run | None
+    last_reconciliation: ReconcilerRun | None
     payments: DailyCheck | None
 
     @property

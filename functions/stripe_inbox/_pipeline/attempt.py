@@ -17,13 +17,13 @@ from stripe_inbox._core.failure import Failure, message_of
 from stripe_inbox._core.manifest import OperationOutline
 from stripe_inbox._inbox.control import Pauses
 from stripe_inbox._inbox.row import (
+    Conclusion,
     Kind,
     Lease,
     OperationRecord,
     Outcome,
     Row,
     State,
-    Verdict,
     as_filed,
 )
 from stripe_inbox._keys import Commit
@@ -59,7 +59,9 @@ class Deadlines:
         return self.time_left(now, name) <= timedelta()
 
 
-def decide(records: Mapping[str, OperationRecord], deadlines: Deadlines, now: datetime) -> Verdict:
+def decide(
+    records: Mapping[str, OperationRecord], deadlines: Deadlines, now: datetime
+) -> Conclusion:
     """The row's next state, given each operation's record.
 
     It is finished if they are all done, `retrying` if any has a retry left, and otherwise `dead`.
@@ -68,7 +70,7 @@ def decide(records: Mapping[str, OperationRecord], deadlines: Deadlines, now: da
     if not unfinished:
         took_effect = any(record.outcome is not Outcome.SKIPPED for record in records.values())
         state = State.PROCESSED if took_effect else State.IGNORED
-        return Verdict(state=state, at=now, operations=records)
+        return Conclusion(state=state, at=now, operations=records)
 
     errors = [record.error for record in unfinished if record.error]
     error = max(errors, key=lambda failure: failure.at, default=None)
@@ -80,8 +82,8 @@ def decide(records: Mapping[str, OperationRecord], deadlines: Deadlines, now: da
     }
     if not retries:
         error = error or deadline_exceeded(now, unfinished)
-        return Verdict(state=State.DEAD, at=now, operations=records, error=error)
-    return Verdict(
+        return Conclusion(state=State.DEAD, at=now, operations=records, error=error)
+    return Conclusion(
         state=State.RETRYING,
         at=now,
         operations=records,
@@ -140,7 +142,7 @@ class Attempt:
         self.exceptions: dict[str, Exception] = {}  # behind this attempt's failures
         self.owners = Owners(owner, waited=clock.now() - lease.row.received_at)
         self.messages_staged = 0
-        self.settled: Verdict | None = None  # set once the row holds the verdict
+        self.settled: Conclusion | None = None  # set once the row holds the conclusion
         self._deadlines = Deadlines(lease.row, pauses, retry_for)
         self._timing = timing
         self._clock = clock
@@ -203,7 +205,7 @@ class Attempt:
         return False
 
     def record(self, record: OperationRecord) -> None:
-        """Keep a handler's outcome for the verdict, with its text cut to fit in the row."""
+        """Keep a handler's outcome for the conclusion, with its text cut to fit in the row."""
         if record.reason:
             record = replace(record, reason=self._cut(record.reason))
         if record.name in self.in_doubt and not record.outcome.is_done:
@@ -281,12 +283,12 @@ class Attempt:
             message = f"The app no longer has {name!r}. Deploy it again, or close this row."
             self.record_error(name, HandlerMissingError(message), self.key_of(name))
 
-    def verdict(self, *with_records: OperationRecord) -> Verdict:
+    def conclusion(self, *with_records: OperationRecord) -> Conclusion:
         """How the row would end if the attempt stopped now, counting `with_records` as well."""
         records = self.records | {record.name: record for record in with_records}
         owner = self.owners.for_row(self.row.id)
-        verdict = decide(records, self._deadlines, self._clock.now())
-        return verdict if owner is None else replace(verdict, owner=as_filed(owner))
+        conclusion = decide(records, self._deadlines, self._clock.now())
+        return conclusion if owner is None else replace(conclusion, owner=as_filed(owner))
 
     def _is_due(self, name: str, now: datetime) -> bool:
         record = self.records.get(name)

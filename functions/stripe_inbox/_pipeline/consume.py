@@ -20,7 +20,7 @@ from stripe_inbox._core.event_types import PROBE_TYPE
 from stripe_inbox._core.monitoring import Metric
 from stripe_inbox._inbox import payload
 from stripe_inbox._inbox.control import Control
-from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, State, Verdict
+from stripe_inbox._inbox.row import Conclusion, Kind, OperationRecord, Outcome, State
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._pipeline.attempt import Attempt
 from stripe_inbox._pipeline.filing import Filer
@@ -90,9 +90,9 @@ class Consumer:
             elif not is_event:
                 self._send(attempt, around)
             if attempt.settled is None:
-                verdict = attempt.verdict()
-                self.inbox.settle(lease, verdict)
-                attempt.settled = verdict
+                conclusion = attempt.conclusion()
+                self.inbox.settle(lease, conclusion)
+                attempt.settled = conclusion
         except LeaseLostError:
             self.telemetry.warning("lease lost", id=row_id)
         finally:
@@ -130,10 +130,10 @@ class Consumer:
 
         If nothing failed, the last operation shares the row's line, so most events log only one.
         """
-        row, verdict = attempt.row, attempt.settled
+        row, conclusion = attempt.row, attempt.settled
         counted = _OUTCOME_METRICS if row.kind is Kind.EVENT else {}
         records = [each for each in attempt.fresh.values() if each.outcome in counted or each.error]
-        went_well = verdict and not verdict.error and not any(each.error for each in records)
+        went_well = conclusion and not conclusion.error and not any(each.error for each in records)
         last = records.pop() if went_well and records else None
         for record in records:
             log = self.telemetry.warning if record.error else self.telemetry.info
@@ -145,17 +145,17 @@ class Consumer:
                 error_class=record.error and record.error.error_class,
                 where=record.error and record.error.where,
             )
-        if verdict:
-            log = self.telemetry.warning if verdict.state is State.DEAD else self.telemetry.info
+        if conclusion:
+            log = self.telemetry.warning if conclusion.state is State.DEAD else self.telemetry.info
             log(
-                verdict.state.value,
-                _metrics(attempt, verdict) | ({counted[last.outcome]: 1} if last else {}),
+                conclusion.state.value,
+                _metrics(attempt, conclusion) | ({counted[last.outcome]: 1} if last else {}),
                 id=row.id,
                 type=row.type,
                 attempts=row.attempts,
                 operation=last and last.name,
                 outcome=last and last.outcome.value,
-                error_class=verdict.error and verdict.error.error_class,
+                error_class=conclusion.error and conclusion.error.error_class,
             )
 
 
@@ -167,13 +167,15 @@ def _failures(attempt: Attempt) -> dict[str, Exception]:
     return attempt.exceptions
 
 
-def _metrics(attempt: Attempt, verdict: Verdict) -> dict[Metric, float]:
+def _metrics(attempt: Attempt, conclusion: Conclusion) -> dict[Metric, float]:
     row, metrics = attempt.row, dict[Metric, float]()
     # A row from backfill or `fulfil` was never delivered, so it does not count as completed.
-    if finished := not row.fetched_by and _FINISH_METRICS.get((row.kind, verdict.state)):
+    if finished := not row.fetched_by and _FINISH_METRICS.get((row.kind, conclusion.state)):
         metrics[finished] = 1
     if finished is Metric.EVENTS_PROCESSED:
-        metrics[Metric.TIME_TO_COMPLETE] = (verdict.at - row.opened_at) // timedelta(milliseconds=1)
+        metrics[Metric.TIME_TO_COMPLETE] = (conclusion.at - row.opened_at) // timedelta(
+            milliseconds=1
+        )
     if any(record.error for record in attempt.fresh.values()):
         metrics[Metric.ATTEMPTS_FAILED] = 1
     if any(isinstance(error, OperationHeldError) for error in attempt.exceptions.values()):

@@ -9,7 +9,7 @@ from stripe_inbox._core.manifest import OperationOutline
 from stripe_inbox._inbox.row import Row
 from stripe_inbox._keys.remembered import Remembered
 from stripe_inbox._pipeline.attempt import Attempt
-from stripe_inbox._pipeline.recovery import Recovery
+from stripe_inbox._pipeline.recovery import CommitRecovery
 from stripe_inbox.errors import Skip
 
 
@@ -43,7 +43,11 @@ def unfinished(app: App, attempt: Attempt, remembered: Mapping[str, Remembered])
 
 
 def wind_up(
-    app: App, attempt: Attempt, name: str, remembered: Mapping[str, Remembered], recovery: Recovery
+    app: App,
+    attempt: Attempt,
+    name: str,
+    remembered: Mapping[str, Remembered],
+    recovery: CommitRecovery,
 ) -> None:
     """Settle an operation that has left the app, or that no longer takes this event.
 

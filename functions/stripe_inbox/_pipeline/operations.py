@@ -19,7 +19,7 @@ from stripe_inbox._clients.log import Telemetry
 from stripe_inbox._core.clock import Clock
 from stripe_inbox._inbox.closed import CLOSED_BY_A_PERSON, ClosedPayments
 from stripe_inbox._inbox.control import Control
-from stripe_inbox._inbox.row import OperationRecord, Outcome, Verdict
+from stripe_inbox._inbox.row import Conclusion, OperationRecord, Outcome
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._keys import Claim, Commit, KeyStore
 from stripe_inbox._keys.encoding import OperationKey
@@ -30,7 +30,7 @@ from stripe_inbox._pipeline import former_operations, outbox
 from stripe_inbox._pipeline.attempt import Attempt
 from stripe_inbox._pipeline.closed import skip_if_closed
 from stripe_inbox._pipeline.guard import Guard
-from stripe_inbox._pipeline.recovery import Recovery
+from stripe_inbox._pipeline.recovery import CommitRecovery
 from stripe_inbox.errors import LeaseLostError, Skip, StaleReadError
 
 _RUNS_ON_STALE_READS = 5
@@ -50,7 +50,7 @@ class Operations:
     def run(self, attempt: Attempt, context: Any, around: Around) -> None:
         """Give each unfinished operation its turn. A failure is recorded, and stops no other."""
         remembered = self.memory.read() if attempt.row.attempts > 1 else {}
-        recovery = Recovery(self.app, self.inbox, attempt)
+        recovery = CommitRecovery(self.app, self.inbox, attempt)
         names = attempt.runnable(former_operations.unfinished(self.app, attempt, remembered))
         for name in names:
             key = None
@@ -90,20 +90,20 @@ class Operations:
         staging = Staging(self.inbox.dynamo, self.inbox.settings.tables)
         done: Commit
         record: OperationRecord
-        verdict: Verdict | None
+        conclusion: Conclusion | None
 
         def handle() -> None:
-            nonlocal done, record, verdict
+            nonlocal done, record, conclusion
             skip_if_closed(self.control, app, spec.outline, attempt, key, self.memory.upgraded_at())
             self.guard.require_keys(spec.outline, store, claim)
             done = self._call_handler(attempt, spec, key, claim, staging)
             self.memory.note_commit(spec.name, app, store)
             record = attempt.record_of_commit(spec.outline, key, done)
             # The last operation's transaction ends the attempt too, which saves a write.
-            verdict = attempt.verdict(record) if is_last else None
+            conclusion = attempt.conclusion(record) if is_last else None
 
         def commit() -> None:
-            row_update = self.inbox.commit_update(attempt.lease, record, verdict)
+            row_update = self.inbox.commit_update(attempt.lease, record, conclusion)
             claim.commit(done, staging.items, row_update)
 
         if earlier := run_once(key, claim, handle, commit, context):
@@ -115,10 +115,10 @@ class Operations:
         self.guard.note_key(attempt, spec.outline, key, done.at)
         if not spec.store.commits_with_row:
             outbox.hand_over(self.inbox, attempt.lease, store, key, done)
-            self.inbox.write_fenced(self.inbox.commit_update(attempt.lease, record, verdict))
+            self.inbox.write_fenced(self.inbox.commit_update(attempt.lease, record, conclusion))
         attempt.record(record)
         attempt.messages_staged += len(done.outbox)
-        attempt.settled = verdict
+        attempt.settled = conclusion
 
     def _call_handler(
         self,
@@ -159,7 +159,7 @@ class Operations:
         """
         if earlier.is_closed:
             raise Skip(CLOSED_BY_A_PERSON)
-        if Recovery(self.app, self.inbox, attempt).finish(spec.outline, store, key, earlier):
+        if CommitRecovery(self.app, self.inbox, attempt).finish(spec.outline, store, key, earlier):
             return
         self.memory.note_commit(spec.name, self.app.manifest(), store)
         now, winner = self.clock.now(), earlier.event_id

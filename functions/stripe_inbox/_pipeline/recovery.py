@@ -24,7 +24,7 @@ _EVENT_DOES_NOT_FIT = (LookupError, TypeError, AttributeError, ValueError, Skip)
 
 
 @dataclass(frozen=True)
-class Recovery:
+class CommitRecovery:
     """Each method that finds a commit of this event also finishes it, and then returns True."""
 
     app: App

@@ -18,7 +18,7 @@ from stripe_inbox._inbox.control import Control, Pauses
 from stripe_inbox._inbox.items import StateIndex
 from stripe_inbox._inbox.overview import ArrivalCounts
 from stripe_inbox._inbox.reader import Census, InboxReader
-from stripe_inbox._inbox.row import Row, State, Verdict
+from stripe_inbox._inbox.row import Conclusion, Row, State
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._pipeline.attempt import Deadlines, deadline_exceeded
 from stripe_inbox._pipeline.dispatch import Dispatcher, in_batches
@@ -134,8 +134,8 @@ class Sweeper:
 
     def _bury(self, row: Row, now: datetime) -> Row | None:
         error = row.error or deadline_exceeded(now, row.operations.values())
-        verdict = Verdict(state=State.DEAD, at=now, operations=row.operations, error=error)
-        if not self.inbox.bury(row, verdict):
+        conclusion = Conclusion(state=State.DEAD, at=now, operations=row.operations, error=error)
+        if not self.inbox.bury(row, conclusion):
             return None
         self.telemetry.warning("dead", id=row.id, type=row.type, error_class=error.error_class)
         return replace(row, state=State.DEAD)

@@ -14,8 +14,8 @@ from stripe_inbox._core.event_types import is_thin
 from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._core.monitoring import Metric
 from stripe_inbox._core.settings import Deployment, Settings
-from stripe_inbox._reconciler.events import CatchUp, Recovery
-from stripe_inbox._reconciler.progress import Lap, Reconciliations, Run, RunState
+from stripe_inbox._reconciler.events import CatchUp, EventRecovery
+from stripe_inbox._reconciler.progress import Lap, ReconcilerRun, Reconciliations, RunState
 from stripe_inbox._reconciler.same_account import require_same_account
 from stripe_inbox._reconciler.subscribed import unsent_types
 from stripe_inbox._reconciler.twins import Twins
@@ -48,7 +48,7 @@ _NO_CONNECT = (
 @dataclass(frozen=True)
 class Reconciler:
     stripe: StripeGateway
-    recovery: Recovery
+    recovery: EventRecovery
     store: Reconciliations
     settings: Settings
     app: Manifest
@@ -57,12 +57,14 @@ class Reconciler:
     random: Random
     telemetry: Telemetry
 
-    def reconcile(self, *, scheduled: bool, has_time: Callable[[], bool] = lambda: True) -> Run:
+    def reconcile(
+        self, *, scheduled: bool, has_time: Callable[[], bool] = lambda: True
+    ) -> ReconcilerRun:
         """Read Stripe's events from the checkpoint on, store the missing ones, and report the run.
 
         A run that is not scheduled reads up to now, and every connected account.
         """
-        run, last = Run(at=self.clock.now(), scheduled=scheduled), self.store.last_run()
+        run, last = ReconcilerRun(at=self.clock.now(), scheduled=scheduled), self.store.last_run()
         if last and last.gap and run.at - last.gap.found_at < _GAP_SHOWN_FOR:
             run.gap = last.gap
         try:
@@ -81,7 +83,7 @@ class Reconciler:
             self._report(run)
         return run
 
-    def _read(self, run: Run, has_time: Callable[[], bool]) -> None:
+    def _read(self, run: ReconcilerRun, has_time: Callable[[], bool]) -> None:
         since = self.recovery.reader.cut_over(self.settings)
         until = (run.at - LEFT_TO_STRIPE if run.scheduled else run.at).replace(microsecond=0)
         if until < since:
@@ -177,7 +179,7 @@ class Reconciler:
         else:
             catch_up.run.connected_accounts += 1
 
-    def _report(self, run: Run) -> None:
+    def _report(self, run: ReconcilerRun) -> None:
         if run.state is not RunState.OFF:
             self.recovery.count_unfinished(run)
         checkpoint = self.store.checkpoint(None)
@@ -202,6 +204,6 @@ class Reconciler:
         )
 
 
-def _fail(run: Run, error: BaseException) -> None:
+def _fail(run: ReconcilerRun, error: BaseException) -> None:
     run.state, run.error_class = RunState.FAILED, type(error).__name__
     run.error = str(error) if isinstance(error, StripeInboxError) else None

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from stripe_inbox._clients.log import Telemetry
-from stripe_inbox._clients.stripe import Json, Page, Pages
+from stripe_inbox._clients.stripe import Json, Pages, StripePage
 from stripe_inbox._core.clock import Clock, from_millis
 from stripe_inbox._core.envelope import Envelope
 from stripe_inbox._core.event_types import TypeFilter
@@ -24,8 +24,8 @@ from stripe_inbox._reconciler.progress import (
     Checkpoint,
     Cursor,
     Gap,
+    ReconcilerRun,
     Reconciliations,
-    Run,
     Window,
 )
 from stripe_inbox._reconciler.twins import THIN_EVENTS, Feed, Twins
@@ -35,7 +35,7 @@ _MOST_UNFINISHED = 5000  # a longer backlog has its own alarm, and need not use 
 
 
 @dataclass(frozen=True)
-class Recovery:
+class EventRecovery:
     inbox: Inbox
     reader: InboxReader
     clock: Clock
@@ -45,7 +45,7 @@ class Recovery:
     def compare(
         self,
         events: Sequence[Envelope],
-        run: Run,
+        run: ReconcilerRun,
         owed: Callable[[Envelope], tuple[str, ...] | None],
     ) -> None:
         """Compare listed events with the inbox, and store those that are missing.
@@ -60,7 +60,7 @@ class Recovery:
             elif (only := owed(event)) is not None:
                 self._recover(event, only, run)
 
-    def count_unfinished(self, run: Run) -> None:
+    def count_unfinished(self, run: ReconcilerRun) -> None:
         """Add what earlier runs saw delivered, and is still open or dead."""
         entries = chain(self.reader.indexed(StateIndex.DEAD), self.reader.indexed(StateIndex.OPEN))
         ids = islice((each.id for each in entries if each.kind is Kind.EVENT), _MOST_UNFINISHED)
@@ -73,7 +73,7 @@ class Recovery:
         ]
         run.unfinished, run.unfinished_ids = len(unfinished), unfinished[:IDS_KEPT]
 
-    def _note_delivery(self, row: Row, delivery: StripeDelivery | None, run: Run) -> None:
+    def _note_delivery(self, row: Row, delivery: StripeDelivery | None, run: ReconcilerRun) -> None:
         is_delivered = delivery is StripeDelivery.DELIVERED
         if is_delivered and not row.state.is_finished:
             _keep(run.unfinished_ids, row.id)
@@ -82,7 +82,7 @@ class Recovery:
         if delivery and delivery != row.stripe_delivery and not (all_is_well or self.dry_run):
             self.inbox.note_stripe_delivery(row.id, delivery)
 
-    def _recover(self, event: Envelope, only: tuple[str, ...], run: Run) -> None:
+    def _recover(self, event: Envelope, only: tuple[str, ...], run: ReconcilerRun) -> None:
         body, now = json.dumps(event.document).encode(), self.clock.now()
         source = Source(recovered=True, stripe_delivery=_delivery(event), only=only)
         try:
@@ -130,11 +130,11 @@ class CatchUp:
     """Reads Stripe's lists of events from a checkpoint on, saving its place after each page."""
 
     pages: Pages
-    recovery: Recovery
+    recovery: EventRecovery
     store: Reconciliations
     settings: Settings
     clock: Clock
-    run: Run
+    run: ReconcilerRun
 
     def read(self, account: str | None, twins: Twins, since: datetime, until: datetime) -> None:
         """Read one account's events from its checkpoint to `until`, and none before `since`."""
@@ -208,7 +208,7 @@ class CatchUp:
         start: datetime,
         end: datetime,
         types: TypeFilter,
-    ) -> Page:
+    ) -> StripePage:
         created: Json = {"gte": int(start.timestamp()), "lte": int(end.timestamp())}
         path, filters = "/v1/events", types.parameters
         if reading.feed.thin:

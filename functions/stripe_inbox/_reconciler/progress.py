@@ -16,7 +16,7 @@ from stripe_inbox._inbox.control import Control
 RECONCILE_EVERY = timedelta(hours=1)
 RECONCILE_TIMEOUT = timedelta(minutes=10)
 STALLED_AFTER = 3 * RECONCILE_EVERY
-IDS_KEPT = 100  # of each list in a `Run`
+IDS_KEPT = 100  # of each list in a `ReconcilerRun`
 
 
 class RunState(StrEnum):
@@ -36,7 +36,7 @@ class Gap:
 
 
 @dataclass(kw_only=True)
-class Run:
+class ReconcilerRun:
     at: datetime
     scheduled: bool
     state: RunState = RunState.COMPLETE
@@ -132,11 +132,11 @@ class Reconciliations:
 
     control: Control
 
-    def last_run(self) -> Run | None:
+    def last_run(self) -> ReconcilerRun | None:
         item = self.control.read(_RUN)
         if item is None:
             return None
-        return Run(
+        return ReconcilerRun(
             at=from_millis(int(item["at"])),
             scheduled=item["scheduled"],
             state=RunState(item["state"]),
@@ -154,7 +154,7 @@ class Reconciliations:
             notes=item["notes"],
         )
 
-    def save_run(self, run: Run) -> None:
+    def save_run(self, run: ReconcilerRun) -> None:
         gap = run.gap
         encoded = {
             "at": to_millis(run.at),

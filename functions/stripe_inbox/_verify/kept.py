@@ -14,7 +14,7 @@ from stripe_inbox._reconciler.payments import Books
 from stripe_inbox._reconciler.payments.payment import Finding, PaymentState, StripePayment
 from stripe_inbox._reconciler.payments.totals import Total
 from stripe_inbox._verify.remedies import remedies, steps
-from stripe_inbox.billing._history import State
+from stripe_inbox.billing._history import SubscriptionState
 
 DAYS_KEPT = 100
 BRIEF = ("fact", "id", "aliases", "amount", "currency", "at", "state")  # what version 0.2.0 reads
@@ -65,7 +65,7 @@ def _what_is_judged(payment: StripePayment) -> Json:
     if payment.fact is SUBSCRIPTION and not dig(found, "items", "has_more"):
         items = [
             {"price": {"id": each.price, "product": each.product}, "quantity": each.quantity}
-            for each in State.of(found).items
+            for each in SubscriptionState.of(found).items
         ]
         kept["items"] = {"data": items}
     return {name: value for name, value in kept.items() if value is not None}

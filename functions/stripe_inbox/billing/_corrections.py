@@ -23,7 +23,7 @@ from stripe_inbox.errors import Skip
 _CREDIT_NOTE, _DISPUTE = facts.CREDIT_NOTE_ISSUED.object, facts.DISPUTE_LOST.object
 _STANDING_STATUS = {"refund": "succeeded", _DISPUTE: "lost", _CREDIT_NOTE: "issued"}
 
-_State = Reversal | CreditNote
+_ReversalState = Reversal | CreditNote
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,13 @@ class CorrectingBookkeeper(Bookkeeper):
                     yield purchase._about(fact.types[0], found)
 
     def _as_settled(
-        self, event: Event, state: _State, op: Operation, books: OpenBooks, order: CorrectionOrder
-    ) -> _State | None:
+        self,
+        event: Event,
+        state: _ReversalState,
+        op: Operation,
+        books: OpenBooks,
+        order: CorrectionOrder,
+    ) -> _ReversalState | None:
         """The state in which an earlier system or a person left this reversal, if one did."""
         found, names = event.object, (self.name, *self.formerly)
         ids = [found["id"], *(state.refunds if isinstance(state, CreditNote) else ())]
@@ -137,7 +142,7 @@ def _as_purchase_event(event: Event, order: CorrectionOrder) -> Event:
     return Event(envelope, event.api, event._owners, event._reads.answers)
 
 
-def _state_of(reversal: Event) -> _State:
+def _state_of(reversal: Event) -> _ReversalState:
     if reversal.object["object"] == _CREDIT_NOTE:
         return money.credit_note_of(reversal)
     return money.reversal_of(reversal, reversal._payment.invoices_paid)
@@ -149,7 +154,7 @@ def _learn_overpayment(purchase: Event, ledger: Ledger) -> None:
 
 
 def _granted_earlier(
-    ledgers: LinkedLedgers, payment: str, purchase: Purchase, settled: Mapping[str, _State]
+    ledgers: LinkedLedgers, payment: str, purchase: Purchase, settled: Mapping[str, _ReversalState]
 ) -> list[Difference]:
     """What the earlier system moved for this payment: its purchase, less its settled reversals.
 

@@ -25,7 +25,7 @@ def standing(status: str) -> int:
     return _WORST_TO_BEST.index(status) if status in _WORST_TO_BEST else -1
 
 
-class Item(NamedTuple):
+class SubscriptionItem(NamedTuple):
     product: str
     price: str | None
     quantity: int | None
@@ -40,7 +40,7 @@ class Terms(NamedTuple):
     pause_collection: str | None = None
 
     @classmethod
-    def of(cls, subscription: dict[str, Any], items: Iterable[Item]) -> Self:
+    def of(cls, subscription: dict[str, Any], items: Iterable[SubscriptionItem]) -> Self:
         cancel_at = integer(subscription.get("cancel_at"))
         if not cancel_at and subscription.get("cancel_at_period_end"):  # as older versions say it
             cancel_at = min(filter(None, (item.current_period_end for item in items)), default=None)
@@ -49,16 +49,16 @@ class Terms(NamedTuple):
 
 
 @dataclass(frozen=True)
-class State:
+class SubscriptionState:
     """The part of a subscription that rows show."""
 
     status: str
-    items: tuple[Item, ...]
+    items: tuple[SubscriptionItem, ...]
     terms: Terms | None  # None if it was stored by a release that did not keep them
 
     @classmethod
     def of(cls, subscription: dict[str, Any]) -> Self:
-        items: dict[str, Item] = {}
+        items: dict[str, SubscriptionItem] = {}
         # Before 2017 a subscription was its own single item, and a plan its own product.
         for item in sorted(
             objects_in(subscription.get("items")) or [subscription], key=_is_metered
@@ -68,14 +68,18 @@ class State:
             period_end = item.get("current_period_end") or subscription.get("current_period_end")
             if product and product not in items:
                 quantity = integer(item.get("quantity"))
-                items[product] = Item(product, id_of(price), quantity, integer(period_end))
+                items[product] = SubscriptionItem(
+                    product, id_of(price), quantity, integer(period_end)
+                )
         terms = Terms.of(subscription, items.values())
         return cls(str(subscription.get("status")), tuple(sorted(items.values())), terms)
 
     @classmethod
     def load(cls, stored: Mapping[str, Any]) -> Self:
         terms = Terms(*stored["terms"]) if stored.get("terms") else None
-        return cls(stored["status"], tuple(Item(*item) for item in stored["items"]), terms)
+        return cls(
+            stored["status"], tuple(SubscriptionItem(*item) for item in stored["items"]), terms
+        )
 
 
 class EventOrder(NamedTuple):
@@ -98,15 +102,15 @@ class Snapshot:
     """What one event says of a subscription: its state before and after, and when."""
 
     moment: EventOrder
-    before: State | None  # None when the event does not say
-    after: State
+    before: SubscriptionState | None  # None when the event does not say
+    after: SubscriptionState
     event_id: str
 
     @classmethod
     def of(cls, event: Event, subscription: dict[str, Any]) -> Self:
         # What was fetched may be long past whatever its event's type says.
         change = "updated" if event._was_fetched else event.type.rpartition(".")[2]
-        after = State.of(subscription)
+        after = SubscriptionState.of(subscription)
         if change == "deleted" and after.status not in ENDED:
             after = replace(after, status="canceled")
         before = _state_before(subscription, event.previous)
@@ -119,8 +123,8 @@ class Snapshot:
 
     @classmethod
     def load(cls, stored: Mapping[str, Any]) -> Self:
-        before = State.load(stored["before"]) if stored["before"] else None
-        after = State.load(stored["after"])
+        before = SubscriptionState.load(stored["before"]) if stored["before"] else None
+        after = SubscriptionState.load(stored["after"])
         return cls(EventOrder(*stored["moment"]), before, after, stored["event_id"])
 
 
@@ -152,7 +156,7 @@ class History:
 
     snapshots: tuple[Snapshot, ...]  # of the last two moments, oldest first
     products: tuple[str, ...]  # what it holds, and some that it has held, which rows show as ended
-    state: State
+    state: SubscriptionState
     guessed: bool = False
     ownership: Ownership | None = None
 
@@ -184,7 +188,7 @@ class History:
         ownership = self.ownership.including(found, fetch) if self.ownership else found
         return replace(self, ownership=ownership)
 
-    def including(self, snapshot: Snapshot, fetch: Callable[[], State | None]) -> Self:
+    def including(self, snapshot: Snapshot, fetch: Callable[[], SubscriptionState | None]) -> Self:
         """Return the history with one more event in it.
 
         `fetch` breaks ties. It gives Stripe's present state, or None if Stripe cannot be asked.
@@ -220,7 +224,7 @@ class History:
         Otherwise the missing terms would look like a change, or like a rival state in a tie.
         """
 
-        def filled(state: State) -> State:
+        def filled(state: SubscriptionState) -> SubscriptionState:
             return replace(state, terms=state.terms or terms)
 
         snapshots = tuple(
@@ -236,7 +240,7 @@ class History:
     def load(cls, text: str) -> Self:
         stored = json.loads(text)
         snapshots = _merged(map(Snapshot.load, stored["snapshots"]))
-        state = State.load(stored["state"])
+        state = SubscriptionState.load(stored["state"])
         ownership = Ownership.load(stored["ownership"]) if stored.get("ownership") else None
         return cls(snapshots, tuple(stored["products"]), state, stored["guessed"], ownership)
 
@@ -246,7 +250,7 @@ def _is_metered(item: dict[str, Any]) -> bool:
     return usage == "metered" or item.get("quantity") is None
 
 
-def _certain_end(tied: list[Snapshot]) -> State | None:
+def _certain_end(tied: list[Snapshot]) -> SubscriptionState | None:
     """The state that the tied events agree on, or the only one that none of them leads out of."""
     states = {each.after for each in tied}
     if len(states) > 1 and all(each.before for each in tied):
@@ -254,7 +258,7 @@ def _certain_end(tied: list[Snapshot]) -> State | None:
     return states.pop() if len(states) == 1 else None
 
 
-def _likeliest_end(snapshots: tuple[Snapshot, ...]) -> State:
+def _likeliest_end(snapshots: tuple[Snapshot, ...]) -> SubscriptionState:
     """Guess the last state of tied events, when Stripe cannot be asked.
 
     A chain of changes ends in the state that it enters more often than it leaves, counting its
@@ -267,7 +271,7 @@ def _likeliest_end(snapshots: tuple[Snapshot, ...]) -> State:
     start = _likeliest_end(earlier) if earlier else None
     steps = [each for each in tied if each.before]
 
-    def likelihood(state: State) -> tuple[int, int, str]:
+    def likelihood(state: SubscriptionState) -> tuple[int, int, str]:
         balance = sum((step.after == state) - (step.before == state) for step in steps)
         started_here = bool(steps) and state == start
         return balance + started_here, standing(state.status), repr(state)
@@ -286,16 +290,18 @@ def _last_of(snapshots: tuple[Snapshot, ...]) -> list[Snapshot]:
     return [each for each in snapshots if each.moment == snapshots[-1].moment]
 
 
-def _products_of(state: State) -> tuple[str, ...]:
+def _products_of(state: SubscriptionState) -> tuple[str, ...]:
     return tuple(item.product for item in state.items)
 
 
-def _state_before(subscription: dict[str, Any], previous: dict[str, Any]) -> State | None:
+def _state_before(
+    subscription: dict[str, Any], previous: dict[str, Any]
+) -> SubscriptionState | None:
     # A former plan or quantity without its items would read as no change, so call it unknown.
     hides_items = previous.keys() & {"plan", "quantity"} and "items" not in previous
     if not previous or (hides_items and objects_in(subscription.get("items"))):
         return None
-    return State.of(_undone(subscription, previous))
+    return SubscriptionState.of(_undone(subscription, previous))
 
 
 def _undone(current: Mapping[str, Any], previous: Mapping[str, Any]) -> dict[str, Any]:

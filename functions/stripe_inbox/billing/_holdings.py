@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from stripe_inbox._app.event import Owner
-from stripe_inbox.billing._history import ENDED, History, Item, Terms, standing
+from stripe_inbox.billing._history import ENDED, History, SubscriptionItem, Terms, standing
 
 HOLDINGS = "#holdings"  # the name of this state, beside the customer's subscription ids
 _ENDED_KEPT = 100
@@ -115,7 +115,7 @@ class Holdings:
 
 def _holding(subscription: str, history: History, account: str | None, product: str) -> Holding:
     held = next((item for item in history.state.items if item.product == product), None)
-    item = held or Item(product, None, None, None)
+    item = held or SubscriptionItem(product, None, None, None)
     return Holding(
         product,
         subscription,

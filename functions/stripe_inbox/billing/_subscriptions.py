@@ -16,7 +16,7 @@ from stripe_inbox._core.tables import Table
 from stripe_inbox._keys import Store, Subscriptions
 from stripe_inbox._keys.dynamodb import DynamoDB
 from stripe_inbox.billing._attribution import owner_of_subscription
-from stripe_inbox.billing._history import ENDED, History, Ownership, Snapshot, State
+from stripe_inbox.billing._history import ENDED, History, Ownership, Snapshot, SubscriptionState
 from stripe_inbox.billing._holdings import HOLDINGS, IN_SERVICE, Holding, Holdings
 from stripe_inbox.errors import NoApiKeyError, ObjectDeletedError, Reject, Skip
 
@@ -147,7 +147,7 @@ def _present_owner(event: Event, holding: Holding) -> str | None:
         found = event._reads.fetch("subscription", holding.subscription)
     except (NoApiKeyError, ObjectDeletedError):
         return _text(holding.owner)
-    state = State.of(_with_all_items(event, found))
+    state = SubscriptionState.of(_with_all_items(event, found))
     if state.status not in IN_SERVICE or all(i.product != holding.product for i in state.items):
         return None
     owner = event._about(SUBSCRIPTION.types[0], found).owner
@@ -178,8 +178,10 @@ class _Present:
 
     event: Event
 
-    def state(self) -> State | None:
-        return State.of(_with_all_items(self.event, self._found)) if self._found else None
+    def state(self) -> SubscriptionState | None:
+        return (
+            SubscriptionState.of(_with_all_items(self.event, self._found)) if self._found else None
+        )
 
     def owner(self) -> Owner | None:
         return self.event._about(SUBSCRIPTION.types[0], self._found).owner if self._found else None

@@ -27,7 +27,7 @@ from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._demo_correction import Corrected, correct_a_wrong_amount
 from stripe_inbox.cli._output import note, print_json, print_table, say, status
 from stripe_inbox.cli._samples import SAMPLE_PRODUCT, Document, event_around, new_id, sample
-from stripe_inbox.cli._send import Reply, deliver
+from stripe_inbox.cli._send import WebhookReply, deliver
 from stripe_inbox.starter import handlers as starter
 from stripe_inbox.testing._fake_stripe import FakeStripe
 
@@ -52,7 +52,7 @@ class Scenario:
 
 
 @dataclass(frozen=True)
-class Result:
+class ScenarioResult:
     scenario: str
     deliveries: int
     accepted: int
@@ -95,7 +95,7 @@ class Verified:
     ok: bool
 
 
-def run_demo(endpoint: str) -> tuple[list[Result], Verified]:
+def run_demo(endpoint: str) -> tuple[list[ScenarioResult], Verified]:
     app = _failing_once(starter.app)
     with (
         FakeStripe() as stripe,
@@ -142,7 +142,7 @@ def _failing_once(app: App) -> App:
     return unlucky
 
 
-def _play(inbox: LocalInbox, stripe: FakeStripe, scenario: Scenario) -> list[Reply]:
+def _play(inbox: LocalInbox, stripe: FakeStripe, scenario: Scenario) -> list[WebhookReply]:
     if scenario.invoices_paid:
         for event in scenario.deliveries:
             stripe.add(event["data"]["object"])
@@ -150,7 +150,7 @@ def _play(inbox: LocalInbox, stripe: FakeStripe, scenario: Scenario) -> list[Rep
         return []
     secret = "whsec_guessed" if scenario.forged else inbox.signing_secret
 
-    def post(event: Document) -> Reply:
+    def post(event: Document) -> WebhookReply:
         return deliver(inbox.webhook_url, json.dumps(event).encode(), secret)
 
     with ThreadPoolExecutor(len(scenario.deliveries) if scenario.at_once else 1) as pool:
@@ -158,8 +158,8 @@ def _play(inbox: LocalInbox, stripe: FakeStripe, scenario: Scenario) -> list[Rep
 
 
 def _read_back(
-    inbox: LocalInbox, scenario: Scenario, replies: list[Reply], deadline: float
-) -> Result:
+    inbox: LocalInbox, scenario: Scenario, replies: list[WebhookReply], deadline: float
+) -> ScenarioResult:
     search = InboxSearch(inbox.runtime.reader)
     ids = [row.id for row in search.rows(Query(customer=scenario.customer))]
     rows = _settled_rows(inbox, ids, deadline)
@@ -177,7 +177,7 @@ def _read_back(
     subscription = stored(starter.subscriptions, product=SAMPLE_PRODUCT).get("status")
     accepted = sum(reply.is_stored for reply in replies)
     expected_balance = scenario.invoices_paid * starter.CREDITS_PER_UNIT
-    return Result(
+    return ScenarioResult(
         scenario=scenario.title,
         deliveries=len(replies),
         accepted=accepted,
@@ -233,7 +233,7 @@ def demo(as_json: options.Json = False) -> None:
         raise typer.Exit(1)
 
 
-def _print(results: list[Result], verified: Verified, corrected: Corrected) -> None:
+def _print(results: list[ScenarioResult], verified: Verified, corrected: Corrected) -> None:
     say()
     print_table(
         ("Scenario", "Posted", "Tries", "Grants", "Receipts", "Ends as", ""),

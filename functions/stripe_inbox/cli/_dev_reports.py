@@ -9,7 +9,7 @@ from pathlib import Path
 from stripe_inbox._app.app import App
 from stripe_inbox._app.around import Run
 from stripe_inbox._clients.log import Telemetry
-from stripe_inbox._dev.report import Problem, traceback_of
+from stripe_inbox._dev.report import AppFailure, traceback_of
 from stripe_inbox._inbox.reader import InboxReader
 from stripe_inbox._inbox.row import Kind, OperationRecord, Outcome, Row, State
 from stripe_inbox._runtime import Runtime
@@ -28,7 +28,7 @@ class ForScripts:
     def follow(self, app: App, runtime: Runtime) -> None:
         pass
 
-    def stopped(self, problem: Problem) -> None:
+    def stopped(self, problem: AppFailure) -> None:
         # A refusal is what CloudFormation would be told, and holds only the operations' names.
         is_refusal = problem.error_class == OperationHeldError.__name__
         reason = problem.message if is_refusal else None
@@ -68,7 +68,7 @@ class ForPeople:
         self._reader = runtime.reader
         app.around(_showing_failure)
 
-    def stopped(self, problem: Problem) -> None:
+    def stopped(self, problem: AppFailure) -> None:
         self._is_stopped = True
         if problem.traceback:
             _write_lines(problem.traceback)

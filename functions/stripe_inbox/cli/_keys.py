@@ -53,7 +53,7 @@ app = typer.Typer(name="keys", help="Operation keys.", no_args_is_help=True)
 
 
 @dataclass
-class Reading:
+class KeyFileSummary:
     """What a file turned out to hold."""
 
     keys: int = 0
@@ -161,9 +161,9 @@ def import_keys(
         raise typer.Exit(1)
 
 
-def check(keys: Iterable[NumberedKey], operation: str, checked: IO[str]) -> Reading:
+def check(keys: Iterable[NumberedKey], operation: str, checked: IO[str]) -> KeyFileSummary:
     """Read the whole file, and leave each key's id on a line of `checked`."""
-    reading = Reading()
+    reading = KeyFileSummary()
     for row in _with_progress(keys, "Checked"):
         checked.write(OperationKey.of(operation, row[1]).id + "\n")
         reading.keys += 1
@@ -226,7 +226,7 @@ def _with_progress(rows: Iterable[T], label: str, total: int | None = None) -> I
                 note(f"{label} {done:,}" + (f" of {total:,}" if total else ""))
 
 
-def _show(source: TableFile, reading: Reading, operation: str, place: str) -> None:
+def _show(source: TableFile, reading: KeyFileSummary, operation: str, place: str) -> None:
     print_fields(
         {
             "Keys": f"{reading.keys:,}, each of {counted(reading.parts, 'part')}",
@@ -248,7 +248,7 @@ def _show(source: TableFile, reading: Reading, operation: str, place: str) -> No
     say()
 
 
-def _view(source: TableFile, reading: Reading, operation: str) -> dict[str, object]:
+def _view(source: TableFile, reading: KeyFileSummary, operation: str) -> dict[str, object]:
     return {
         "operation": operation,
         "keys": reading.keys,

@@ -5,7 +5,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from stripe_inbox._clients import PATIENT
 from stripe_inbox._core.monitoring import INBOX_DIMENSION, NAMESPACE, Metric
-from stripe_inbox._reconciler.progress import Run, RunState
+from stripe_inbox._reconciler.progress import ReconcilerRun, RunState
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._output import note, print_fields, print_json, print_table, say, status
 from stripe_inbox.cli._target import Target, find_target
@@ -63,7 +63,7 @@ def _count_on_dashboard(target: Target, recovered: int) -> None:
         note("The events are stored, but the dashboard misses them: PutMetricData failed.")
 
 
-def _print(target: Target, run: Run, *, dry_run: bool) -> None:
+def _print(target: Target, run: ReconcilerRun, *, dry_run: bool) -> None:
     print_fields(
         {
             "Read until": None if dry_run else run.read_until,
@@ -96,7 +96,7 @@ def _print(target: Target, run: Run, *, dry_run: bool) -> None:
         note(line)
 
 
-def _problems(run: Run) -> list[str]:
+def _problems(run: ReconcilerRun) -> list[str]:
     problems = []
     if run.state is RunState.OFF:
         problems.append(

@@ -28,7 +28,7 @@ _TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Reply:
+class WebhookReply:
     status: int
     body: dict[str, Any]
 
@@ -37,7 +37,7 @@ class Reply:
         return self.status == 200 and self.body.get("received") is True
 
 
-def deliver(url: str, body: bytes, secret: str) -> Reply:
+def deliver(url: str, body: bytes, secret: str) -> WebhookReply:
     headers = {"content-type": "application/json", "stripe-signature": sign(body, secret)}
     parts = urlsplit(url)
     if (parts.hostname or "").endswith(".localhost"):
@@ -51,7 +51,7 @@ def deliver(url: str, body: bytes, secret: str) -> Reply:
         except HTTPError as refusal:
             response = refusal
         with response:
-            return Reply(response.status, _json_object(response.read()))
+            return WebhookReply(response.status, _json_object(response.read()))
     except (OSError, HTTPException) as error:
         remedy = "Is `stripe-inbox dev` running?" if is_loopback(url) else "Check the network."
         reason = getattr(error, "reason", error)
@@ -136,7 +136,7 @@ def signing_secret_of(target: Target) -> str:
     return by_name[min(by_name, key=lambda n: (n != DEFAULT_SECRET_NAME, n.endswith(PREVIOUS)))]
 
 
-def _result(body: bytes, reply: Reply | None) -> dict[str, Any]:
+def _result(body: bytes, reply: WebhookReply | None) -> dict[str, Any]:
     event, answer = Envelope.parse(body), reply.body if reply else {}
     if reply is None:
         outcome = "not sent"

@@ -52,16 +52,16 @@ class DisputeOutcome(StrEnum):
 Id = Annotated[str | None, typer.Argument(metavar="[ID]", show_default="the latest")]
 Price = Annotated[str, typer.Argument(help="A lookup key or an id. A new one is made.")]
 Quantity = Annotated[int, typer.Option(min=1, help="Units, or seats.")]
-Part = Annotated[
+AmountOption = Annotated[
     int | None,
     typer.Option(min=1, show_default="all", help="In the currency's smallest unit."),
 ]
-Owner = Annotated[str | None, typer.Option(help="The session's `client_reference_id`.")]
+OwnerOption = Annotated[str | None, typer.Option(help="The session's `client_reference_id`.")]
 Customer = Annotated[
     str | None, typer.Option(metavar="ID", show_default="the owner's, or cus_1", help="Who pays.")
 ]
 Pairs = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="May be repeated.")]
-Payment = Annotated[PaidBy, typer.Option(help="A debit waits for `pay` or `fail-debit`.")]
+PaymentOption = Annotated[PaidBy, typer.Option(help="A debit waits for `pay` or `fail-debit`.")]
 Lose = Annotated[bool, typer.Option("--lose-webhooks", help="List the events, but send none.")]
 
 
@@ -73,10 +73,10 @@ def buy(
         int | None, typer.Option(min=1, help="What the customer chose, as for the price `custom`.")
     ] = None,
     invoice: Annotated[bool, typer.Option("--invoice", help="Make an invoice too.")] = False,
-    owner: Owner = None,
+    owner: OwnerOption = None,
     metadata: Pairs = None,
     customer: Customer = None,
-    payment: Payment = PaidBy.CARD,
+    payment: PaymentOption = PaidBy.CARD,
     lose: Lose = False,
     as_json: options.Json = False,
 ) -> None:
@@ -91,7 +91,7 @@ def top_up(
     amount: Annotated[int, typer.Argument(min=1)] = 1000,
     metadata: Pairs = None,
     customer: Customer = None,
-    payment: Payment = PaidBy.CARD,
+    payment: PaymentOption = PaidBy.CARD,
     lose: Lose = False,
     as_json: options.Json = False,
 ) -> None:
@@ -105,10 +105,10 @@ def subscribe(
     price: Price = "basic",
     quantity: Quantity = 1,
     trial_days: Annotated[int, typer.Option(min=0, help="Days before the first charge.")] = 0,
-    owner: Owner = None,
+    owner: OwnerOption = None,
     metadata: Pairs = None,
     customer: Customer = None,
-    payment: Payment = PaidBy.CARD,
+    payment: PaymentOption = PaidBy.CARD,
     lose: Lose = False,
     as_json: options.Json = False,
 ) -> None:
@@ -120,7 +120,10 @@ def subscribe(
 
 @app.command()
 def renew(
-    id: Id = None, payment: Payment = PaidBy.CARD, lose: Lose = False, as_json: options.Json = False
+    id: Id = None,
+    payment: PaymentOption = PaidBy.CARD,
+    lose: Lose = False,
+    as_json: options.Json = False,
 ) -> None:
     """Go to the end of a subscription's period or trial, and bill the next."""
     _take("renew", lose, as_json, subscription=id, payment=payment)
@@ -134,7 +137,7 @@ def change_plan(
     ] = None,
     quantity: Annotated[int | None, typer.Option(min=1, help="The new number of seats.")] = None,
     bill: Annotated[BillAt, typer.Option(help="When the proration is invoiced.")] = BillAt.NOW,
-    payment: Payment = PaidBy.CARD,
+    payment: PaymentOption = PaidBy.CARD,
     lose: Lose = False,
     as_json: options.Json = False,
 ) -> None:
@@ -161,7 +164,7 @@ def cancel(
 
 @app.command()
 def refund(
-    id: Id = None, amount: Part = None, lose: Lose = False, as_json: options.Json = False
+    id: Id = None, amount: AmountOption = None, lose: Lose = False, as_json: options.Json = False
 ) -> None:
     """Refund a payment, or the latest one of a subscription or a customer."""
     _take("refund", lose, as_json, purchase=id, amount=amount)
@@ -170,7 +173,7 @@ def refund(
 @app.command()
 def dispute(
     id: Id = None,
-    amount: Part = None,
+    amount: AmountOption = None,
     outcome: Annotated[DisputeOutcome | None, typer.Option(help="Close it at once.")] = None,
     lose: Lose = False,
     as_json: options.Json = False,
@@ -190,7 +193,7 @@ def close_dispute(
 @app.command()
 def credit_note(
     id: Id = None,
-    amount: Part = None,
+    amount: AmountOption = None,
     refund: Annotated[bool, typer.Option("--refund", help="Pay it back to the card.")] = False,
     lose: Lose = False,
     as_json: options.Json = False,

@@ -26,7 +26,7 @@ from stripe_inbox._oncall.status import (
     is_sweeper_silent,
     read_health,
 )
-from stripe_inbox._reconciler.progress import Run, RunState, is_silent
+from stripe_inbox._reconciler.progress import ReconcilerRun, RunState, is_silent
 from stripe_inbox._verify.daily import DailyCheck
 from stripe_inbox._verify.remedies import remedies
 from stripe_inbox.cli import _options as options
@@ -125,7 +125,7 @@ def _of_payments(
 
 
 def _of_reconciler(
-    target: Target, run: Run | None, now: datetime, command: Commands
+    target: Target, run: ReconcilerRun | None, now: datetime, command: Commands
 ) -> Iterator[Problem]:
     reconcile = command("reconcile")
     if is_silent(run.at if run else target.runtime.reader.created_at(), now):

@@ -1,10 +1,10 @@
 """The audit Lambda, which serves GET /events and GET /events/{id}."""
 
 from stripe_inbox import _audit
-from stripe_inbox._runtime import Handler, Runtime, entry_point
+from stripe_inbox._runtime import LambdaHandler, Runtime, entry_point
 
 
-def build(runtime: Runtime) -> Handler:
+def build(runtime: Runtime) -> LambdaHandler:
     return _audit.endpoint(runtime)
 
 

@@ -10,10 +10,10 @@ from typing import Any
 from stripe_inbox._clients import PATIENT
 from stripe_inbox._core.settings import EVENT_SOURCE_VARIABLE, UNSTORED_QUEUE_VARIABLE
 from stripe_inbox._pipeline.bridge import Bridge
-from stripe_inbox._runtime import Handler, Runtime, entry_point
+from stripe_inbox._runtime import LambdaHandler, Runtime, entry_point
 
 
-def build(runtime: Runtime, environment: Mapping[str, str] = os.environ) -> Handler:
+def build(runtime: Runtime, environment: Mapping[str, str] = os.environ) -> LambdaHandler:
     sqs = runtime.session.client("sqs", config=PATIENT)
 
     def set_aside(message: str, code: str) -> None:

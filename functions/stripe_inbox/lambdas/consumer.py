@@ -16,7 +16,7 @@ from stripe_inbox._pipeline.filing import Filer
 from stripe_inbox._pipeline.guard import Guard
 from stripe_inbox._pipeline.operations import Operations
 from stripe_inbox._pipeline.stripe_budget import StripeBudget
-from stripe_inbox._runtime import Handler, Runtime, entry_point
+from stripe_inbox._runtime import LambdaHandler, Runtime, entry_point
 from stripe_inbox.errors import SecretUnavailableError
 
 
@@ -26,7 +26,7 @@ def _how_to_pass(secret: str) -> str:
 
 def build(
     runtime: Runtime, app: App | None = None, secret_remedy: Callable[[str], str] = _how_to_pass
-) -> Handler:
+) -> LambdaHandler:
     require_idempotency_enabled()
     settings, inbox, secrets = runtime.settings, runtime.inbox, runtime.secrets
     app = app or load_app(settings.handlers)

@@ -6,13 +6,13 @@ from typing import Any
 from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._core.settings import LONGEST_FULFIL_SECONDS, MANIFEST_PARAMETER
 from stripe_inbox._reconciler.payments.fulfil import fulfil
-from stripe_inbox._runtime import Handler, Runtime, entry_point
+from stripe_inbox._runtime import LambdaHandler, Runtime, entry_point
 from stripe_inbox.errors import StripeInboxError
 
 _MANIFEST_CACHE = timedelta(seconds=10)  # Parameter Store takes only 40 reads a second
 
 
-def build(runtime: Runtime, address: str | None = None) -> Handler:
+def build(runtime: Runtime, address: str | None = None) -> LambdaHandler:
     books, read_at = None, runtime.clock.now()
 
     def handle(request: Any, context: Any) -> Any:

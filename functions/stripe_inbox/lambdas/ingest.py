@@ -14,17 +14,17 @@ from stripe_inbox._clients.dynamodb import Dynamo
 from stripe_inbox._clients.secrets import Keyring, Secrets
 from stripe_inbox._inbox.writer import Inbox
 from stripe_inbox._pipeline.ingest import Ingest
-from stripe_inbox._runtime import Handler, Runtime, entry_point
+from stripe_inbox._runtime import LambdaHandler, Runtime, entry_point
 from stripe_inbox.lambdas import finish_starting
 
 _WARM_UP_SECONDS = 1.0  # Lambda gives init ten, and Stripe is waiting
 
 
-def build(runtime: Runtime) -> Handler:
+def build(runtime: Runtime) -> LambdaHandler:
     return _serving(_ingest(runtime))
 
 
-def build_warm(runtime: Runtime) -> Handler:
+def build_warm(runtime: Runtime) -> LambdaHandler:
     """Read the secret and connect to the table during init, which has a whole CPU for TLS."""
     ingest = _ingest(runtime)
     if _end_within(_WARM_UP_SECONDS, ingest.keyring.current, ingest.inbox.connect):
@@ -42,7 +42,7 @@ def _ingest(runtime: Runtime) -> Ingest:
     return Ingest(Inbox(dynamo, settings), keyring, clock, runtime.telemetry)
 
 
-def _serving(ingest: Ingest) -> Handler:
+def _serving(ingest: Ingest) -> LambdaHandler:
     def receive(request: Any, context: Any) -> dict[str, Any]:
         answer = ingest.receive(
             api_gateway.raw_body(request), api_gateway.header(request, "stripe-signature")

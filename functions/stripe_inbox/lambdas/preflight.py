@@ -11,7 +11,7 @@ from stripe_inbox._clients import PATIENT, cloudformation
 from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._core.settings import MANIFEST_PARAMETER, parameter_path
 from stripe_inbox._keys.first_deployed import note_deploy
-from stripe_inbox._runtime import Handler, Runtime, entry_point
+from stripe_inbox._runtime import LambdaHandler, Runtime, entry_point
 
 _REPLACED = "replaced_app"  # the item with the digest of the app that the last deploy replaced
 
@@ -45,7 +45,7 @@ def _digest(app: Manifest) -> str:
     return sha256(json.dumps(app.to_dict(), sort_keys=True).encode()).hexdigest()
 
 
-def build(runtime: Runtime) -> Handler:
+def build(runtime: Runtime) -> LambdaHandler:
     def preflight(request: Any, context: Any) -> None:
         reason = None
         try:

@@ -8,9 +8,9 @@ from typing import Any
 from stripe_inbox._core.manifest import Manifest
 from stripe_inbox._core.settings import DEPLOYMENT_PARAMETER, MANIFEST_PARAMETER, Deployment
 from stripe_inbox._reconciler import Reconciler
-from stripe_inbox._reconciler.events import Recovery
+from stripe_inbox._reconciler.events import EventRecovery
 from stripe_inbox._reconciler.progress import Reconciliations
-from stripe_inbox._runtime import Handler, Runtime, entry_point
+from stripe_inbox._runtime import LambdaHandler, Runtime, entry_point
 from stripe_inbox._verify.daily import check_payments
 
 _RESERVE_MILLIS = 60_000  # for the page in hand, and the report
@@ -21,7 +21,7 @@ def reconciler_of(
 ) -> Reconciler:
     return Reconciler(
         runtime.stripe,
-        Recovery(runtime.inbox, runtime.reader, runtime.clock, runtime.telemetry, dry_run),
+        EventRecovery(runtime.inbox, runtime.reader, runtime.clock, runtime.telemetry, dry_run),
         Reconciliations(runtime.control),
         runtime.settings,
         manifest,
@@ -32,7 +32,7 @@ def reconciler_of(
     )
 
 
-def build(runtime: Runtime, address: str | None = None) -> Handler:
+def build(runtime: Runtime, address: str | None = None) -> LambdaHandler:
     def reconcile(event: Any, context: Any) -> None:
         def has_time() -> bool:
             return bool(context.get_remaining_time_in_millis() > _RESERVE_MILLIS)

@@ -10,12 +10,12 @@ from typing import Any
 from stripe_inbox._clients.sqs import Hint
 from stripe_inbox._inbox.items import row_in_stream
 from stripe_inbox._inbox.row import Row
-from stripe_inbox._runtime import Handler, Runtime, entry_point
+from stripe_inbox._runtime import LambdaHandler, Runtime, entry_point
 from stripe_inbox.errors import StripeInboxError
 from stripe_inbox.lambdas import finish_starting
 
 
-def build(runtime: Runtime) -> Handler:
+def build(runtime: Runtime) -> LambdaHandler:
     dispatcher = runtime.dispatcher
 
     def from_stream(records: list[Any]) -> list[str]:

@@ -8,12 +8,12 @@ from typing import Any
 from stripe_inbox._core.clock import WHOLE, Part
 from stripe_inbox._inbox.overview import ArrivalCounts
 from stripe_inbox._pipeline.sweep import Sweeper
-from stripe_inbox._runtime import Handler, Runtime, entry_point
+from stripe_inbox._runtime import LambdaHandler, Runtime, entry_point
 
 _RESERVE_MILLIS = 5000  # to queue the last batch and publish the gauges
 
 
-def build(runtime: Runtime) -> Handler:
+def build(runtime: Runtime) -> LambdaHandler:
     sweeper = Sweeper(
         runtime.inbox,
         runtime.reader,

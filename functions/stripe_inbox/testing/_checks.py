@@ -29,7 +29,7 @@ _NOTHING = _Nothing()
 
 
 @dataclass(frozen=True)
-class _Scenario:
+class _DeliveryScenario:
     name: str
     events: Sequence[Json]
     hint: str
@@ -78,7 +78,7 @@ def check_exactly_once(
     given = [Envelope.parse(body_of(event)).document for event in events]
     ignored = {ignore} if isinstance(ignore, str) else set(ignore)
 
-    def run(scenario: _Scenario) -> tuple[Any, list[Row]]:
+    def run(scenario: _DeliveryScenario) -> tuple[Any, list[Row]]:
         __tracebackhide__ = True
         with Harness(app, **harness_options) as harness:
             if setup:
@@ -92,7 +92,7 @@ def check_exactly_once(
             state = deepcopy(snapshot(harness)) if snapshot else _state(harness, ignored)
             return _without(state, ignored), rows
 
-    in_order = _Scenario("the order given", given, "")
+    in_order = _DeliveryScenario("the order given", given, "")
     expected, rows = run(in_order)
     if not any(row.state is State.PROCESSED for row in rows):
         problem = "No operation took effect, so there is nothing to compare. Check on= and when=."
@@ -104,19 +104,19 @@ def check_exactly_once(
     return expected
 
 
-def _scenarios(events: list[Json], twins: bool, orders: int | None) -> Iterator[_Scenario]:
+def _scenarios(events: list[Json], twins: bool, orders: int | None) -> Iterator[_DeliveryScenario]:
     hint = "Something differs from run to run. Reset it in setup=, or name it in ignore=."
-    yield _Scenario("redelivery", [*events, *events], hint)
+    yield _DeliveryScenario("redelivery", [*events, *events], hint)
     if twins:
         hint = "Key the operation on the business object, not on the event's id."
         for place, event in enumerate(events, 1):
             echoed = [*events[:place], twin(event), *events[place:]]
-            yield _Scenario("a twin event", echoed, hint)
+            yield _DeliveryScenario("a twin event", echoed, hint)
             if place < len(events):
-                yield _Scenario("a late twin event", [*events, twin(event)], hint)
+                yield _DeliveryScenario("a late twin event", [*events, twin(event)], hint)
     hint = "Stripe promises no order. Fetch the latest state, or only ever move state forward."
     for order in _other_orders(len(events), orders):
-        yield _Scenario("another order", [events[place] for place in order], hint)
+        yield _DeliveryScenario("another order", [events[place] for place in order], hint)
 
 
 def _other_orders(length: int, sample: int | None) -> list[tuple[int, ...]]:
@@ -169,7 +169,7 @@ def _unfinished(row: Row, wait: float) -> str:
     return f"{row.id} is {row.state} {wait:g} seconds after the last delivery. {cause}"
 
 
-def _report(scenario: _Scenario, rows: list[Row], problem: str) -> str:
+def _report(scenario: _DeliveryScenario, rows: list[Row], problem: str) -> str:
     lines, unlisted = [], {row.id: row for row in rows}
     for place, event in enumerate(scenario.events, 1):
         row = unlisted.pop(event["id"], None)

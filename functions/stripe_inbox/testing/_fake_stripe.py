@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Request:
+class ApiRequest:
     method: str
     path: str
     params: dict[str, Any]  # the query and the body, nested; a form's values are strings
@@ -59,17 +59,17 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Reply:
+class ApiReply:
     status: int
     body: Mapping[str, Any]
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
-def _read(http: "werkzeug.Request") -> Request:
+def _read(http: "werkzeug.Request") -> ApiRequest:
     sent = http.get_data(as_text=True)
     body = json.loads(sent) if sent and http.is_json else _nested(sent)
     headers = {name.lower(): value for name, value in http.headers}
-    return Request(http.method, http.path, _nested(http.query_string.decode()) | body, headers)
+    return ApiRequest(http.method, http.path, _nested(http.query_string.decode()) | body, headers)
 
 
 def _nested(form: str) -> dict[str, Any]:
@@ -103,7 +103,7 @@ _LONGEST_IDEMPOTENCY_KEY = 255
 
 @dataclass
 class _Fault:
-    reply: Reply
+    reply: ApiReply
     times: float
     path: str
     after: int
@@ -125,7 +125,7 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
         from stripe_inbox._dev.server import Server
 
         super().__init__(clock)
-        self.requests: list[Request] = []
+        self.requests: list[ApiRequest] = []
         self._stubs: dict[tuple[str, str], Json] = {}
         self._faults: list[_Fault] = []
         self._limits = (inf, inf)
@@ -189,7 +189,7 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
         if retry_after is not None:
             headers["Retry-After"] = str(retry_after)
         with self._lock:
-            self._faults.append(_Fault(Reply(status, error.body, headers), times, path, after))
+            self._faults.append(_Fault(ApiReply(status, error.body, headers), times, path, after))
 
     def limit(self, per_second: float = 25, per_resource: float = 25) -> None:
         """Answer 429 past these rates, by the clock's seconds. The defaults are a sandbox's.
@@ -215,7 +215,7 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
         headers = {"Content-Type": "application/json", **reply.headers}
         return {"statusCode": reply.status, "headers": headers, "body": json.dumps(reply.body)}
 
-    def _answer(self, request: Request) -> Reply:
+    def _answer(self, request: ApiRequest) -> ApiReply:
         with self._lock:
             self.requests.append(request)
             for fault in self._faults:
@@ -230,12 +230,12 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
                 if "expand" in request.params:
                     expand(body, request.params["expand"], self._collections(request.account))
             except ApiError as error:
-                return Reply(error.status, error.body)
+                return ApiReply(error.status, error.body)
             except (AttributeError, KeyError, TypeError, ValueError) as error:
-                return Reply(400, ApiError(400, f"Invalid request: {error!r}").body)
-            return Reply(200, body)
+                return ApiReply(400, ApiError(400, f"Invalid request: {error!r}").body)
+            return ApiReply(200, body)
 
-    def _count_against_limits(self, request: Request) -> None:
+    def _count_against_limits(self, request: ApiRequest) -> None:
         second = int((self._clock or SystemClock()).now().timestamp())
         counters = [(second, None), (second, "/".join(request.path.split("/")[:3]))]
         for counter, most in zip(counters, self._limits, strict=True):
@@ -243,7 +243,7 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
                 raise ApiError(429, "Too many requests.", "rate_limit")
         self._served.update(counters)
 
-    def _route(self, request: Request) -> Json:
+    def _route(self, request: ApiRequest) -> Json:
         if not request.headers.get("authorization", "").startswith(("Bearer sk_", "Bearer rk_")):
             raise ApiError(401, "Invalid API Key provided.")
         is_organizations = request.headers["authorization"].startswith("Bearer sk_org")
@@ -292,7 +292,7 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
             raise ApiError(404, f"No such object: '{object_id}'", "resource_missing")
         return found
 
-    def _newest_first(self, request: Request) -> list[Json]:
+    def _newest_first(self, request: ApiRequest) -> list[Json]:
         stored = self._objects[request.account, request.path].values()
         listed = [each for each in stored if not each.get("deleted")]
         if request.path.endswith("/events") and self._clock:
@@ -300,7 +300,7 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
             listed = [each for each in listed if unix_seconds(each.get("created")) >= oldest]
         return sorted(listed, key=lambda each: unix_seconds(each.get("created")))[::-1]
 
-    def _change_endpoint(self, request: Request) -> Json:
+    def _change_endpoint(self, request: ApiRequest) -> Json:
         changes = {name: value for name, value in request.params.items() if name != "expand"}
         if request.path == _ENDPOINTS:
             return self._create_endpoint(changes, request.account)
@@ -330,7 +330,7 @@ class FakeStripe(FakeSubscriptions, FakeReversals):
         # Stripe shows the secret this once.
         return self.add(endpoint | fields, account) | {"secret": f"whsec_fake{number}"}
 
-    def _change_destination(self, request: Request) -> Json:
+    def _change_destination(self, request: ApiRequest) -> Json:
         changes = {name: value for name, value in request.params.items() if name != "include"}
         if request.path == _DESTINATIONS:
             return self._create_destination(changes, request.account)

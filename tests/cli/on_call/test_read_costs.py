@@ -9,7 +9,7 @@ from botocore.client import BaseClient
 from stripe_inbox import Reject
 from stripe_inbox._clients.dynamodb import present, to_wire
 from stripe_inbox._inbox import items
-from stripe_inbox._inbox.row import Row, State, Verdict
+from stripe_inbox._inbox.row import Conclusion, Row, State
 from tests.support.shop import event
 from tests.support.sizes import sized
 
@@ -34,7 +34,7 @@ def add_finished(stepper, numbers):
     for n in numbers:
         at = now - timedelta(minutes=5, seconds=n)
         row = Row(id=f"evt_f{n}", type="invoice.paid", received_at=at, customer=f"cus_f{n}")
-        ending = inbox._changes_for(row, Verdict(state=State.PROCESSED, at=at, operations={}))
+        ending = inbox._changes_for(row, Conclusion(state=State.PROCESSED, at=at, operations={}))
         item = present(**items.new_item(row, at, "writer") | ending)
         requests.append({"PutRequest": {"Item": to_wire(item)}})
     for start in range(0, len(requests), 25):

@@ -6,7 +6,7 @@ import pytest
 
 from stripe_inbox import Reject, RetryLater
 from stripe_inbox._core.settings import parameter_path
-from stripe_inbox._reconciler.progress import Gap, Reconciliations, Run, RunState
+from stripe_inbox._reconciler.progress import Gap, ReconcilerRun, Reconciliations, RunState
 from tests.support.shop import balances, event
 
 
@@ -19,7 +19,7 @@ def words(command):
 
 
 def reconciled(stepper, **fields):
-    run = Run(**{"at": stepper.clock.now(), "scheduled": True} | fields)
+    run = ReconcilerRun(**{"at": stepper.clock.now(), "scheduled": True} | fields)
     Reconciliations(stepper.runtime.control).save_run(run)
 
 

@@ -53,7 +53,7 @@ class KeyConnection(psycopg.Connection[Any]):
         return psycopg.Cursor(self, row_factory=tuple_row).execute(statement, values or None)
 
     def prepare(self, keep_to_lease: Callable[[], None]) -> None:
-        self.keep_to_lease, self.cursor_factory, self.read_only = keep_to_lease, _Cursor, True
+        self.keep_to_lease, self.cursor_factory, self.read_only = keep_to_lease, _KeyCursor, True
 
     def finish(self) -> None:
         super().commit()
@@ -86,7 +86,7 @@ class KeyConnection(psycopg.Connection[Any]):
             refuse_late_use("An op.sql")
 
 
-class _Cursor(psycopg.Cursor[Any]):
+class _KeyCursor(psycopg.Cursor[Any]):
     def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
         connection = self.connection
         assert isinstance(connection, KeyConnection)

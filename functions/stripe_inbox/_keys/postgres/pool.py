@@ -80,10 +80,10 @@ class Psycopg:
         return _parameters(self.address(False))
 
     def transaction(self, clock: Clock, until: datetime) -> Transaction:
-        return _Transaction(self.pool, self.pool.take(self.address), clock, until)
+        return _PsycopgTransaction(self.pool, self.pool.take(self.address), clock, until)
 
 
-class _Transaction(Transaction):
+class _PsycopgTransaction(Transaction):
     handle, savepoint = "op.sql", "with op.sql.transaction():"
 
     def __init__(self, pool: Pool, link: KeyConnection, clock: Clock, until: datetime) -> None:

@@ -7,7 +7,7 @@ from stripe_inbox._core.manifest import TRACKER
 from stripe_inbox._inbox.row import Row
 from stripe_inbox._reconciler.payments.payment import Effect, Finding, PaymentState, StripePayment
 from stripe_inbox._reconciler.payments.verdict import out_of_date
-from stripe_inbox.billing._history import ENDED, History, State
+from stripe_inbox.billing._history import ENDED, History, SubscriptionState
 
 
 def difference(subscription: StripePayment, stored: str | None) -> str | None:
@@ -15,7 +15,7 @@ def difference(subscription: StripePayment, stored: str | None) -> str | None:
     found = subscription.found
     if stored is None:
         return None if found.get("status") in ENDED else "The tracker has never seen it."
-    history, present = History.load(stored), State.of(found)
+    history, present = History.load(stored), SubscriptionState.of(found)
     if max(each.moment.second for each in history.snapshots) > subscription.read_at.timestamp():
         return None  # it has changed again since Stripe was read
     if history.state.status != present.status:

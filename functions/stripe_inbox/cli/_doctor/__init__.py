@@ -8,8 +8,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from stripe_inbox.cli import _options as options
 from stripe_inbox.cli._doctor.aws import AwsChecks
+from stripe_inbox.cli._doctor.checks import CheckResult, CheckResults, Level
 from stripe_inbox.cli._doctor.concurrency import ConcurrencyChecks
-from stripe_inbox.cli._doctor.finding import Finding, Findings, Level
 from stripe_inbox.cli._doctor.inbox import InboxChecks
 from stripe_inbox.cli._doctor.stripe import StripeChecks
 from stripe_inbox.cli._errors import describe
@@ -18,9 +18,9 @@ from stripe_inbox.cli._target import Target, find_target
 from stripe_inbox.errors import StripeInboxError
 
 
-def examine(target: Target) -> Iterator[tuple[str, Finding]]:
+def examine(target: Target) -> Iterator[tuple[str, CheckResult]]:
     stripe, aws, inbox = StripeChecks(target), AwsChecks(target), InboxChecks(target)
-    checks: dict[str, Callable[[], Findings]] = {
+    checks: dict[str, Callable[[], CheckResults]] = {
         "secret": stripe.secret,
         "mode": stripe.mode,
         "permissions": stripe.permissions,
@@ -41,7 +41,7 @@ def examine(target: Target) -> Iterator[tuple[str, Finding]]:
             for finding in check():
                 yield name, finding
         except (StripeInboxError, BotoCoreError, ClientError) as error:
-            yield name, Finding(Level.FAILED, "This could not be checked.", describe(error))
+            yield name, CheckResult(Level.FAILED, "This could not be checked.", describe(error))
 
 
 _STYLES = {Level.SKIPPED: "dim", Level.WARNING: "yellow", Level.FAILED: "bold red"}
@@ -66,7 +66,7 @@ def doctor(
         raise typer.Exit(1)
 
 
-def _print(check: str, finding: Finding) -> None:
+def _print(check: str, finding: CheckResult) -> None:
     label = f"{finding.level:<9}{check:<13}"
     say(label + finding.message, _STYLES.get(finding.level, ""))
     if finding.remedy:

@@ -10,34 +10,34 @@ from botocore.exceptions import ClientError
 
 from stripe_inbox._clients import PATIENT, error_code
 from stripe_inbox._core.monitoring import RUNBOOK
-from stripe_inbox.cli._doctor.finding import Checks, Finding, Findings, Level
+from stripe_inbox.cli._doctor.checks import CheckResult, CheckResults, Checks, Level
 
 _CLOUDWATCH = "cloudwatch.amazonaws.com"
 _KEY_ACTIONS = ("kms:Decrypt", "kms:GenerateDataKey*")
 
 
 class AwsChecks(Checks):
-    def alarms(self) -> Findings:
+    def alarms(self) -> CheckResults:
         topic = self._target.deployment.alarm_topic_arn
         if topic is None:
-            yield Finding(Level.SKIPPED, "This inbox has no alarms.")
+            yield CheckResult(Level.SKIPPED, "This inbox has no alarms.")
             return
         sns = self._runtime.session.client("sns", config=PATIENT)
         pages = sns.get_paginator("list_subscriptions_by_topic").paginate(TopicArn=topic)
         arns = [each["SubscriptionArn"] for page in pages for each in page["Subscriptions"]]
         if confirmed := sum(arn.startswith("arn:") for arn in arns):
-            yield Finding(Level.OK, f"Confirmed subscribers to the alarm topic: {confirmed}.")
+            yield CheckResult(Level.OK, f"Confirmed subscribers to the alarm topic: {confirmed}.")
         elif "PendingConfirmation" in arns:
             remedy = "Follow the link in the message from AWS."
-            yield Finding(Level.FAILED, "No subscriber to the alarms has confirmed.", remedy)
+            yield CheckResult(Level.FAILED, "No subscriber to the alarms has confirmed.", remedy)
         else:
             remedy = (
                 f"Run `aws sns subscribe --topic-arn {topic} --protocol email "
                 "--notification-endpoint ADDRESS`."
             )
-            yield Finding(Level.FAILED, "Nobody is subscribed to the alarms.", remedy)
+            yield CheckResult(Level.FAILED, "Nobody is subscribed to the alarms.", remedy)
 
-    def alarm_states(self) -> Findings:
+    def alarm_states(self) -> CheckResults:
         """Report each alarm that is on, missing or muted.
 
         An alarm notifies only when its state changes, so one may have gone off unheard.
@@ -52,22 +52,22 @@ class AwsChecks(Checks):
         for label, name in names.items():
             if (alarm := found.get(name)) is None:
                 remedy = "It was deleted outside CloudFormation. Repair the stack's drift."
-                yield Finding(Level.FAILED, f"The alarm {label} is missing.", remedy)
+                yield CheckResult(Level.FAILED, f"The alarm {label} is missing.", remedy)
                 continue
             if alarm["StateValue"] == "ALARM":
                 message = f"{label} has been on since {_utc(alarm['StateUpdatedTimestamp'])}."
-                yield Finding(Level.FAILED, message, f"See {RUNBOOK}#{label}")
+                yield CheckResult(Level.FAILED, message, f"See {RUNBOOK}#{label}")
             else:
                 quiet[alarm["StateValue"]].append(label)
             if not alarm["ActionsEnabled"]:
                 remedy = f"Run `aws cloudwatch enable-alarm-actions --alarm-names {name}`."
-                yield Finding(Level.FAILED, f"{label} is set to tell nobody.", remedy)
+                yield CheckResult(Level.FAILED, f"{label} is set to tell nobody.", remedy)
         if clear := quiet["OK"]:
-            yield Finding(Level.OK, f"Clear: {', '.join(clear)}.")
+            yield CheckResult(Level.OK, f"Clear: {', '.join(clear)}.")
         if waiting := quiet["INSUFFICIENT_DATA"]:
-            yield Finding(Level.SKIPPED, f"Waiting for data: {', '.join(waiting)}.")
+            yield CheckResult(Level.SKIPPED, f"Waiting for data: {', '.join(waiting)}.")
 
-    def topic(self) -> Findings:
+    def topic(self) -> CheckResults:
         """Check that CloudWatch may publish to the alarm topic, and use the topic's key.
 
         CloudWatch drops a message that either one refuses, and tells nobody.
@@ -78,16 +78,18 @@ class AwsChecks(Checks):
         topic = sns.get_topic_attributes(TopicArn=arn)["Attributes"]
         if "Policy" in topic and not _lets_cloudwatch(topic["Policy"], "sns:Publish"):
             remedy = f"Allow {_CLOUDWATCH} sns:Publish in the policy of {arn}."
-            yield Finding(Level.FAILED, "CloudWatch may not publish to the alarm topic.", remedy)
+            yield CheckResult(
+                Level.FAILED, "CloudWatch may not publish to the alarm topic.", remedy
+            )
         elif key := topic.get("KmsMasterKeyId"):
             yield self._key(key)
         else:
-            yield Finding(Level.OK, "CloudWatch may publish to the alarm topic.")
+            yield CheckResult(Level.OK, "CloudWatch may publish to the alarm topic.")
 
-    def _key(self, key: str) -> Finding:
+    def _key(self, key: str) -> CheckResult:
         allow = f"Allow {_CLOUDWATCH} {' and '.join(_KEY_ACTIONS)} in its key policy."
         unusable = f"CloudWatch cannot use the alarm topic's key, {key}"
-        managed = Finding(
+        managed = CheckResult(
             Level.FAILED, f"{unusable}: AWS manages it.", f"Give the topic a key of yours. {allow}"
         )
         if "alias/aws/" in key:
@@ -99,18 +101,20 @@ class AwsChecks(Checks):
         except ClientError as error:
             if error_code(error) == "NotFoundException":
                 remedy = "Give the topic another key."
-                return Finding(Level.FAILED, f"{unusable}: it does not exist.", remedy)
+                return CheckResult(Level.FAILED, f"{unusable}: it does not exist.", remedy)
             if not error_code(error).startswith("AccessDenied"):
                 raise
             message = f"You may not read the alarm topic's key, {key}, so it was not checked."
-            return Finding(Level.WARNING, message, allow)
+            return CheckResult(Level.WARNING, message, allow)
         if about["KeyManager"] == "AWS":
             return managed
         if about["KeyState"] != "Enabled":
-            return Finding(Level.FAILED, f"{unusable}: it is {about['KeyState']}.", "Enable it.")
+            return CheckResult(
+                Level.FAILED, f"{unusable}: it is {about['KeyState']}.", "Enable it."
+            )
         if not _lets_cloudwatch(policy, *_KEY_ACTIONS):
-            return Finding(Level.FAILED, f"{unusable}.", allow)
-        return Finding(Level.OK, "CloudWatch may publish to the alarm topic, and use its key.")
+            return CheckResult(Level.FAILED, f"{unusable}.", allow)
+        return CheckResult(Level.OK, "CloudWatch may publish to the alarm topic, and use its key.")
 
 
 def _lets_cloudwatch(policy: str, *actions: str) -> bool:

@@ -10,7 +10,7 @@ from stripe_inbox._core.envelope import id_of
 from stripe_inbox._core.event_types import is_thin
 from stripe_inbox._reconciler.same_account import require_same_account
 from stripe_inbox._reconciler.subscribed import unsent_types, wanted_types
-from stripe_inbox.cli._doctor.finding import STORE_KEY, Checks, Finding, Findings, Level
+from stripe_inbox.cli._doctor.checks import STORE_KEY, CheckResult, CheckResults, Checks, Level
 from stripe_inbox.cli._doctor.permissions import Need, needs
 from stripe_inbox.cli._subscribing import (
     KEY_VARIABLE,
@@ -47,53 +47,55 @@ class StripeChecks(Checks):
 
         return [each for each in ours if each.enabled or not is_replaced(each)]
 
-    def secret(self) -> Findings:
+    def secret(self) -> CheckResults:
         names = sorted(self._secrets.by_name)
         remedy = "Run `stripe-inbox setup`, or store the whsec_ value with `stripe-inbox secret`."
         if self._secrets.holds_api_key:
-            yield Finding(Level.FAILED, "An API key is stored as a signing secret.", remedy)
+            yield CheckResult(Level.FAILED, "An API key is stored as a signing secret.", remedy)
         elif not names and self._target.deployment.event_source:
-            yield Finding(Level.OK, "Events come by EventBridge, which needs no signing secret.")
+            yield CheckResult(
+                Level.OK, "Events come by EventBridge, which needs no signing secret."
+            )
         elif not names:
-            yield Finding(Level.FAILED, "No signing secret is stored: Stripe gets 503.", remedy)
+            yield CheckResult(Level.FAILED, "No signing secret is stored: Stripe gets 503.", remedy)
         else:
-            yield Finding(Level.OK, f"Signing secrets: {', '.join(names)}.")
+            yield CheckResult(Level.OK, f"Signing secrets: {', '.join(names)}.")
 
-    def mode(self) -> Findings:
+    def mode(self) -> CheckResults:
         mode = self._target.mode
         if not self._runtime.stripe.has_key:
-            yield Finding(Level.WARNING, f"A {mode} inbox with no API key.", STORE_KEY)
+            yield CheckResult(Level.WARNING, f"A {mode} inbox with no API key.", STORE_KEY)
             return
         try:
             newest = self._pages.page("/v1/events", limit=1).objects
         except StripeInboxError as error:
             remedy = f"The inbox needs a {mode} key that may read events. {STORE_KEY}"
-            yield Finding(Level.FAILED, str(error), remedy)
+            yield CheckResult(Level.FAILED, str(error), remedy)
             return
         if any(each.get("livemode") is (not self._settings.livemode) for each in newest):
-            yield Finding(Level.FAILED, f"The API key is not a {mode} key.", STORE_KEY)
+            yield CheckResult(Level.FAILED, f"The API key is not a {mode} key.", STORE_KEY)
             return
         self._key_works = True
-        yield Finding(Level.OK, f"The inbox and its API key are both in {mode} mode.")
+        yield CheckResult(Level.OK, f"The inbox and its API key are both in {mode} mode.")
 
-    def permissions(self) -> Findings:
+    def permissions(self) -> CheckResults:
         by_name: dict[str, list[Need]] = defaultdict(list)
         for need in needs(self._target.manifest, self._endpoints):
             by_name[permission_for(need.path) or need.path].append(need)
         listing = f"A restricted key needs to read: {', '.join(sorted(by_name))}."
         if not self._key_works:
-            yield Finding(Level.SKIPPED, listing)
+            yield CheckResult(Level.SKIPPED, listing)
             return
         lacking = [found for name in by_name for found in self._tried(name, by_name[name], listing)]
-        yield from lacking or [Finding(Level.OK, f"{listing} This key may.")]
+        yield from lacking or [CheckResult(Level.OK, f"{listing} This key may.")]
 
-    def _tried(self, name: str, uses: list[Need], listing: str) -> Findings:
+    def _tried(self, name: str, uses: list[Need], listing: str) -> CheckResults:
         refused = set(filter(self._is_refused, {need.path for need in uses}))
         if unmet := [need for need in uses if need.path in refused]:
             purposes = ", ".join(dict.fromkeys(need.purpose for need in unmet))
             level = Level.FAILED if any(need.is_vital for need in unmet) else Level.WARNING
             message = f"The API key may not read {name}, for {purposes}."
-            yield Finding(level, message, f"Edit the key in Stripe. {listing}")
+            yield CheckResult(level, message, f"Edit the key in Stripe. {listing}")
 
     def _is_refused(self, path: str) -> bool:
         if path in (ENDPOINTS, DESTINATIONS):
@@ -106,10 +108,10 @@ class StripeChecks(Checks):
             raise
         return False
 
-    def endpoint(self) -> Findings:
+    def endpoint(self) -> CheckResults:
         deployment = self._target.deployment
         if not self._key_works:
-            yield Finding(Level.SKIPPED, "Stripe cannot be asked without a working API key.")
+            yield CheckResult(Level.SKIPPED, "Stripe cannot be asked without a working API key.")
             return
         yield from map(self._about, self._endpoints)
         if not self._endpoints:
@@ -117,54 +119,56 @@ class StripeChecks(Checks):
                 require_same_account(self._pages, self._runtime.reader)
             except StripeRequestError as error:
                 remedy = "Do not run `stripe-inbox setup` with this key."
-                yield Finding(Level.FAILED, str(error), remedy)
+                yield CheckResult(Level.FAILED, str(error), remedy)
                 return
         if deployment.event_source and not any(each.source for each in self._endpoints):
             self._listed.require(DESTINATIONS)
             message = f"Stripe has no destination for {deployment.event_source}."
-            yield Finding(Level.FAILED, message, _none_found("stripe-inbox setup --eventbridge"))
+            yield CheckResult(
+                Level.FAILED, message, _none_found("stripe-inbox setup --eventbridge")
+            )
         elif self._endpoints:
             return
         elif deployment.forwarder and not self._settings.stripe_api_base:
             message = f"Stripe reaches this inbox through `{deployment.forwarder}`."
-            yield Finding(Level.SKIPPED, message)
+            yield CheckResult(Level.SKIPPED, message)
         else:
             self._listed.require(ENDPOINTS)
             self._listed.require(DESTINATIONS)
             flag = "" if wanted_types(self._target.manifest, thin=False) else " --thin"
             message = f"Stripe has no endpoint for {deployment.webhook_url}."
-            yield Finding(Level.FAILED, message, _none_found(f"stripe-inbox setup{flag}"))
+            yield CheckResult(Level.FAILED, message, _none_found(f"stripe-inbox setup{flag}"))
 
-    def _about(self, endpoint: Endpoint) -> Finding:
+    def _about(self, endpoint: Endpoint) -> CheckResult:
         if (source := endpoint.source) and source.status in ("pending", "deleted"):
             message = f"No event bus takes the source of {endpoint.id}: it is {source.status}."
             remedy = f"Run `{_setup(endpoint)}`, and deploy with the event_source that it gives."
-            return Finding(Level.FAILED, message, remedy)
+            return CheckResult(Level.FAILED, message, remedy)
         if not endpoint.enabled:
             remedy = f"Run `{_setup(endpoint)}`, then `stripe-inbox reconcile`."
-            return Finding(Level.FAILED, f"{endpoint.id} is disabled.", remedy)
+            return CheckResult(Level.FAILED, f"{endpoint.id} is disabled.", remedy)
         if endpoint.lacks_secret(self._secrets.by_name, self._endpoints):
             remedy = _store_secret(endpoint)
-            return Finding(Level.FAILED, f"The secret of {endpoint.id} is not stored.", remedy)
+            return CheckResult(Level.FAILED, f"The secret of {endpoint.id} is not stored.", remedy)
         if endpoint.api_version is None and not endpoint.thin:
             message = f"{endpoint.id} has no pinned API version, so its events may change shape."
-            return Finding(Level.WARNING, message, how_to_change_version(endpoint))
+            return CheckResult(Level.WARNING, message, how_to_change_version(endpoint))
         place = source.name if source else endpoint.url
         shape = "with thin events" if endpoint.thin else f"at {endpoint.api_version}"
-        return Finding(Level.OK, f"{endpoint.id} is enabled for {place}, {shape}.")
+        return CheckResult(Level.OK, f"{endpoint.id} is enabled for {place}, {shape}.")
 
-    def types(self) -> Findings:
+    def types(self) -> CheckResults:
         app = self._target.manifest
         own = [each for each in self._endpoints if each.own]
         connect = [each for each in self._endpoints if each.connect]
         for warning in dict.fromkeys([*warnings_about(app, own), *warnings_about(app, connect)]):
-            yield Finding(Level.WARNING, *warning)
+            yield CheckResult(Level.WARNING, *warning)
         if not self._endpoints:
-            yield Finding(Level.SKIPPED, "There is no endpoint to compare with the app.")
+            yield CheckResult(Level.SKIPPED, "There is no endpoint to compare with the app.")
         groups = filter(None, (own, connect))
         yield from dict.fromkeys(found for each in groups for found in self._compared(each))
 
-    def _compared(self, endpoints: list[Endpoint]) -> Findings:
+    def _compared(self, endpoints: list[Endpoint]) -> CheckResults:
         """Compare the types that one account's endpoints send between them with the app's."""
         app = self._target.manifest
         unsent = set(unsent_types(app, endpoints))
@@ -174,24 +178,26 @@ class StripeChecks(Checks):
                 f"Run `{_setup(endpoint)}`.",
             )
             if missing := sorted(unsent & wanted):
-                yield Finding(Level.FAILED, f"{endpoint.id} lacks {', '.join(missing)}.", remedy)
+                yield CheckResult(
+                    Level.FAILED, f"{endpoint.id} lacks {', '.join(missing)}.", remedy
+                )
             elif "*" in endpoint.types & wanted and (named := sorted(wanted - endpoint.types)):
                 message = f"The `*` of {endpoint.id} may leave out {', '.join(named)}."
-                yield Finding(Level.WARNING, message, remedy)
+                yield CheckResult(Level.WARNING, message, remedy)
             elif "*" not in wanted and (extra := sorted(endpoint.types - wanted)):
                 message = f"{endpoint.id} sends what no operation handles: {', '.join(extra)}."
-                yield Finding(Level.WARNING, message, remedy)
+                yield CheckResult(Level.WARNING, message, remedy)
             else:
-                yield Finding(Level.OK, f"{endpoint.id} sends the types that the app handles.")
+                yield CheckResult(Level.OK, f"{endpoint.id} sends the types that the app handles.")
         for thin in {False, True} - {each.thin for each in endpoints}:
             if missing := sorted(name for name in unsent if is_thin(name) == thin):
                 flags = " --thin" * thin + " --connect" * (not endpoints[0].own)
                 # The key may not be allowed to see the endpoint that does.
                 level = Level.WARNING if self._listed.refusals else Level.FAILED
                 message = f"No endpoint sends {', '.join(missing)}."
-                yield Finding(level, message, f"Run `stripe-inbox setup{flags}`.")
+                yield CheckResult(level, message, f"Run `stripe-inbox setup{flags}`.")
 
-    def ping(self) -> Findings:
+    def ping(self) -> CheckResults:
         """Have Stripe ping each event destination, and check that the ping arrives.
 
         Unlike the round trip, this proves that the stored secret is Stripe's.
@@ -200,14 +206,14 @@ class StripeChecks(Checks):
             if endpoint.is_v2 and endpoint.enabled:
                 yield self._pinged(endpoint)
 
-    def _pinged(self, endpoint: Endpoint) -> Finding:
+    def _pinged(self, endpoint: Endpoint) -> CheckResult:
         try:
             ping = id_of(writing_gateway(self._target).post(f"{endpoint.path}/ping"))
         except StripeRequestError as refusal:
             if not refusal.is_about_the_key:
                 raise
             remedy = f"Set {KEY_VARIABLE} to a key that may write event destinations."
-            return Finding(Level.SKIPPED, f"The API key may not ping {endpoint.id}.", remedy)
+            return CheckResult(Level.SKIPPED, f"The API key may not ping {endpoint.id}.", remedy)
         clock, row = self._runtime.clock, None
         deadline, is_paused = clock.now() + _PING_TAKES, self._runtime.control.pauses().active
         while ping and clock.now() < deadline:
@@ -215,12 +221,16 @@ class StripeChecks(Checks):
                 break
             clock.sleep(_POLL_SECONDS)
         if row:  # a consumer that has stopped is the round trip's to report
-            return Finding(Level.OK, f"Stripe's ping of {endpoint.id} arrived, and is {row.state}.")
+            return CheckResult(
+                Level.OK, f"Stripe's ping of {endpoint.id} arrived, and is {row.state}."
+            )
         message = f"Stripe's ping of {endpoint.id} did not arrive in {_PING_TAKES.seconds} seconds."
         if endpoint.source:
-            return Finding(Level.FAILED, message, "Run `stripe-inbox status`, and check the bus.")
+            return CheckResult(
+                Level.FAILED, message, "Run `stripe-inbox status`, and check the bus."
+            )
         remedy = f"The stored secret may be wrong. {_store_secret(endpoint)}"
-        return Finding(Level.FAILED, message, remedy)
+        return CheckResult(Level.FAILED, message, remedy)
 
 
 def _setup(endpoint: Endpoint) -> str:

@@ -26,7 +26,7 @@ _KEPT, _PARAMETERS = "stripe_inbox.kept", "stripe_inbox.parameters"
 
 
 @dataclass(frozen=True)
-class Source:
+class SessionSource:
     """The user's sessionmaker, and the one Postgres engine that it is bound to."""
 
     sessions: Any
@@ -91,7 +91,7 @@ def mark_kept(_: Any, record: Any) -> None:
 class Link:
     """One connection from the user's engine, in an open transaction."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SessionSource) -> None:
         self.source = source
         self._is_asyncpg = source.driver == "asyncpg"
         try:

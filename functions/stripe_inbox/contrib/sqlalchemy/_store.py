@@ -11,7 +11,7 @@ from stripe_inbox._core.clock import Clock
 from stripe_inbox._keys import ReadSecret
 from stripe_inbox._keys.postgres import SqlStore
 from stripe_inbox._keys.postgres.driver import Driver, Transaction
-from stripe_inbox.contrib.sqlalchemy._link import Link, Source, mark_kept
+from stripe_inbox.contrib.sqlalchemy._link import Link, SessionSource, mark_kept
 from stripe_inbox.contrib.sqlalchemy._prepared import stop_preparing
 from stripe_inbox.contrib.sqlalchemy._transaction import SessionTransaction
 from stripe_inbox.errors import ConfigurationError, PostgresUnavailableError
@@ -38,7 +38,7 @@ class SQLAlchemy(SqlStore):
                 "or an async_sessionmaker, as in SQLAlchemy(sessionmaker(engine))."
             )
         self._sessions = sessions
-        self._driver: _Driver | None = None
+        self._driver: _SessionDriver | None = None
         if self._is_bound:
             self._current()
 
@@ -69,15 +69,15 @@ class SQLAlchemy(SqlStore):
     def _is_bound(self) -> bool:
         return bool(self._sessions.kw.get("bind") or self._sessions.kw.get("binds"))
 
-    def _current(self) -> "_Driver":
+    def _current(self) -> "_SessionDriver":
         """The driver for the sessions' present engine, which `configure(bind=...)` may change."""
         if self._driver is None or self._driver.source.bind is not self._sessions.kw.get("bind"):
-            self._driver = _Driver(Source.of(self._sessions))
+            self._driver = _SessionDriver(SessionSource.of(self._sessions))
         return self._driver
 
 
-class _Driver:
-    def __init__(self, source: Source) -> None:
+class _SessionDriver:
+    def __init__(self, source: SessionSource) -> None:
         self.source, self.errors = source, source.errors
         self._parameters: Mapping[str, Any] | None = None
         if not event.contains(source.engine, "checkin", mark_kept):

@@ -16,7 +16,7 @@ from stripe_inbox.errors import ConfigurationError
 from stripe_inbox.testing import _builders as build
 from stripe_inbox.testing._stripe_objects import Json, collection_of
 
-Target = Mapping[str, Any] | str | None
+ObjectOrId = Mapping[str, Any] | str | None
 """An object or its id. None stands for the latest one that the step can act on."""
 
 Metadata = Mapping[str, str | int] | None
@@ -243,7 +243,7 @@ class FakeRecords:
             f"stripe.price({price!r}, 1000). It has: {known or 'none'}."
         )
 
-    def _customer_id(self, customer: Target, owner: str | int | None) -> str:
+    def _customer_id(self, customer: ObjectOrId, owner: str | int | None) -> str:
         """The customer, made on first use. By default each owner has one, and no owner `cus_1`."""
         id: str | None = customer["id"] if isinstance(customer, Mapping) else customer
         if owner is not None:

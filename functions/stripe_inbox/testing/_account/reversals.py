@@ -4,7 +4,7 @@ from typing import Literal
 
 from stripe_inbox.errors import ConfigurationError
 from stripe_inbox.testing import _builders as build
-from stripe_inbox.testing._account.records import Target, require_choice, require_number
+from stripe_inbox.testing._account.records import ObjectOrId, require_choice, require_number
 from stripe_inbox.testing._account.sales import FakeSales, subscription_of
 from stripe_inbox.testing._stripe_objects import Json
 
@@ -12,7 +12,7 @@ _OPEN = "needs_response"
 
 
 class FakeReversals(FakeSales):
-    def refund(self, purchase: Target = None, amount: int | None = None) -> Json:
+    def refund(self, purchase: ObjectOrId = None, amount: int | None = None) -> Json:
         """Refund a payment, in whole or in part. Returns the refund.
 
         Args:
@@ -25,7 +25,7 @@ class FakeReversals(FakeSales):
 
     def dispute(
         self,
-        purchase: Target = None,
+        purchase: ObjectOrId = None,
         amount: int | None = None,
         *,
         outcome: Literal["lost", "won"] | None = None,
@@ -53,7 +53,7 @@ class FakeReversals(FakeSales):
             self._create(dispute, "charge.dispute.created", "charge.dispute.funds_withdrawn")
         return self.close_dispute(dispute, outcome=outcome) if outcome else dispute
 
-    def close_dispute(self, dispute: Target = None, *, outcome: Literal["lost", "won"]) -> Json:
+    def close_dispute(self, dispute: ObjectOrId = None, *, outcome: Literal["lost", "won"]) -> Json:
         """Lose or win an open dispute, or win a lost one that you name. Returns the dispute.
 
         Args:
@@ -76,7 +76,7 @@ class FakeReversals(FakeSales):
             return self._update(dispute, *types, status=outcome, balance_transactions=moved)
 
     def credit_note(
-        self, invoice: Target = None, amount: int | None = None, *, refund: bool = False
+        self, invoice: ObjectOrId = None, amount: int | None = None, *, refund: bool = False
     ) -> Json:
         """Issue a credit note for a paid invoice. Returns the credit note.
 
@@ -124,12 +124,12 @@ class FakeReversals(FakeSales):
         self._update(charge, "charge.refunded", amount_refunded=total, refunded=amount == left)
         return refund
 
-    def _charge_of(self, purchase: Target) -> Json:
+    def _charge_of(self, purchase: ObjectOrId) -> Json:
         return self.get(
             self._intent_of(purchase, ["succeeded"], "that took money")["latest_charge"]
         )
 
-    def _paid_invoice(self, target: Target) -> Json:
+    def _paid_invoice(self, target: ObjectOrId) -> Json:
         named = None if target is None else self.get(target)
         for invoice in reversed(self._all("invoice", status="paid")):
             ids = invoice["id"], subscription_of(invoice)

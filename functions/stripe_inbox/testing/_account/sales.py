@@ -9,7 +9,7 @@ from stripe_inbox.testing import _builders as build
 from stripe_inbox.testing._account.records import (
     FakeRecords,
     Metadata,
-    Target,
+    ObjectOrId,
     as_text,
     require_choice,
     require_number,
@@ -31,7 +31,7 @@ class FakeSales(FakeRecords):
         amount: int | None = None,
         owner: str | int | None = None,
         metadata: Metadata = None,
-        customer: Target = None,
+        customer: ObjectOrId = None,
         invoice: bool = False,
         payment: PaidWith = "card",
     ) -> Json:
@@ -78,7 +78,7 @@ class FakeSales(FakeRecords):
         *,
         currency: str = "usd",
         metadata: Metadata = None,
-        customer: Target = None,
+        customer: ObjectOrId = None,
         payment: PaidWith = "card",
     ) -> Json:
         """Charge a saved payment method, with no session and no invoice. Returns the intent.
@@ -98,7 +98,7 @@ class FakeSales(FakeRecords):
             self._attempt(intent, payment)
         return self.get(intent)
 
-    def pay(self, purchase: Target = None) -> Json:
+    def pay(self, purchase: ObjectOrId = None) -> Json:
         """Let a bank debit succeed, or pay what was declined by card. Returns the intent.
 
         Args:
@@ -112,7 +112,7 @@ class FakeSales(FakeRecords):
                 self._attempt(intent, "card")
         return self.get(intent)
 
-    def fail_debit(self, purchase: Target = None) -> Json:
+    def fail_debit(self, purchase: ObjectOrId = None) -> Json:
         """Let a bank debit that is processing fail. Returns the intent.
 
         Args:
@@ -362,7 +362,7 @@ class FakeSales(FakeRecords):
         link = {"invoice": invoice["id"]} if invoice else {"payment_intent": intent["id"]}
         return next(iter(self._all("checkout.session", **link)), None)
 
-    def _intent_of(self, purchase: Target, statuses: Sequence[str], described: str) -> Json:
+    def _intent_of(self, purchase: ObjectOrId, statuses: Sequence[str], described: str) -> Json:
         """The latest intent in one of these states: of a purchase, or else of the account."""
         intents = [each for each in self._all("payment_intent") if each["status"] in statuses]
         if purchase is None:

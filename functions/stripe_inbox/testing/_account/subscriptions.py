@@ -12,7 +12,7 @@ from stripe_inbox.testing import _builders as build
 from stripe_inbox.testing._account.arithmetic import DAY, months_after, rounded
 from stripe_inbox.testing._account.records import (
     Metadata,
-    Target,
+    ObjectOrId,
     require_choice,
     require_number,
 )
@@ -67,7 +67,7 @@ class FakeSubscriptions(FakeSales):
         trial_days: int = 0,
         owner: str | int | None = None,
         metadata: Metadata = None,
-        customer: Target = None,
+        customer: ObjectOrId = None,
         checkout: bool = True,
         payment: PaidWith = "card",
     ) -> Json:
@@ -128,7 +128,7 @@ class FakeSubscriptions(FakeSales):
                     self._complete(session, "paid" if cost else "no_payment_required")
         return self.get(subscription)
 
-    def renew(self, subscription: Target = None, *, payment: PaidWith = "card") -> Json:
+    def renew(self, subscription: ObjectOrId = None, *, payment: PaidWith = "card") -> Json:
         """Let time pass to the end of the period or the trial. Returns the new period's invoice.
 
         Args:
@@ -147,7 +147,7 @@ class FakeSubscriptions(FakeSales):
 
     def change_plan(
         self,
-        subscription: Target = None,
+        subscription: ObjectOrId = None,
         price: Mapping[str, Any] | str | None = None,
         *,
         quantity: int | None = None,
@@ -201,7 +201,7 @@ class FakeSubscriptions(FakeSales):
         return self.get(current)
 
     def cancel(
-        self, subscription: Target = None, *, prorate: bool = False, at_period_end: bool = False
+        self, subscription: ObjectOrId = None, *, prorate: bool = False, at_period_end: bool = False
     ) -> Json:
         """Cancel a subscription. Returns it.
 
@@ -327,7 +327,7 @@ class FakeSubscriptions(FakeSales):
     def _renewing(self) -> list[_Cycle]:
         return [each for each in self._cycles.values() if self.get(each.id)["status"] in _RENEWING]
 
-    def _cycle(self, subscription: Target) -> _Cycle:
+    def _cycle(self, subscription: ObjectOrId) -> _Cycle:
         wanted = None if subscription is None else self.get(subscription)
         for cycle in reversed(self._renewing()):
             if wanted is None or wanted["id"] == cycle.id:

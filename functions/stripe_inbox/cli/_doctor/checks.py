@@ -1,4 +1,4 @@
-"""What a check reports. A finding names secrets, and never holds one."""
+"""The base of `doctor`'s checks, and their results, which name secrets but never hold one."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,13 +19,13 @@ class Level(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     level: Level
     message: str
     remedy: str | None = None
 
 
-Findings = Iterator[Finding]
+CheckResults = Iterator[CheckResult]
 
 
 class Checks:
