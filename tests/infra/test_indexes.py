@@ -102,6 +102,22 @@ def test_pypi_is_asked_last_even_as_an_extra_index(offline, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("--trusted-host a.test --index-url https://a.test", "--index-url https://a.test"),
+        ("--pre -i https://a.test  # not -i https://b.test", "--pre --index-url https://a.test"),
+        ("--trusted-host a.test --no-index", "--no-index"),
+        (
+            "--extra-index-url https://b.test -i https://a.test",
+            "--extra-index-url https://b.test --index-url https://a.test",
+        ),
+    ],
+)
+def test_every_option_on_a_line_counts(offline, monkeypatch, line, expected):
+    assert translated(monkeypatch, {}, line).requirements.split() == expected.split()
+
+
+@pytest.mark.parametrize(
     ("extra", "strategy"),
     [("", None), ("file:///a", "unsafe-first-match"), ("file:///a https://acme.test", None)],
 )

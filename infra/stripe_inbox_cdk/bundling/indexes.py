@@ -13,6 +13,7 @@ from typing import Self
 from stripe_inbox.errors import ConfigurationError
 
 _OPTION = re.compile(r"(?m)^(-i|--index-url|--extra-index-url|--trusted-host)[= \t]*(\S+).*")
+_LINE_OF_OPTIONS = re.compile(r"(?m)^-(?!e|-editable).*")
 _PYPI = re.compile(r"[/@.]pypi(\.python)?\.org\b")
 _UV_SETTINGS = (
     "UV_INDEX",
@@ -32,7 +33,7 @@ class Indexes:
     @classmethod
     def for_requirements(cls, text: str) -> Self:
         """pip's settings, and over them the options in this text of a requirements file."""
-        pip = _pip_settings()
+        pip, text = _pip_settings(), _LINE_OF_OPTIONS.sub(_one_option_per_line, text)
         main, extra = pip.get("index-url", "").split(), pip.get("extra-index-url", "").split()
         trusted = [*pip.get("trusted-host", "").split(), *os.getenv("UV_INSECURE_HOST", "").split()]
         for option, quoted in _OPTION.findall(text):
@@ -74,6 +75,15 @@ class Indexes:
         for secret in (*parts, *(each for each in secrets if len(each) >= 8)):
             output = output.replace(secret, "****")
         return output
+
+
+def _one_option_per_line(line: re.Match[str]) -> str:
+    """Split a line that has several options, which pip allows, so that none of them is lost.
+
+    The main index goes first, since it replaces only the extra indexes of earlier lines.
+    """
+    options = re.split(r"\s+(?=--?[a-z])", re.sub(r"\s+#.*", "", line[0]))
+    return "\n".join(sorted(options, key=lambda each: not each.startswith(("-i", "--index-url"))))
 
 
 def _environment(pip: dict[str, str], trusted: list[str], *, overrules_uv: bool) -> dict[str, str]:
