@@ -73,6 +73,19 @@ def test_adopting_grants_nothing_and_takes_only_what_nobody_has_settled(shop):
     assert shop.balances() == {"ann": -250}
 
 
+def test_verify_goes_by_the_ledger_of_a_payment_that_was_adopted_without_a_key(shop):
+    adopted, refunded, untouched = (shop.pay.checkout() for _ in range(3))
+    adopt(shop, adopted.id)
+    shop.hear_of(shop.pay.refund(refunded, 100, at=days_ago(15)))
+
+    report = shop.verify(since=days_ago(30), all=True)
+
+    states = {each["id"]: each["state"] for each in report["payments"]}
+    assert [states[each.id] for each in (adopted, refunded, untouched)] == [
+        *("done", "missing", "missing"),
+    ]
+
+
 def test_a_dispute_that_was_opened_before_the_cut_over_and_lost_since_is_taken(shop):
     pack = shop.pay.checkout(owner="ann")
     shop.pay.dispute(pack, 100, status="lost")

@@ -181,6 +181,12 @@ class Judge:
                 for place, found in enumerate(commits)
                 if name in found
             }
+            if name == part.group:  # one from before the cut-over can be adopted without a key
+                own |= {
+                    place: each.id
+                    for place, each in enumerate(payments)
+                    if place not in own and each.fact in PURCHASES and each.at < self.books.cut_over
+                }
             if part.group and own:
                 read = self._ask(name, partial(stored_ledgers, part=part, payments=own))
                 for place, ledger in (read or {}).items():

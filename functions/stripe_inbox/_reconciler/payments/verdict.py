@@ -222,7 +222,7 @@ def _events_that_committed(
 
 
 def _effect(payment: StripePayment, duty: Duty, evidence: Evidence, app: Manifest) -> Effect:
-    """What one operation did: its key says so, or else the most telling of the rows."""
+    """What one operation did: its key says so, or else its ledger or the most telling row."""
     name = duty.operation.name
     commit = evidence.commits.get(name)
     if commit and not commit.is_closed:
@@ -236,6 +236,8 @@ def _effect(payment: StripePayment, duty: Duty, evidence: Evidence, app: Manifes
         seen.append(
             Effect(name, duty.object_id, SKIPPED, reason=CLOSED_BY_A_PERSON, is_closed=True)
         )
+    elif payment.fact in PURCHASES and (ledger := evidence.ledgers.get(name)) and ledger.purchase:
+        seen.append(Effect(name, duty.object_id, DONE, reason="It was adopted."))
     if not seen:
         return Effect(name, duty.object_id, MISSING, reason=_why_missing(payment, name, evidence))
     seen.sort(key=lambda effect: not (effect.result or effect.is_anothers))  # these say more
