@@ -97,7 +97,11 @@ class OperationOutline:
         return self.keyed_on_id or self.group is not None or self.name == TRACKER
 
     def is_for(self, row: Addressed) -> bool:
-        """Whether this row is the operation's to handle. Its `when=` may still pass it over."""
+        """Whether this operation should be given the event in this inbox row.
+
+        Its `on=` must cover the event's type, and the row must not have been admitted for other
+        operations only. Its `when=` is not asked here, and may still pass the event over.
+        """
         return self.takes(row.type) and self.is_addressed_by(row)
 
     def takes(self, event_type: str) -> bool:

@@ -101,7 +101,12 @@ class Inbox:
         *,
         is_complete: bool,
     ) -> None:
-        """Note whose event it is. A row that was erased meanwhile does not get its owner back."""
+        """Store an event's customer, owner and related Stripe ids on its row, for searches.
+
+        A value that is `None` or empty leaves the stored one as it is. `is_complete` records that
+        the look-up of these ids has succeeded. If the row was erased meanwhile, nothing is written,
+        so that it does not get its owner back.
+        """
         changes = present(
             customer=customer, owner=owner, related=list(related) or None, filed=is_complete or None
         )

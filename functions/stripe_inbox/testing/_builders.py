@@ -244,7 +244,7 @@ def subscription(
 
 
 def charge(id: str = "ch_1", **fields: Any) -> Json:
-    """Build a charge of 1000 that succeeded. Any keyword sets the field of that name."""
+    """Build a charge of 1000 cents that succeeded. Any keyword sets the field of that name."""
     defaults = {"customer": "cus_1", "payment_intent": "pi_1", "amount": 1000, "amount_refunded": 0}
     return _object("charge", id) | defaults | {"status": "succeeded", "paid": True} | fields
 

@@ -135,7 +135,11 @@ def _excusing_newcomers(
 
 
 def _checked(payment: StripePayment, duty: Duty, evidence: Evidence, app: Manifest) -> Effect:
-    """What one operation did, held against what Stripe has now."""
+    """Return one operation's effect on a payment, after comparing it with Stripe's present state.
+
+    A commit becomes a finding if Stripe has no such payment, its key is gone, it happened more than
+    once, or the ledger is out of date. An effect that is not done is skipped if none is owed.
+    """
     operation, name = duty.operation, duty.operation.name
     effect = _effect(payment, duty, evidence, app)
     effect = replace(effect, matters_when_free=operation.group is not None)
