@@ -79,7 +79,7 @@ def test_fulfil(starter):
         "<TablesInbox>": table("DescribeTable", "BatchGetItem", "PutItem", "UpdateItem"),
         "<TablesInbox>/index/by-object": table("Query"),
         "<TablesKeys>": table("BatchGetItem"),
-        "<TablesControl>": table("BatchGetItem"),
+        "<TablesControl>": table("GetItem", "BatchGetItem"),
         "<QueuesWork>": {"sqs:SendMessage"},
         "<SecretsApiKey>": READ_SECRET,
         f"{PARAMETERS}/Inbox/app": {"ssm:GetParameter"},
@@ -116,8 +116,8 @@ def test_audit(audited):
 
 def test_no_role_has_another_policy(audited):
     roles = audited.all("IAM::Role")
-    assert [set(role) for role in roles] == [{"AssumeRolePolicyDocument"}] * 9
-    assert len(audited.all("IAM::Policy")) == 9
+    assert [set(role) for role in roles] == [{"AssumeRolePolicyDocument"}] * 8
+    assert len(audited.all("IAM::Policy")) == 8
 
 
 def test_the_users_tables_secrets_and_variables_reach_only_the_consumer():

@@ -28,6 +28,8 @@ def test_its_role(starter):
         "<TablesInbox>/index/by-lane": table("Query"),
         "<TablesInbox>/index/by-object": table("Query"),
         "<TablesInbox>/index/by-time": table("Query"),
+        "<TablesInbox>/index/by-type": table("Query"),
+        "<TablesAppsubscriptionstates>": table("BatchGetItem"),
         "<TablesKeys>": table("BatchGetItem"),
         "<TablesControl>": table("GetItem", "BatchGetItem", "PutItem"),
         "<SecretsApiKey>": READ_SECRET,

@@ -229,7 +229,10 @@ def test_a_key_that_reads_stripe_is_not_tried_on_the_earlier_event(shop):
 @pytest.mark.parametrize("is_upgrade", [False, True])
 def test_a_trigger_on_another_object_is_held_and_nothing_offers_to_grant_again(shop, is_upgrade):
     shop.deploy(granting(billing.checkout_paid()))
-    shop.hear_of(shop.pay.checkout())
+    shop.hear_of(granted := shop.pay.checkout())
+    shop.advance(60)
+    shop.pay.checkout(at=shop.clock.now())  # no event came, so nothing says who handled it
+    shop.advance(3600)
     shop.deploy(granting(billing.payment_succeeded()))
     if is_upgrade:
         rewrite_memory_as_0_2_does(shop.runtime)
@@ -238,6 +241,7 @@ def test_a_trigger_on_another_object_is_held_and_nothing_offers_to_grant_again(s
     report = shop.verify()
     assert [each["commands"] for each in report["payments"]] == [[]]
     assert "is held" in report["notes"][0]
+    assert shop.states()[granted.id] == "done"
     with pytest.raises(NotAllowedError, match="another kind of object"):
         shop.backfill("grant")
     [row] = (row for row in shop.hear_of(shop.pay.checkout()) if row.type == INTENT)

@@ -96,7 +96,12 @@ def test_verify_names_what_had_no_effect_and_backfill_mends_it(shop, seed):
 
     for event in heard:
         shop.deliver(event)
-    assert {each["id"] for each in shop.verify()["payments"]} == paid - took_effect(heard)
+    objects = [event["data"]["object"] for event in heard]
+    undone = {each["id"] for each in objects if each["status"] in ("failed", "won")}
+    still_taken = took_effect(heard) - paid - undone  # its failure or its win was never heard
+    named = {each["id"]: each["state"] for each in shop.verify()["payments"]}
+    assert named.keys() == (paid - took_effect(heard)) | still_taken
+    assert {id for id, state in named.items() if state == "wrong"} == still_taken
 
     shop.backfill("credits")
     assert Counter(shop.balances()) == model
