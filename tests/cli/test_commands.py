@@ -145,6 +145,7 @@ def test_dev_refuses_what_is_not_local_or_not_test_mode(cli, monkeypatch):
     assert "is a live key" in failure(cli("dev"))
 
 
+@pytest.mark.slow
 def test_the_demo_checks_real_balances(cli, monkeypatch):
     wrong = demo.Scenario("Miscounted", [demo.sample("invoice.paid", "cus_x")], invoices_paid=2)
     scenarios = demo.scenarios  # made late, or they would be paid before the cut-over

@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, and its index and reference leave nothing out."""
 
 import re
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -17,6 +18,7 @@ DOCS = ROOT / "docs"
 PAGES = [*ROOT.glob("*.md"), *DOCS.rglob("*.md"), *ROOT.glob("examples/*/README.md")]
 
 
+@cache
 def tokens(page):
     return MarkdownIt().enable("table").parse(page.read_text())
 

@@ -21,8 +21,8 @@ def dynamodb_shop(on_ministack):
 
 
 @pytest.fixture
-def postgres_shop(on_ministack, postgres, database):
-    return Shop(on_ministack, postgres, database)
+def postgres_shop(in_process, postgres, database):
+    return Shop(in_process, postgres, database)
 
 
 def alchemy_shop(driver):

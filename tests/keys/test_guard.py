@@ -107,7 +107,7 @@ def test_a_release_runs_what_waited_and_then_guards_the_new_key(shop):
     shop.deliver(invoice_paid())
     shop.deploy(keyed(lambda event: (event.customer, event.object["id"])))
     dead = shop.deliver(invoice_paid("in_2"))
-    shop.advance(30 * 86400)
+    shop.advance(4 * 86400)
     waiting = shop.deliver(invoice_paid("in_3"))
     assert (shop.row(dead).state, waiting.state) == ("dead", "retrying")
 

@@ -239,6 +239,7 @@ with testing.Harness(app) as harness:
 """
 
 
+@pytest.mark.slow
 def test_another_driver_needs_no_psycopg(database):
     url = url_of(database.dsn, "asyncpg").render_as_string(hide_password=False)
     subprocess.run(
