@@ -57,7 +57,7 @@ class Queue:
 
 
 class DelayQueue(Queue):
-    """The queue in which a retry waits. It is not FIFO, which cannot delay a single message."""
+    """The queue in which a retry waits: a standard one, as FIFO cannot delay one message."""
 
     def _entry(self, hint: Hint) -> dict[str, Any]:
         body = json.dumps([hint.row_id, hint.group, hint.deduplication_id])

@@ -137,7 +137,7 @@ class KeyStore(Protocol):
         """A name for the store that is safe to record, and changes only with its address."""
 
     def has_keys_of(self, operation: str, until: datetime) -> bool:
-        """Whether any key of this operation is found here, where the store can search for one."""
+        """Whether any key of this operation is here. DynamoDB would have to scan, and says no."""
 
     def was_emptied(self, since: datetime) -> bool:
         """Whether every key that had committed by then is gone.

@@ -69,7 +69,7 @@ class DynamoSubscriptions:
 
 
 def search_states(dynamo: Dynamo, table: str, text: str) -> dict[str, dict[str, str]]:
-    """The states that hold `text`, by customer and then by name. It scans the whole table."""
+    """Scan the table for the states that contain `text`, as `{customer: {name: state}}`."""
     anywhere = " OR ".join(f"contains(#{name}, :text)" for name in ("customer", "id", "state"))
     found: dict[str, dict[str, str]] = {}
     for item in dynamo.scan(table, expressions({"text": text}, FilterExpression=anywhere)):
