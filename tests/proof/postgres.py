@@ -14,7 +14,7 @@ from stripe_inbox import Postgres
 from tests.proof.business import Business
 from tests.proof.faults import Call
 from tests.proof.workers import current_worker
-from tests.support.postgres import Database
+from tests.support.postgres import Database, new_database
 
 _IN_POSTGRES = ("grant#", "ship#", "resize#")
 IDLE_TIMEOUT = re.compile(r"idle_in_transaction_session_timeout = (\d+)")
@@ -26,7 +26,8 @@ _commit, _rollback = psycopg.Connection.commit, psycopg.Connection.rollback
 
 @cache
 def _database(process_id):
-    database = Database()
+    # Advisory locks span a database, and the proof's processes all use the same keys.
+    database = Database(new_database())
     # Append-only: one process runs every worker, so a wait for a row lock would never end.
     database.run("CREATE TABLE ledger (key text, run text)")
     database.run("CREATE TABLE credits (customer text, amount int)")

@@ -44,6 +44,7 @@ class Grant(models.Model):
 def pointed_at(dsn):
     given, current = conninfo_to_dict(dsn), connections.settings["default"]
     login = {name.upper(): given[name] for name in ("host", "port", "user", "password")}
+    login["NAME"] = given["dbname"]
     with patch.dict(current, deepcopy(current) | login):
         try:
             yield current

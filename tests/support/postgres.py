@@ -80,13 +80,22 @@ def shared_server():
     return dsn
 
 
+def new_database():
+    """The superuser's DSN for an empty database on the shared server."""
+    name = f"database_{uuid.uuid4().hex[:8]}"
+    with psycopg.connect(shared_server(), autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name}")
+    return make_conninfo(shared_server(), dbname=name)
+
+
 class Database:
     """A new user with a schema of its own, which is much quicker to make than a database."""
 
-    def __init__(self):
+    def __init__(self, server=None):
+        server = server or shared_server()
         self.user = f"user_{uuid.uuid4().hex[:8]}"
-        self.dsn = make_conninfo(shared_server(), user=self.user)
-        self._admin = psycopg.connect(shared_server(), autocommit=True)
+        self.dsn = make_conninfo(server, user=self.user)
+        self._admin = psycopg.connect(server, autocommit=True)
         self.run(f"CREATE USER {self.user} PASSWORD '{PASSWORD}'")
         self.run(f"CREATE SCHEMA {self.user}; SET search_path = {self.user}")
         self.run(f"GRANT USAGE ON SCHEMA {self.user} TO {self.user}")
